@@ -1,0 +1,24 @@
+"""The two ways in which a run ends early."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The request has no meaning or is past a limit. Each problem is one line."""
+
+    def __init__(self, *problems: str) -> None:
+        self.problems = tuple(dict.fromkeys(problems))
+        super().__init__("\n".join(self.problems))
+
+
+class NumericalError(ArithmeticError):
+    """A valid job produced numbers that cannot be reported."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of an error message: the nearest choice, if one is near, and all of them."""
+    names = sorted(choices)
+    nearest = difflib.get_close_matches(word, names, n=1)
+    hint = f"did you mean '{nearest[0]}'? " if nearest else ""
+    return f"{hint}Choose from: {', '.join(names)}"

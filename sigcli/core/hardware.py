@@ -1,0 +1,58 @@
+"""Where a job runs, and how much memory it may use there."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Literal
+
+import torch
+
+from sigcli.core.errors import InputError
+from sigcli.core.settings import Settings, within
+
+CPU_MEMORY_GB = 1.5
+
+
+class Hardware(Settings):
+    device: Literal["cpu", "cuda"] = "cpu"
+    threads: Annotated[int, within("[1, 1024]")] | None = None
+    dtype: Literal["float32", "float64"] = "float32"
+    memory_gb: Annotated[float, within("[0.01, 100000]")] | None = None
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        return torch.float32 if self.dtype == "float32" else torch.float64
+
+    def check_available(self) -> None:
+        if self.device == "cuda" and not torch.cuda.is_available():
+            raise InputError(
+                f"hardware=cuda: torch {torch.__version__} finds no GPU here; use hardware=cpu"
+            )
+
+    def budget_bytes(self) -> float:
+        """Left out, the budget is fixed on the CPU, and half of the free memory on a GPU."""
+        if self.memory_gb is not None:
+            return self.memory_gb * 1e9
+        if self.device == "cuda" and torch.cuda.is_available():
+            return (torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()) / 2
+        return CPU_MEMORY_GB * 1e9
+
+    def require(self, needed_bytes: float, cause: str, remedy: str) -> None:
+        """Refuse a size that is past the budget. `cause` is the `key=value` that sets it."""
+        budget = self.budget_bytes()
+        if needed_bytes > budget:
+            raise InputError(
+                f"{cause}: needs {needed_bytes / 1e9:.3g} GB, past the budget of "
+                f"{budget / 1e9:.3g} GB; {remedy}, or raise hardware.memory_gb"
+            )
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        """Set torch's thread count for a job, and restore the caller's afterwards."""
+        previous = torch.get_num_threads()
+        # More threads than cores only spin against each other.
+        torch.set_num_threads(min(self.threads or previous, os.cpu_count() or 1))
+        try:
+            yield
+        finally:
+            torch.set_num_threads(previous)

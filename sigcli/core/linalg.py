@@ -1,0 +1,59 @@
+"""Linear algebra that several packages need."""
+
+import torch
+from torch import Tensor
+
+
+def inverse_root(gram: Tensor, cutoff: float) -> Tensor:
+    """R with R Rᵀ a generalised inverse of a positive semi-definite (…, n, n) matrix.
+
+    The columns are scaled to unit size, then eigenvalues below `cutoff` are dropped. Dependent and
+    all-zero columns are therefore harmless.
+    """
+    diagonal = gram.diagonal(dim1=-2, dim2=-1)
+    scale = torch.where(diagonal > 0, diagonal.rsqrt(), 0).unsqueeze(-1)
+    values, vectors = torch.linalg.eigh(gram * scale * scale.mT)
+    root: Tensor = scale * vectors * torch.where(values > cutoff, values.rsqrt(), 0).unsqueeze(-2)
+    return root
+
+
+def causal_product(lower: Tensor, series: Tensor, block: int = 128) -> Tensor:
+    """`lower @ series` for a lower triangular (n, n) matrix, at half the cost of a full product."""
+    out = series.new_empty(len(lower), series.shape[-1])
+    for start in range(0, len(lower), block):
+        stop = start + block
+        torch.mm(lower[start:stop, :stop], series[:stop], out=out[start:stop])
+    return out
+
+
+def lower_toeplitz(column: Tensor) -> Tensor:
+    """The matrix with entries column[i − j] on and below the diagonal."""
+    padded = torch.cat([column.new_zeros(len(column) - 1), column])
+    return padded.unfold(0, len(column), 1).flip(1)
+
+
+def running_sum(increments: Tensor) -> Tensor:
+    """Sums along the first axis, with a leading zero: n increments give n + 1 levels."""
+    levels = increments.new_empty(len(increments) + 1, *increments.shape[1:])
+    levels[0] = 0
+    if increments.is_cuda or increments.requires_grad or increments[0].numel() < 512:
+        levels[1:] = increments.cumsum(0)
+    else:
+        # On the CPU, cumsum walks down each column in turn; adding whole rows is far faster.
+        rows = levels.unbind()
+        for before, increment, after in zip(rows, increments.unbind(), rows[1:], strict=False):
+            torch.add(before, increment, out=after)
+    return levels
+
+
+def whitening(covariance: Tensor, ridge: float) -> Tensor:
+    """The lower triangular W with W C Wᵀ ≈ I, for a positive semi-definite (…, n, n) matrix C.
+
+    `ridge` times the diagonal is added first. A variable with no variance is mapped to zero.
+    """
+    diagonal = covariance.diagonal(dim1=-2, dim2=-1)
+    padding = torch.diag_embed(torch.where(diagonal > 0, ridge * diagonal, 1))
+    factor = torch.linalg.cholesky_ex(covariance + padding).L
+    live = torch.diag_embed((diagonal > 0).to(factor.dtype))
+    matrix: Tensor = torch.linalg.solve_triangular(factor, live, upper=False)
+    return matrix

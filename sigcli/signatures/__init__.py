@@ -1,0 +1,1 @@
+"""Signatures and log-signatures of piecewise linear paths, at every step."""

@@ -1,0 +1,36 @@
+"""Chooses the kernel for a stream of signatures."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from sigcli.signatures import differentiable
+from sigcli.signatures.program import compile_program
+from sigcli.signatures.words import Word
+
+# Longer programs spill out of the GPU's registers and take minutes to compile.
+MAX_FUSED_OPERATIONS = 1200
+
+
+def stream(
+    path: Tensor, words: tuple[Word, ...], logarithm: bool = False, every: int = 1
+) -> Tensor:
+    """The coefficients of `words` in the signature from point 0 to points 0, every, 2·every, ….
+
+    Takes (points, channels, paths), with any strides, and gives (rows, words, paths). With
+    `logarithm`, the coefficients are those of the signature's tensor logarithm.
+    """
+    program = compile_program(path.shape[1], words, logarithm)
+    if not (path.requires_grad and torch.is_grad_enabled()):
+        # numba and Triton are slow to import, and a job needs only one of them.
+        if path.is_cpu:
+            from sigcli.signatures import cpu
+
+            return cpu.run(program, path, every)
+        operations = len(program.update) + len(program.readout)
+        if path.is_cuda and operations <= MAX_FUSED_OPERATIONS and find_spec("triton"):
+            from sigcli.signatures import cuda
+
+            return cuda.run(program, path, every)
+    return differentiable.run(program, path, every)
