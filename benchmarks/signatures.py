@@ -9,7 +9,6 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -84,7 +83,9 @@ def compare(path: Tensor, depth: int, logarithm: bool, peers: list[str]) -> None
     arguments = compile_program(channels, words, logarithm), path.permute(1, 2, 0).contiguous(), 1
     buffer = run(*arguments)
     kernel = rate(partial(run, *arguments, buffer))
-    public = rate(partial(sigcli.logsignature if logarithm else sigcli.signature, path, depth, True))
+    public = rate(
+        partial(sigcli.logsignature if logarithm else sigcli.signature, path, depth, True)
+    )
     limit = rate(partial(buffer.fill_, 1.0))
     del buffer
     others = []
@@ -110,7 +111,15 @@ def main() -> None:
     print_header(
         f"Million path-steps a second: {options.paths:,} paths of {options.steps} steps on "
         f"{options.device}. Not installed: {', '.join(sorted({*wanted} - {*peers})) or 'none'}.",
-        ["channels, depth", *peers, "kernel", "public", "write limit", "kernel/best", "public/best"],
+        [
+            "channels, depth",
+            *peers,
+            "kernel",
+            "public",
+            "write limit",
+            "kernel/best",
+            "public/best",
+        ],
     )
     for logarithm in (False, True):
         for channels, depth in SHAPES:

@@ -18,6 +18,10 @@ class Batch:
     def __len__(self) -> int:
         return self.channels.shape[-1]
 
+    @property
+    def sources(self) -> int:
+        return 0 if self.innovations is None else self.innovations.shape[1]
+
     def select(self, paths: slice) -> "Batch":
         parts = (self.innovations, self.normals)
         return Batch(self.channels[..., paths], *(p if p is None else p[..., paths] for p in parts))

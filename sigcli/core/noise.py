@@ -33,7 +33,11 @@ class Noise:
         first: int = 0,
         dtype: torch.dtype = torch.float32,
         device: torch.device | str = "cpu",
+        fan: float = 0.0,
     ) -> None:
+        """With `fan`, each path's normals get a drift of their own, so that paths spread further:
+        the variance of their sum grows by the factor 1 + fan². It is for training only."""
+        self._fan = fan
         self.paths, self.stream, self.first = paths, stream, first
         self.dtype, self.device = dtype, torch.device(device)
         self._block = BLOCK_PATHS[self.device.type]
@@ -41,13 +45,18 @@ class Noise:
         # would now and then repeat a training block in the test paths; counting up cannot.
         origin = int(np.random.SeedSequence(seed).generate_state(1)[0])
         self._generators = [
-            torch.Generator(device).manual_seed(origin + len(Stream) * (path // self._block) + stream)
+            torch.Generator(device).manual_seed(
+                origin + len(Stream) * (path // self._block) + stream
+            )
             for path in range(first, first + paths, self._block)
         ]
 
     def normal(self, *shape: int) -> Tensor:
         """Independent standard normals, as (*shape, paths)."""
-        return self._draw(torch.randn, shape)
+        normals = self._draw(torch.randn, shape)
+        if self._fan and shape:
+            normals += self._fan / shape[0] ** 0.5 * self._draw(torch.randn, shape[1:])
+        return normals
 
     def uniform(self, *shape: int) -> Tensor:
         """Independent uniforms on [0, 1), as (*shape, paths)."""

@@ -1,0 +1,2 @@
+# The one that measures best: linear for stopping with one state variable, else mlp.
+{}

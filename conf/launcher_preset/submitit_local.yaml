@@ -1,0 +1,2 @@
+# @package hydra.launcher
+timeout_min: 10080

@@ -1,0 +1,3 @@
+# @package model
+# Smooth enough for a second-order scheme.
+hurst: 0.4

@@ -1,0 +1,15 @@
+# What fills the groups that a command leaves out. For each group, the first rule that applies wins.
+- when: { payoff: [tracking, execution] }
+  pick: { solver: linear_control, model: fbm }
+- when: { payoff: [harvest] }
+  pick: { solver: deep_control, model: fbm }
+- when: { solver: [linear_control, deep_control, expected_signature] }
+  pick: { model: fbm, payoff: tracking }
+- when: { payoff: [identity] }
+  pick: { model: fbm }
+- when: { model: [fbm] }
+  pick: { payoff: identity }
+- when: { model: [recorded] }
+  pick: { solver: primal }
+- when: {}
+  pick: { solver: dual, model: gbm, payoff: put }

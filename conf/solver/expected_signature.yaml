@@ -1,0 +1,2 @@
+# The linear policy from the expected signature. For tracking and execution without bounds.
+_target_: sigcli.ExpectedSignature

@@ -1,0 +1,1 @@
+"""Published cases, tables and studies, installed as `sigcli.experiments`."""

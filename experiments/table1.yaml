@@ -1,0 +1,17 @@
+# Table 1 of the paper: tracking fractional Brownian motion.
+defaults:
+  - override /model: fbm
+  - override /payoff: tracking
+
+layout: paper
+sweeps:
+  - solver: linear_control
+    model.hurst: &hurst 1/16,1/8,1/4,1/2,3/4,1
+    signature.depth: 1,2,3,4,5
+  - solver: deep_control
+    model.hurst: *hurst
+    signature.depth: 1,2,3,4,5
+  - solver: linear_control
+    solver.time_varying: true
+    model.hurst: *hurst
+    signature.depth: 1,2,3,4,5

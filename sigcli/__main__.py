@@ -1,0 +1,5 @@
+"""`python -m sigcli`"""
+
+from sigcli.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""What maps features to a value. Stopping and control share these."""

@@ -1,0 +1,71 @@
+"""The options of each config group: the built-in files, and those in the user's folder."""
+
+import sys
+from importlib import invalidate_caches
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from sigcli.core.errors import InputError, suggest
+
+GROUPS = ("model", "payoff", "solver", "approximator", "hardware", "experiment")
+CONF = Path(str(files("sigcli.conf")))
+EXPERIMENTS = Path(str(files("sigcli.experiments")))
+
+
+class Catalogue:
+    def __init__(self, config_dir: Path | None) -> None:
+        """Also makes the user's folder and the working directory importable."""
+        self.config_dir = config_dir and config_dir.resolve()
+        self.files = {
+            group: _options(EXPERIMENTS if group == "experiment" else CONF / group)
+            for group in GROUPS
+        }
+        if self.config_dir is None:
+            return
+        if not self.config_dir.is_dir():
+            raise InputError(f"--config-dir {config_dir}: is not a folder")
+        for group, built_in in self.files.items():
+            own = _options(self.config_dir / group)
+            for name in own.keys() & built_in.keys():
+                if not own[name].samefile(built_in[name]):
+                    raise InputError(f"{own[name]}: has the name of a built-in {group}; rename it")
+            built_in |= own
+        for folder in (Path.cwd(), self.config_dir):
+            if str(folder) not in sys.path:
+                sys.path.insert(0, str(folder))
+        invalidate_caches()
+
+    def check_option(self, group: str, name: str) -> None:
+        if name not in self.files[group]:
+            stray = self.config_dir and next(self.config_dir.rglob(f"{name}.y*ml"), None)
+            hint = f"{stray} must be named {group}/{name}.yaml in --config-dir. " if stray else ""
+            raise InputError(
+                f"{group}={name}: no such {group}; {hint}{suggest(name, self.files[group])}"
+            )
+
+    def options_with(self, group: str, key: str) -> list[str]:
+        return [name for name, file in self.files.get(group, {}).items() if key in read(file)]
+
+    def descriptions(self) -> dict[str, dict[str, str]]:
+        """For each group, each option's first comment."""
+        return {
+            group: {name: _first_comment(file) for name, file in options.items()}
+            for group, options in self.files.items()
+        }
+
+
+def read(file: Path) -> Any:
+    return OmegaConf.to_container(OmegaConf.load(file))
+
+
+def _options(folder: Path) -> dict[str, Path]:
+    return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
+
+
+def _first_comment(file: Path) -> str:
+    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    comments = (line.lstrip("# ") for line in lines if line.startswith("#"))
+    return next((comment for comment in comments if not comment.startswith("@package")), "")

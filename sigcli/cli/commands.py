@@ -1,0 +1,132 @@
+"""What each command does. Each returns whether all its jobs succeeded.
+
+Imports that bring in torch or pandas wait until they are needed, to keep `list` and errors quick.
+"""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from sigcli.cli.catalogue import Catalogue
+from sigcli.cli.composer import CONFIG_NAME, Composer, one_line
+from sigcli.cli.launch import is_finished, launch
+from sigcli.cli.planning import plan_run
+from sigcli.core.errors import InputError
+from sigcli.report import console
+from sigcli.storage.plan import Plan, Sweep
+
+
+def run_command(options: Namespace) -> bool:
+    return _run(Composer(options.config_dir), options)
+
+
+def evaluate_command(options: Namespace) -> bool:
+    from sigcli.storage.tensors import load_rule
+
+    composer = Composer(options.config_dir, stored=load_rule(options.folder)[1]["config"])
+    if any(override.key_or_group == "experiment" for override in composer.parse(options.overrides)):
+        raise InputError("experiment: a stored rule keeps its own config; override single keys")
+    return _run(composer, options, options.folder)
+
+
+def list_command(options: Namespace) -> bool:
+    console.catalogue(Catalogue(options.config_dir).descriptions())
+    return True
+
+
+def resume_command(options: Namespace) -> bool:
+    from sigcli.config import job_from
+    from sigcli.storage.provenance import fingerprint
+
+    composer, plan = Composer(options.config_dir), Plan.load(options.folder)
+    for override in options.overrides:
+        if not override.lstrip("+").startswith(("hydra/launcher", "hydra.launcher.")):
+            raise InputError(
+                f"{override}: jobs keep their stored configs; only the launcher can be set"
+            )
+    config = composer.compose(options.overrides)
+    finished = [is_finished(options.folder / job.folder) for job in plan.jobs]
+    if not all(finished):
+        code = fingerprint([job_from(job.config) for job in plan.jobs])
+        if any(finished) and code != plan.code and not options.mix_versions:
+            raise InputError(
+                f"{options.folder}: was started with code version {plan.code}, and this is {code}; "
+                "run it anew, or pass --mix-versions to finish it all the same"
+            )
+    return _summarise(execute(composer, config, options.folder, plan))
+
+
+def report_command(options: Namespace) -> bool:
+    from sigcli.report.folder import write_report
+
+    sweep = Sweep.load(options.folder)
+    write_report(sweep, force_plots=not sweep.plan.is_sweep)
+    _summarise(sweep)
+    return True
+
+
+def apply_command(options: Namespace) -> bool:
+    from sigcli.fitted import load
+
+    Catalogue(options.config_dir)
+    rule = load(options.folder)
+    console.frame(rule(options.file, delimiter=options.delimiter, decimal=options.decimal))
+    return True
+
+
+def execute(
+    composer: Composer, config: DictConfig, folder: Path, plan: Plan, quiet: bool = False
+) -> Sweep:
+    """Run what is left of a stored plan, and write its report even if that is interrupted."""
+    from sigcli.report.folder import write_report
+
+    try:
+        launch(composer, config, folder, plan, quiet)
+    except KeyboardInterrupt:
+        write_report(Sweep.load(folder))
+        console.status(f"Finished jobs are kept. To go on: {console.resume_hint(folder)}")
+        raise
+    sweep = Sweep.load(folder)
+    write_report(sweep)
+    return sweep
+
+
+def _run(composer: Composer, options: Namespace, rule: Path | None = None) -> bool:
+    if options.shell_completion or options.cfg or options.info:
+        _ask_hydra(composer, options)
+        return True
+    run = plan_run(composer, options.overrides, options.multirun, rule)
+    run.plan.save(run.folder)
+    return _summarise(execute(composer, run.config, run.folder, run.plan))
+
+
+def _ask_hydra(composer: Composer, options: Namespace) -> None:
+    if options.shell_completion:
+        # Hydra would take the command for an override, and knows no keys of a group left out.
+        if "COMP_LINE" in os.environ:
+            program, _, words = os.environ["COMP_LINE"].replace(" run ", " ", 1).partition(" ")
+            named = [word for word in words.split(" ")[:-1] if "=" in word and "," not in word]
+            os.environ["COMP_LINE"] = " ".join(
+                [program, *composer.complete(named), words.split(" ")[-1]]
+            )
+        with one_line():
+            composer.hydra.shell_completion(CONFIG_NAME, options.overrides)
+        return
+    composer.compose(options.overrides)
+    overrides = composer.complete(options.overrides)
+    with one_line():
+        if options.cfg:
+            composer.hydra.show_cfg(
+                CONFIG_NAME, overrides, options.cfg, options.package, options.resolve
+            )
+        else:
+            composer.hydra.show_info(options.info, CONFIG_NAME, overrides)
+
+
+def _summarise(sweep: Sweep) -> bool:
+    from sigcli.report.folder import show
+
+    show(sweep)
+    return all(result.status == "ok" for result in sweep.results)

@@ -1,0 +1,193 @@
+"""Hydra's composition, with partners for the groups left out, and with errors as one line."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from sigcli.cli.catalogue import CONF, EXPERIMENTS, GROUPS, Catalogue, read
+from sigcli.core.errors import InputError, suggest
+
+CONFIG_NAME = "config"
+PLAN_KEYS = ("sweeps", "layout")
+"""Keys of an experiment that describe the whole run, and are no part of a job."""
+
+
+class Composer:
+    def __init__(self, config_dir: Path | None, stored: dict[str, Any] | None = None) -> None:
+        """With a `stored` config, overrides apply to that instead of to the defaults."""
+        self.catalogue = Catalogue(config_dir)
+        version.setbase("1.3")
+        search_path = create_config_search_path(f"file://{CONF}")
+        if self.catalogue.config_dir:
+            anchor = SearchPathQuery(provider="schema")
+            search_path.prepend("command-line", f"file://{self.catalogue.config_dir}", anchor)
+        self.hydra = Hydra("sigcli", ConfigLoaderImpl(search_path))
+        self._parser = OverridesParser.create(self.hydra.config_loader)
+        self._partner_rules = read(CONF / "partners.yaml")
+        self._choices: dict[tuple[str, ...], dict[str, str]] = {}
+        OmegaConf.register_new_resolver("short_id", lambda: secrets.token_hex(3), replace=True)
+        OmegaConf.register_new_resolver("per_year", _per_year, replace=True)
+        # Hydra finds a group by its folder's name, which `experiments` is not.
+        for file in EXPERIMENTS.glob("*.yaml"):
+            ConfigStore.instance().store(file.stem, read(file), "experiment", "_global_")
+        self._base = _register_stored(stored) if stored else {}
+
+    def parse(self, overrides: Sequence[str]) -> list[Override]:
+        parsed = []
+        for text in overrides:
+            try:
+                parsed += self._parser.parse_overrides([text])
+            except (OverrideParseException, HydraException) as error:
+                raise InputError(
+                    f"'{text}': is not a valid override; write key=value without spaces, and put "
+                    """unusual text in both kinds of quotes, as in 'model.file="a (1).csv"'"""
+                ) from error
+        return parsed
+
+    def complete(self, overrides: Sequence[str]) -> list[str]:
+        """One job's overrides, checked for unknown names, with partners for the groups left out."""
+        named, presets = {}, []
+        for override in self.parse(overrides):
+            if (group := override.key_or_group) in GROUPS:
+                named[group] = override.get_value_element_as_str()
+                self.catalogue.check_option(group, named[group])
+            elif group == "hydra/launcher":
+                presets = [f"launcher_preset={override.get_value_element_as_str()}"]
+        named = self._base | named
+        groups = tuple(f"{group}={name}" for group, name in named.items())
+        if groups not in self._choices:
+            self._choices[groups] = self._with_partners(named, groups)
+        others = [text for text in overrides if text.partition("=")[0].lstrip("+") not in GROUPS]
+        choices = [f"{group}={name}" for group, name in self._choices[groups].items()]
+        return choices + presets + others
+
+    def compose(self, overrides: Sequence[str]) -> DictConfig:
+        """One job's config, with Hydra's own node."""
+        overrides = self.complete(overrides)
+        try:
+            return self._load(overrides)
+        except InputError:
+            self._explain_keys(overrides)
+            raise
+
+    def _with_partners(self, named: dict[str, str], groups: tuple[str, ...]) -> dict[str, str]:
+        chosen = dict(named)
+        if "experiment" in named:
+            with one_line():
+                loader = self.hydra.config_loader
+                defaults = loader.compute_defaults_list(CONFIG_NAME, list(groups), RunMode.RUN)
+            picks = defaults.overrides.known_choices
+            chosen = {group: name for group in GROUPS if (name := picks.get(group))}
+        for rule in self._partner_rules:
+            if all(chosen.get(group) in names for group, names in rule["when"].items()):
+                chosen = rule["pick"] | chosen
+        return chosen
+
+    def _load(self, overrides: Sequence[str]) -> DictConfig:
+        with one_line():
+            return self.hydra.config_loader.load_configuration(
+                CONFIG_NAME, list(overrides), RunMode.RUN
+            )
+
+    def _explain_keys(self, overrides: Sequence[str]) -> None:
+        """If the overrides fail because of unknown keys, name each of them."""
+        parsed = self.parse(overrides)
+        groups = [o for o in parsed if o.key_or_group in (*GROUPS, "launcher_preset") or "/" in o.key_or_group]
+        config = self._load([override.input_line or "" for override in groups])
+        content: Any = OmegaConf.to_container(config)
+        problems = []
+        for override in parsed:
+            if override in groups or override.is_add() or override.is_force_add():
+                continue
+            node, parts = content, override.key_or_group.split(".")
+            for depth, key in enumerate(parts):
+                if not isinstance(node, dict) or key not in node:
+                    problems.append(self._unknown(content, parts[:depth], node, key))
+                    break
+                node = node[key]
+        if problems:
+            raise InputError(*problems)
+
+    def _unknown(self, content: dict[str, Any], parents: list[str], node: Any, key: str) -> str:
+        section = ".".join(parents)
+        choice = content["hydra"]["runtime"]["choices"].get(section)
+        owner = f"{section}={choice}" if choice else section or "the config"
+        keys = [name for name in node if name != "_target_"] if isinstance(node, dict) else []
+        homes = [
+            f"{name}.{key}"
+            for name, part in content.items()
+            if isinstance(part, dict) and key in part
+        ]
+        if others := self.catalogue.options_with(section, key):
+            hint = f"{section}s with it: {', '.join(others)}"
+        elif key in content and parents:
+            hint = f"did you mean '{key}'?"
+        elif homes:
+            hint = f"did you mean '{homes[0]}'?"
+        else:
+            hint = suggest(key, keys if parents else {*keys, *GROUPS}) if keys else "it has none"
+        return f"{owner} has no key '{key}'; {hint}"
+
+
+def job_config(config: DictConfig) -> dict[str, Any]:
+    """The job's part of a composed config, as plain data."""
+    with one_line():
+        keys = [str(key) for key in config if key not in ("hydra", *PLAN_KEYS)]
+        values = {key: config[key] for key in keys}
+        return {
+            key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+            if OmegaConf.is_config(value)
+            else value
+            for key, value in values.items()
+        }
+
+
+@contextmanager
+def one_line() -> Iterator[None]:
+    """Turns what Hydra, OmegaConf and YAML raise into bad input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (HydraException, OmegaConfBaseException, YAMLError, ValueError, OSError) as error:
+        message = " ".join(str(error).partition("Config search path")[0].split())
+        if isinstance(error, MissingConfigException) and "hydra/launcher" in message:
+            message += "; hydra-joblib-launcher and hydra-submitit-launcher add launchers"
+        raise InputError(message) from error
+
+
+def _per_year(count: float, horizon: Any) -> int:
+    """For `${per_year:50,${horizon}}`. A bad horizon is reported under its own key."""
+    try:
+        return max(round(count * Fraction(horizon)), 1)
+    except (ValueError, TypeError, ArithmeticError):
+        return 1
+
+
+def _register_stored(config: dict[str, Any]) -> dict[str, str]:
+    """Make a stored config the option `stored` of each group, so that Hydra can override it."""
+    store = ConfigStore.instance()
+    rest = {key: value for key, value in config.items() if key not in GROUPS} | {"plots": None}
+    for group in GROUPS:
+        if group == "experiment":
+            store.store("stored", rest, group, "_global_")
+        else:
+            store.store("stored", config[group], group)
+    return dict.fromkeys(GROUPS, "stored")

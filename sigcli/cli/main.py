@@ -1,0 +1,112 @@
+"""Arguments in, exit status out."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from sigcli import __version__
+from sigcli.core.errors import InputError, suggest
+from sigcli.report import console
+
+JOB_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+COMMANDS = {
+    "run": "fit a rule and score it on fresh paths; with -m, a sweep",
+    "list": "show every model, payoff, solver and experiment",
+    "resume": "run the jobs of a folder that have no good result",
+    "report": "redraw a folder's tables and plots",
+    "evaluate": "score a stored rule, unchanged, under other settings",
+    "apply": "show what a stored rule does along an observed path",
+}
+EXAMPLES = """examples:
+  sigcli run model=rough_heston payoff.strike=105
+  sigcli run -m solver=linear_control model.hurst=1/4,1/2 signature.depth=2,3
+  sigcli run experiment=table1
+  sigcli run solver=deep_control --cfg job      shows every key that can be set
+
+exit status: 0 done, 1 a job failed, 2 bad input, 130 interrupted"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # Idle OpenMP threads spin for milliseconds by default, which makes runs that share a machine
+    # several times slower. This must be set before torch loads.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    try:
+        command, options = _parse(list(sys.argv[1:] if argv is None else argv))
+        from sigcli.cli import commands
+
+        succeeded = getattr(commands, f"{command}_command")(options)
+        sys.stdout.flush()
+    except InputError as error:
+        console.errors(error.problems)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        console.errors(["interrupted"])
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader has what it wanted, as in `sigcli list | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        console.errors([str(error)])
+        return JOB_FAILED
+    return 0 if succeeded else JOB_FAILED
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, name: str, description: str, epilog: str | None = None) -> None:
+        super().__init__(name, None, description, epilog, [], RawDescriptionHelpFormatter)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def _parse(arguments: list[str]) -> tuple[str, Namespace]:
+    # Hydra's completion scripts call the program with this flag and no command.
+    if arguments[:1] in (["-sc"], ["--shell-completion"]):
+        arguments.insert(0, "run")
+    command = arguments[0] if arguments else "--help"
+    if command not in COMMANDS:
+        listing = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
+        about = (
+            f"Optimal stopping and stochastic control with path signatures.\n\ncommands:\n{listing}"
+        )
+        parser = _Parser("sigcli", about, EXAMPLES)
+        parser.usage = "sigcli COMMAND [options] [key=value ...]"
+        parser.add_argument("--version", action="version", version=f"sigcli {__version__}")
+        parser.parse_known_args([command])
+        raise InputError(f"'{command}' is not a command; {suggest(command, COMMANDS)}")
+    return command, _command_parser(command).parse_intermixed_args(arguments[1:])
+
+
+def _command_parser(command: str) -> ArgumentParser:
+    parser = _Parser(f"sigcli {command}", COMMANDS[command], EXAMPLES if command == "run" else None)
+    add = parser.add_argument
+    add("--config-dir", "-cd", type=Path, help="a folder with your own classes and YAML files")
+    if command not in ("run", "list"):
+        add("folder", type=Path, help="the folder of an earlier run")
+    if command in ("run", "evaluate"):
+        add("overrides", nargs="*", metavar="key=value", help="Hydra overrides")
+        add("--multirun", "-m", action="store_true", help="sweep over values such as seed=1,2,3")
+        add("--cfg", "-c", choices=["job", "hydra", "all"], help="show the config and stop")
+        add("--resolve", action="store_true", help="with --cfg, resolve interpolations")
+        add("--package", "-p", help="with --cfg, show only this section")
+        topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+        add("--info", "-i", nargs="?", const="all", choices=topics, help="show Hydra's internals")
+        add(
+            "--shell-completion",
+            "-sc",
+            action="store_true",
+            help='eval "$(sigcli -sc install=bash)"',
+        )
+    if command == "resume":
+        add("overrides", nargs="*", metavar="key=value", help="such as hydra/launcher=joblib")
+        add("--mix-versions", action="store_true", help="go on although the code has changed")
+    if command == "apply":
+        add("file", type=Path, help="one path: a row a time, a column a channel")
+        add("--delimiter", help="of a CSV file, where it is ambiguous")
+        add("--decimal", choices=[".", ","], help="the decimal mark, where it is ambiguous")
+    return parser

@@ -1,0 +1,122 @@
+"""From a command's overrides to a checked plan. Nothing is written until all its jobs are good."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from sigcli.cli.composer import Composer, job_config, one_line
+from sigcli.cli.sweeps import axes_of, expand, experiment_sweeps, meaning
+from sigcli.core.errors import InputError
+from sigcli.storage.plan import PLAN_FILE, Plan, PlannedJob
+from sigcli.storage.results import RESULT_FILE
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    folder: Path
+    plan: Plan
+    config: DictConfig
+    """For its `hydra` node, which has the launcher."""
+
+
+def plan_run(
+    composer: Composer, overrides: Sequence[str], multirun: bool, rule: Path | None = None
+) -> PlannedRun:
+    """With `rule`, the jobs score the rule that is stored in that folder."""
+    command = axes_of(composer, overrides)
+    groups = [
+        f"{k}={v[0]}"
+        for k, v in command.items()
+        if k.lstrip("+").startswith(("hydra", "experiment"))
+    ]
+    master = composer.compose(groups)
+    sweeps = experiment_sweeps(composer, master)
+    is_sweep = multirun or bool(sweeps) or master.hydra.mode == RunMode.MULTIRUN
+    for key, values in command.items():
+        if len(values) > 1 and (not is_sweep or key.startswith("hydra")):
+            remedy = "Hydra's own keys cannot be swept" if is_sweep else "add -m to sweep over them"
+            raise InputError(f"{key}={','.join(values[:5])}: has several values; {remedy}")
+    for name in command.get("experiment", [])[1:]:
+        if sweeps or experiment_sweeps(composer, composer.compose([f"experiment={name}"])):
+            raise InputError("experiment: one that is a sweep cannot be part of another sweep")
+    swept = [key for sweep in sweeps for key in sweep] + [
+        k for k, v in command.items() if len(v) > 1
+    ]
+
+    jobs: list[PlannedJob] = []
+    problems: list[str] = []
+    for number, setting in enumerate(expand(sweeps, command)):
+        texts = [f"{key}={value}" for key, value in setting.items()]
+        try:
+            config = composer.compose(texts)
+            config.hydra.job.num, config.hydra.job.id = number, str(number)
+            with one_line():
+                subfolder = str(config.hydra.sweep.subdir) if is_sweep else "."
+            labels = {key.lstrip("+"): setting[key] for key in swept if key in setting}
+            numbers = {key: meaning(label) for key, label in labels.items()}
+            jobs.append(PlannedJob(subfolder, labels, numbers, texts, job_config(config)))
+        except InputError as error:
+            problems += error.problems
+    if not jobs:
+        raise InputError(*problems)
+    # Only now is torch imported, so that a misspelt name is answered at once.
+    jobs, code = _settle(jobs, problems, master, is_sweep, rule)
+    folder = _new_folder(master, is_sweep, jobs)
+    return PlannedRun(folder, Plan(jobs, code, master.get("layout")), master)
+
+
+def _settle(
+    jobs: list[PlannedJob],
+    problems: list[str],
+    master: DictConfig,
+    is_sweep: bool,
+    rule: Path | None,
+) -> tuple[list[PlannedJob], str]:
+    """The jobs with every default filled in, and the fingerprint of their code."""
+    from sigcli.config import config_of, job_from
+    from sigcli.fitted import load
+    from sigcli.runner import settle
+    from sigcli.storage.provenance import fingerprint
+
+    fitted = load(rule) if rule else None
+    remote = is_sweep and master.hydra.runtime.choices["hydra/launcher"] == "submitit_slurm"
+    settled: list[Any] = []
+    for planned in jobs:
+        try:
+            job = job_from(planned.config).with_defaults(plots=not is_sweep)
+            if not remote:
+                job.hardware.check_available()
+            job, problem = settle(fitted.adapt(job) if fitted else job)
+            if fitted:
+                fitted.check_serves(job, problem)
+            settled.append(job)
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    source = str(rule.resolve()) if rule else None
+    return [
+        replace(planned, config=config_of(job), rule=source)
+        for planned, job in zip(jobs, settled, strict=True)
+    ], fingerprint(settled)
+
+
+def _new_folder(master: DictConfig, is_sweep: bool, jobs: list[PlannedJob]) -> Path:
+    key = "sweep" if is_sweep else "run"
+    with one_line():
+        folder = Path(str(master.hydra[key].dir)).expanduser()
+    if any((folder / name).exists() for name in (PLAN_FILE, RESULT_FILE)):
+        raise InputError(
+            f"hydra.{key}.dir={folder}: already holds a run; choose another folder, "
+            "or finish that run with `sigcli resume`"
+        )
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"hydra.{key}.dir={folder}: is a file, and must be a folder")
+    places = {(folder / job.folder).resolve() for job in jobs}
+    if is_sweep and (len(places) < len(jobs) or folder.resolve() in places):
+        raise InputError("hydra.sweep.subdir: must give each job a folder of its own")
+    return folder

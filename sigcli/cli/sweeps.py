@@ -1,0 +1,99 @@
+"""From sweep overrides and an experiment's sweeps to the overrides of each job."""
+
+import math
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from itertools import islice, product
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from sigcli.cli.composer import Composer, one_line
+from sigcli.core.errors import InputError
+
+MAX_JOBS = 10_000
+
+Axes = dict[str, list[str]]
+"""Each key's values, as they are typed. The jobs are their product."""
+
+
+def axes_of(composer: Composer, overrides: Sequence[str]) -> Axes:
+    axes = {}
+    for override in composer.parse(overrides):
+        if not override.is_sweep_override():
+            values = [override.get_value_element_as_str()]
+        elif override.is_discrete_sweep():
+            with one_line():
+                values = list(islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+        else:
+            values = []
+        if not values:
+            raise InputError(f"{override.input_line}: must list one or more values, such as 1,2,3")
+        axes[override.get_key_element()] = values
+    return axes
+
+
+def experiment_sweeps(composer: Composer, config: DictConfig) -> list[Axes]:
+    """An experiment's `sweeps`, or the one sweep in Hydra's own `hydra.sweeper.params`."""
+    if config.hydra.runtime.choices["hydra/sweeper"] != "basic":
+        raise InputError(
+            "hydra/sweeper: must be basic, since all jobs are checked before any starts"
+        )
+    params = config.hydra.sweeper.params
+    sweeps = config.get("sweeps") or ([params] if params else [])
+    if not all(OmegaConf.is_dict(sweep) for sweep in sweeps):
+        raise InputError(
+            "sweeps: must be a list of mappings, each from keys to values such as 1,2,3"
+        )
+    return [axes_of(composer, [f"{k}={typed(v)}" for k, v in sweep.items()]) for sweep in sweeps]
+
+
+def expand(sweeps: list[Axes], command: Axes) -> list[dict[str, str]]:
+    """Each job's keys and values.
+
+    Where the command sets a key that the experiment sweeps, it narrows the experiment: each value
+    keeps the sweeps that have it, and a value that none has goes to all that have the key.
+    """
+    narrowed = [_narrow(sweep, sweeps, command) for sweep in sweeps] or [command]
+    count = sum(math.prod(map(len, axes.values())) for axes in narrowed)
+    if count > MAX_JOBS:
+        raise InputError(f"the sweep has {count:,} jobs or more, past the limit of {MAX_JOBS:,}")
+    if count == 0:
+        keys = " ".join(f"{key}={','.join(values)}" for key, values in command.items())
+        raise InputError(f"{keys}: the experiment has no job with all of these values")
+    return [
+        dict(zip(axes, values, strict=True))
+        for axes in narrowed
+        for values in product(*axes.values())
+    ]
+
+
+def _narrow(sweep: Axes, sweeps: list[Axes], command: Axes) -> Axes:
+    axes = sweep | command
+    for key, values in command.items():
+        if known := _meanings(value for other in sweeps for value in other.get(key, [])):
+            own = _meanings(sweep.get(key, []))
+            axes[key] = [
+                v for v in values if own and (meaning(v) in own or meaning(v) not in known)
+            ]
+    return axes
+
+
+def meaning(text: str) -> Any:
+    """A number as a number, so that 1/4 and 0.25 are one value; other text as it is."""
+    try:
+        number = Fraction(text) if "/" in text or text.isdigit() else Fraction(float(text))
+    except (ValueError, ArithmeticError):
+        return text
+    return int(number) if number.denominator == 1 else float(number)
+
+
+def typed(value: Any) -> str:
+    """A YAML value as it would be typed."""
+    return (
+        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
+
+
+def _meanings(values: Iterable[str]) -> set[Any]:
+    return set(map(meaning, values))

@@ -1,0 +1,1 @@
+"""Stochastic control: the controlled dynamics, the policies and their fitting."""

@@ -1,0 +1,104 @@
+"""Fits any policy to any problem by stochastic gradient descent through the dynamics."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from sigcli.approximators.training import LearningCurve, Sample, Schedule, train
+from sigcli.control.dynamics import Dynamics
+from sigcli.control.evaluation import batch_width
+from sigcli.control.policies import Policy
+from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress
+from sigcli.payoffs.control import ControlProblem
+from sigcli.problem import Problem
+
+SEARCH_PATHS = 16
+
+
+def default_schedule(
+    problem: Problem[ControlProblem], closed_loop: bool, learning_rate: float
+) -> Schedule:
+    """A loop over the steps costs the same for few paths as for many, so it takes fewer, larger
+    minibatches."""
+    steps = problem.grid.steps
+    if closed_loop or not Dynamics(problem).integrable:
+        return Schedule(400, 2 * learning_rate, 512 if steps <= 256 else 128)
+    return Schedule(1200, learning_rate, Schedule.paths_for(2**14, steps))
+
+
+def descend(
+    problem: Problem[ControlProblem], policy: Policy, schedule: Schedule, progress: Progress
+) -> LearningCurve:
+    dynamics = policy.dynamics
+    with torch.no_grad():
+        _start(problem, policy)
+
+    def epoch() -> Iterator[Sample]:
+        for batch in problem.batches(Stream.TRAIN, policy.features.size):
+            yield policy.inputs(batch.channels), *dynamics.drive(batch.channels)
+
+    def validate() -> float:
+        batches = problem.batches(Stream.VALIDATION, batch_width(policy))
+        return float(torch.cat([policy(batch.channels).cost for batch in batches]).mean())
+
+    def loss(inputs: Tensor, start: Tensor, moves: Tensor) -> Tensor:
+        return policy.steer(inputs, start, moves).cost.mean()
+
+    schedule = schedule.limited_to(problem.paths.count(Stream.TRAIN))
+    return train(policy, epoch, loss, validate, schedule, progress)
+
+
+def _start(problem: Problem[ControlProblem], policy: Policy) -> None:
+    """Set the policy's offset and scales, so that one learning rate suits problems in any units.
+
+    The offset is a good constant control. The scale is the size of the best step from there along
+    each path's own gradient. That step sees the future, but only its size is kept.
+    """
+    dynamics = policy.dynamics
+    start, moves = dynamics.drive(problem.scaling_sample(64).channels[..., :256])
+
+    def step_size(control: Tensor, direction: Tensor) -> float:
+        """The multiple of `direction` that lowers the cost most."""
+
+        def costs(sizes: Tensor) -> Tensor:
+            trials = control[..., None] + direction[..., None] * sizes.to(control)
+            starts, paths = (part.repeat_interleave(len(sizes), -1) for part in (start, moves))
+            cost = dynamics.run(starts, paths, trials.flatten(2)).cost.view(-1, len(sizes)).mean(0)
+            return cost.nan_to_num(math.inf, math.inf, math.inf)
+
+        return _search(costs)
+
+    control = dynamics.admissible(dynamics.constant(0.0, start))
+    mean_slope = dynamics.gradient(start, moves, control).mean((1, 2), keepdim=True)
+    start, moves, control = (part[..., :SEARCH_PATHS] for part in (start, moves, control))
+    downhill = _unit(-mean_slope).expand_as(control)
+    control = dynamics.admissible(control + step_size(control, downhill) * downhill)
+    gradient = dynamics.gradient(start, moves, control)
+    # Most of a gradient can lie along constants, where a terminal penalty allows only tiny steps.
+    varying = gradient - gradient.mean(1, keepdim=True) if dynamics.grid.steps > 1 else gradient
+    scale = step_size(control, _unit(-varying))
+    low, high = problem.payoff.control_bounds or (None, None)
+    if low is not None and high is not None:
+        scale = min(scale, (high - low) / 2)
+    policy.offset.copy_(control[:, 0, :1])
+    policy.scale.fill_(scale)
+    states = dynamics.run(start, moves, control).states.flatten(1)
+    spread = states.std(1, keepdim=True)
+    policy.state_centres.copy_(states.mean(1, keepdim=True))
+    policy.state_scales.copy_(torch.where(spread > 0, 1 / spread, 1))
+
+
+def _search(costs: Callable[[Tensor], Tensor]) -> float:
+    """The positive size with the lowest cost, to about 10%: a coarse scan, then a fine one."""
+    best = 1.0
+    for decades, points in ((12.0, 25), (1.0, 21)):
+        sizes = best * torch.logspace(-decades, decades, points, dtype=torch.float64)
+        best = float(sizes[int(costs(sizes).argmin())])
+    return best
+
+
+def _unit(direction: Tensor) -> Tensor:
+    return (direction / direction.square().mean().sqrt()).nan_to_num(0, 0, 0)

@@ -1,0 +1,102 @@
+"""The linearisation of Kalsi, Lyons and Perez Arribas.
+
+Under a linear policy, the state of an integrable linear-quadratic problem is linear in the
+signature too. Products of signature terms are shuffles, and integrating in time appends a letter,
+so the expected cost is a quadratic in the policy whose coefficients are linear in the expected
+signature at the horizon.
+"""
+
+import torch
+from torch import Tensor
+
+from sigcli.control.direct import minimise
+from sigcli.control.policies import LinearPolicy
+from sigcli.control.quadratic import Quadratic
+from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress
+from sigcli.features import TIME
+from sigcli.payoffs.control import ControlProblem
+from sigcli.problem import Problem
+from sigcli.signatures.words import Word, all_words, shuffle
+
+
+def required_depth(quadratic: Quadratic, depth: int) -> int:
+    """2N + 3 if the running cost multiplies two controlled states, else 2N + 2."""
+    states = quadratic.dynamics.states
+    controlled = quadratic.drift[:, 1 + states :].any(1)
+    squares = quadratic.running[1 : 1 + states, 1 : 1 + states][controlled][:, controlled]
+    return 2 * depth + 2 + bool(squares.any())
+
+
+@torch.no_grad()
+def fit(problem: Problem[ControlProblem], policy: LinearPolicy, progress: Progress) -> None:
+    quadratic, features, horizon = Quadratic(policy.dynamics), policy.features, problem.grid.horizon
+    letters, depth = 1 + len(features.columns), len(features.words[-1])
+    words = ((), *all_words(letters, depth + 1))
+    expected = _expected_signature(problem, policy, required_depth(quadratic, depth), progress)
+    parts = _linear_functionals(problem, policy, quadratic, words)
+    form = torch.zeros(parts.shape[2], parts.shape[2], dtype=torch.float64)
+    # The signature's time runs from 0 to 1, so an integral in real time gains the horizon.
+    for weights, suffix in ((horizon * quadratic.running, (TIME,)), (quadratic.terminal, ())):
+        moments = _product_moments(words, suffix, expected)
+        form += torch.einsum("ab,aup,uv,bvq->pq", weights, parts, moments, parts)
+    policy.weights.copy_(minimise(form[1:, 1:], form[1:, 0]).view_as(policy.weights))
+
+
+def _expected_signature(
+    problem: Problem[ControlProblem], policy: LinearPolicy, depth: int, progress: Progress
+) -> dict[Word, float]:
+    features, steps = policy.features, problem.fine_grid.steps
+    words, count = all_words(1 + len(features.columns), depth), problem.paths.count(Stream.TRAIN)
+    total, done = policy.weights.new_zeros(len(words)), 0
+    for batch in problem.batches(Stream.TRAIN, width=8 + len(words) // steps):
+        total += features.terms(features.augment(batch.channels.double()), words, steps)[1].sum(1)
+        done += len(batch)
+        progress("expected signature", done / count)
+    return {(): 1.0} | dict(zip(words, (total / count).tolist(), strict=True))
+
+
+def _linear_functionals(
+    problem: Problem[ControlProblem],
+    policy: LinearPolicy,
+    quadratic: Quadratic,
+    words: tuple[Word, ...],
+) -> Tensor:
+    """P with z = (1, Y, U) = Σ P[:, w, p] · ⟨w, S⟩ · (1, ℓ)[p], for the policy's coefficients ℓ."""
+    dynamics, features, horizon = policy.dynamics, policy.features, problem.grid.horizon
+    index = {word: position for position, word in enumerate(words)}
+    states = slice(1, 1 + dynamics.states)
+    shape = len(quadratic.running), len(words), 1 + policy.weights.numel()
+    parts = torch.zeros(shape, dtype=torch.float64)
+    parts[0, 0, 0] = 1
+    parts[states, 0, 0] = problem.payoff.initial_state(dynamics.drive(problem.example.channels)[0])[
+        :, 0
+    ]
+    parts[states, index[TIME,], 0] = horizon * quadratic.drift[:, 0]
+    for driver in range(dynamics.drivers):
+        column = features.columns.index(driver)
+        size = float(features.channel_sizes[column])
+        parts[states, index[column + 1,], 0] = size * quadratic.noise[:, driver]
+    own = ((), *features.words)
+    for control in range(dynamics.controls):
+        component = states.stop + control
+        for parameter, word in enumerate(own, start=1 + control * len(own)):
+            parts[component, index[word], parameter] = 1
+            parts[states, index[*word, TIME], parameter] = horizon * quadratic.drift[:, component]
+    return parts
+
+
+def _product_moments(words: tuple[Word, ...], suffix: Word, expected: dict[Word, float]) -> Tensor:
+    """E ⟨(u ш v) suffix, S⟩ for all words u and v. Those past `required_depth` have no weight."""
+    depth = max(map(len, expected)) - len(suffix)
+    moments = [
+        [
+            sum(count * expected[word + suffix] for word, count in shuffle(u, v).items())
+            if len(u) + len(v) <= depth
+            else 0.0
+            for v in words
+        ]
+        for u in words
+    ]
+    shuffle.cache_clear()
+    return torch.tensor(moments, dtype=torch.float64)

@@ -1,0 +1,202 @@
+"""Policies: controls as functions of the signature and, in closed loop, of the state."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from sigcli.approximators.base import Network
+from sigcli.control.dynamics import Dynamics, Feedback, Trajectory
+from sigcli.core.linalg import inverse_root, whitening
+from sigcli.features import Features
+from sigcli.payoffs.control import ControlProblem
+from sigcli.problem import Problem
+
+WHITENING_RIDGE = 1e-7
+SPECTRAL_CUTOFF = 1e-13
+
+
+class Policy(nn.Module, ABC):
+    """U = offset + scale · (a function of order one), then clipped to the bounds."""
+
+    width: int
+    """About how many numbers a path and step need at once."""
+    weights: Tensor
+    """The coefficients, if the policy is linear."""
+    offset: Tensor
+    scale: Tensor
+    state_centres: Tensor
+    state_scales: Tensor
+
+    def __init__(self, dynamics: Dynamics, features: Features, closed_loop: bool) -> None:
+        super().__init__()
+        self.dynamics, self.features, self.closed_loop = dynamics, features, closed_loop
+        self.register_buffer("offset", torch.zeros(dynamics.controls, 1))
+        self.register_buffer("scale", torch.ones(dynamics.controls, 1))
+        self.register_buffer("state_centres", torch.zeros(dynamics.states, 1))
+        self.register_buffer("state_scales", torch.zeros(dynamics.states, 1))
+
+    @abstractmethod
+    def fit_scaling(self, channels: Tensor) -> None:
+        """Fix how the features are scaled, from a sample of training paths."""
+
+    @abstractmethod
+    def open_loop(self, inputs: Tensor) -> Tensor:
+        """From `inputs` to the unscaled (steps, controls, paths) control."""
+
+    @abstractmethod
+    def feedback(self, inputs: Tensor) -> Feedback:
+        """From `inputs` to the unscaled control as a function of the standardised state."""
+
+    def inputs(self, channels: Tensor) -> Tensor:
+        """(steps, size, paths): all that the policy takes from the paths."""
+        features: Tensor = self.features(channels.to(self.offset.dtype))
+        return features
+
+    def steer(self, inputs: Tensor, start: Tensor, moves: Tensor) -> Trajectory:
+        if not self.closed_loop:
+            controls = self.offset.addcmul(self.scale, self.open_loop(inputs))
+            return self.dynamics.run(start, moves, controls.transpose(0, 1))
+        respond = self.feedback(inputs)
+
+        def control(step: int, state: Tensor) -> Tensor:
+            standardised = (state.to(inputs.dtype) - self.state_centres) * self.state_scales
+            return self.offset.addcmul(self.scale, respond(step, standardised))
+
+        return self.dynamics.run(start, moves, control)
+
+    def forward(self, channels: Tensor) -> Trajectory:
+        """From (simulated steps + 1, channels, paths) to the states, controls and costs."""
+        return self.steer(self.inputs(channels), *self.dynamics.drive(channels))
+
+
+class _Whitener(nn.Module):
+    """Centres and decorrelates the features, separately at each step."""
+
+    centres: Tensor
+    matrices: Tensor
+
+    def __init__(self, steps: int, size: int) -> None:
+        super().__init__()
+        self.register_buffer("centres", torch.zeros(steps, size, 1))
+        self.register_buffer("matrices", torch.zeros(steps, size, size))
+
+    def fit(self, features: Features, channels: Tensor) -> None:
+        values = features(channels).double()
+        centres = values.mean(2, keepdim=True)
+        values -= centres
+        covariance = values @ values.mT / values.shape[2]
+        floor = features.resolution(channels).square()
+        varies = (covariance.diagonal(dim1=1, dim2=2) > floor).double()
+        covariance = (covariance + floor.diag_embed()) * varies[:, None] * varies[:, :, None]
+        self.centres.copy_(centres)
+        self.matrices.copy_(whitening(covariance, WHITENING_RIDGE))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.matrices @ (features - self.centres)
+
+
+class LinearPolicy(Policy):
+    """U = ⟨ℓ, (1, features)⟩, plus a gain on the state in closed loop.
+
+    The terms of a deep signature are so nearly dependent that good coefficients are large and
+    cancel. That needs float64, whatever the job's dtype.
+    """
+
+    required_dtype = torch.float64
+    basis: Tensor
+    """The coefficients are `weights @ basis`. Descent needs it to decorrelate the features."""
+
+    def __init__(self, dynamics: Dynamics, features: Features, closed_loop: bool) -> None:
+        super().__init__(dynamics, features, closed_loop)
+        self.width = 2 * features.size + 16
+        self.weights = nn.Parameter(torch.zeros(dynamics.controls, 1 + features.size))
+        self.gain = nn.Parameter(torch.zeros(dynamics.controls, dynamics.states))
+        self.register_buffer("basis", torch.eye(1 + features.size))
+
+    def fit_scaling(self, channels: Tensor) -> None:
+        values = with_constant(self.inputs(channels))
+        gram = (values @ values.mT).mean(0) / values.shape[2]
+        self.basis.copy_(inverse_root(gram, 1e3 * SPECTRAL_CUTOFF).T)
+
+    def open_loop(self, inputs: Tensor) -> Tensor:
+        return _affine((self.weights @ self.basis).expand(len(inputs), -1, -1), inputs)
+
+    def feedback(self, inputs: Tensor) -> Feedback:
+        planned = self.open_loop(inputs).unbind()
+        return lambda step, state: planned[step].addmm(self.gain, state)
+
+
+class TimeVaryingPolicy(Policy):
+    """A linear policy with its own coefficients at each step."""
+
+    required_dtype = torch.float64
+
+    def __init__(self, dynamics: Dynamics, features: Features, closed_loop: bool) -> None:
+        super().__init__(dynamics, features, closed_loop)
+        shape = dynamics.grid.steps, dynamics.controls
+        self.width = 4 * features.size + 16
+        self.whitener = _Whitener(dynamics.grid.steps, features.size)
+        self.weights = nn.Parameter(torch.zeros(*shape, 1 + features.size))
+        self.gain = nn.Parameter(torch.zeros(*shape, dynamics.states))
+
+    def fit_scaling(self, channels: Tensor) -> None:
+        self.whitener.fit(self.features, channels.double())
+
+    def inputs(self, channels: Tensor) -> Tensor:
+        whitened: Tensor = self.whitener(super().inputs(channels))
+        return whitened
+
+    def open_loop(self, inputs: Tensor) -> Tensor:
+        return _affine(self.weights, inputs)
+
+    def feedback(self, inputs: Tensor) -> Feedback:
+        planned, gains = self.open_loop(inputs).unbind(), self.gain.unbind()
+        return lambda step, state: planned[step].addmm(gains[step], state)
+
+
+class DeepPolicy(Policy):
+    """A network of the time and the whitened features. Time is a term of the log-signature, so
+    whitening step by step keeps the policy a function of the log-signature."""
+
+    clock: Tensor
+
+    def __init__(
+        self, problem: Problem[ControlProblem], features: Features, closed_loop: bool
+    ) -> None:
+        super().__init__(Dynamics(problem), features, closed_loop)
+        network, steps = problem.approximator, problem.grid.steps
+        assert isinstance(network, Network) and network.width
+        self.width = network.width + features.size + 16
+        self.whitener = _Whitener(steps, features.size)
+        elapsed = torch.arange(steps) / steps
+        clock = torch.stack([elapsed, elapsed.sqrt(), (1 - elapsed).sqrt()], dim=1)
+        self.register_buffer("clock", (clock - clock.mean(0)) / (clock.std(0, correction=0) + 1e-6))
+        inputs = clock.shape[1] + features.size + closed_loop * self.dynamics.states
+        self.network = network.build(inputs, self.dynamics.controls)
+
+    def fit_scaling(self, channels: Tensor) -> None:
+        self.whitener.fit(self.features, channels)
+
+    def inputs(self, channels: Tensor) -> Tensor:
+        whitened: Tensor = self.whitener(super().inputs(channels))
+        return whitened
+
+    def open_loop(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.network(self._with_clock(inputs).flatten(0, 1))
+        return outputs.unflatten(0, (len(inputs), -1)).mT
+
+    def feedback(self, inputs: Tensor) -> Feedback:
+        known = self._with_clock(inputs).unbind()
+        return lambda step, state: self.network(torch.cat([known[step], state.T], dim=1)).T
+
+    def _with_clock(self, inputs: Tensor) -> Tensor:
+        return torch.cat([self.clock[:, None].expand(-1, inputs.shape[2], -1), inputs.mT], dim=2)
+
+
+def with_constant(features: Tensor) -> Tensor:
+    return nn.functional.pad(features, (0, 0, 1, 0), value=1.0)
+
+
+def _affine(coefficients: Tensor, features: Tensor) -> Tensor:
+    return coefficients[:, :, :1] + coefficients[:, :, 1:] @ features

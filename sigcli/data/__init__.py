@@ -1,0 +1,1 @@
+"""Users' own paths, from .npy, CSV and Parquet files."""

@@ -1,0 +1,1 @@
+"""Processes that turn noise into batches of paths, one to a file."""

@@ -1,0 +1,122 @@
+"""What a model must and may provide."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigcli.core.batch import Batch
+from sigcli.core.grid import Grid
+from sigcli.core.linalg import running_sum
+from sigcli.core.noise import Noise
+from sigcli.core.settings import Positive, Rate, Settings
+
+
+class GaussianLaw(NamedTuple):
+    """Each channel is `mean + factor @ z`, where z is its column of the batch's `normals`."""
+
+    mean: Tensor
+    """(steps + 1,)"""
+    factor: Tensor
+    """(steps + 1, steps)"""
+
+
+class Model(Settings):
+    """A process. Only `simulate` is required; the rest lets solvers and reports do more."""
+
+    traded: ClassVar[bool] = False
+    """Whether the underlying channels are prices under the pricing measure."""
+    proportional: ClassVar[bool] = False
+    """Whether scaling `spot` scales every price path, which is how `delta` is computed."""
+    matrices: ClassVar[int] = 0
+    """How many (steps, steps) float64 matrices it holds at once, for the memory budget."""
+
+    @abstractmethod
+    def simulate(self, noise: Noise, grid: Grid) -> Batch:
+        """`noise.paths` paths on the grid, in the dtype and on the device of `noise`."""
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return ("price",) if self.traded else ("x",)
+
+    @property
+    def underlyings(self) -> int:
+        """How many of the leading channels a payoff sees, as its prices or as its driver."""
+        return 1
+
+    @property
+    def signature_channels(self) -> tuple[str, ...]:
+        """The channels that enter the signature by default."""
+        return self.channel_names
+
+    @property
+    def discount_rate(self) -> float:
+        return 0.0
+
+    @property
+    def roughness(self) -> float:
+        """The Hurst index of the underlying channels."""
+        return 0.5
+
+    def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
+        """Features that sum up the past, each (steps + 1, paths), from the channels so far."""
+        return [*channels.unbind(1)]
+
+    def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
+        """Further functions of each step's noise with conditional mean zero, each (steps, paths)."""
+        return []
+
+    def least_steps(self, horizon: float) -> int:
+        """The coarsest grid that is accurate enough to be the default."""
+        return 1
+
+    def fixed_steps(self) -> int | None:
+        """The number of steps, if the model has only one grid."""
+        return None
+
+    def available_paths(self) -> int | None:
+        """The number of paths, if it is finite. `noise.first` then numbers them over all streams."""
+        return None
+
+    def stored_facts(self) -> dict[str, Any]:
+        """What a stored rule must keep beside the model's keys."""
+        return {}
+
+    def restored(self, facts: dict[str, Any]) -> "Model":
+        """The model that a stored rule computes its features with."""
+        return self
+
+    def check(self, grid: Grid) -> None:
+        """Raise an `InputError` if the model has no meaning on this grid."""
+
+    def gaussian_law(self, grid: Grid) -> GaussianLaw | None:
+        """The law of the underlying channels in float64, if they are independent and Gaussian."""
+        return None
+
+
+class TradedModel(Model):
+    """Prices that grow at `rate − dividend` on average."""
+
+    traded = True
+
+    spot: Positive = 100.0
+    rate: Rate = 0.05
+    dividend: Rate = 0.0
+
+    @property
+    def discount_rate(self) -> float:
+        return self.rate
+
+    def prices(self, excess_returns: Tensor, grid: Grid) -> Tensor:
+        """Prices from (steps, …) log-returns over the forward, whose exponentials have mean 1."""
+        drift = (self.rate - self.dividend) * grid.dt
+        return running_sum(excess_returns + drift).exp_().mul_(self.spot)
+
+    def hedging_gains(self, prices: Tensor, excess_returns: Tensor, grid: Grid) -> Tensor:
+        """The discounted gain of holding a share over each step: (steps, paths).
+
+        Taken from the returns, since differences of rounded prices do not have mean zero.
+        """
+        discounts = torch.exp(-self.rate * grid.times(prices)[:-1, None])
+        return excess_returns.expm1() * prices[:-1] * discounts

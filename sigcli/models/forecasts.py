@@ -1,0 +1,36 @@
+"""State features for processes with memory: conditional means of their own future.
+
+A short signature resolves a singular kernel poorly, and these few numbers resolve it well.
+"""
+
+import torch
+from torch import Tensor
+
+from sigcli.core.linalg import causal_product, running_sum
+
+# Each forecast averages over the next (steps left) ** power steps.
+WINDOW_POWERS = (0.0, 1 / 3, 2 / 3, 1.0)
+
+
+def forecast_weights(response: Tensor, power: float) -> Tensor:
+    """Entry (i, j): the effect of step j's shock on the average that is forecast after step i.
+
+    `response[l, j]` is that shock's effect on the process at the end of step l.
+    """
+    steps = len(response)
+    first = torch.arange(1, steps + 1).clamp(max=steps - 1)
+    length = ((steps - first) ** power).round().long()
+    totals = running_sum(response)
+    return totals[first + length].sub_(totals[first]).div_(length[:, None]).tril_()
+
+
+def per_observation(weights: Tensor, response: Tensor) -> Tensor:
+    """Weights on the shocks, turned into weights on the observed `response @ shocks`."""
+    solved: Tensor = torch.linalg.solve_triangular(response, weights, upper=False, left=False)
+    return solved.tril_()
+
+
+def apply_forecasts(weights: list[Tensor], series: Tensor) -> list[Tensor]:
+    """Each forecast at each of the steps + 1 times, from a (steps, paths) series."""
+    series = series.contiguous()
+    return [torch.nn.functional.pad(causal_product(w, series), (0, 0, 1, 0)) for w in weights]

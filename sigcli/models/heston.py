@@ -1,0 +1,209 @@
+"""The Heston model and its rough version, which share one scheme.
+
+With α = H + 1/2 and the kernel k whose Laplace transform is 1 / (s^α + kappa), the variance is
+V_t = E[V_t] + vol_of_vol · ∫ k(t − s) dZ_s, where dZ = √V dW. The scheme is the integrated
+Volterra implicit one of Abi Jaber and Attal (arXiv 2504.19885), applied to this form so that the
+mean variance is exact on any grid. Each step's integrated variance is inverse Gaussian, hence
+never negative, and the discounted price is an exact martingale.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sigcli.core.batch import Batch
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
+from sigcli.core.linalg import lower_toeplitz
+from sigcli.core.noise import Noise
+from sigcli.core.settings import Correlation, within
+from sigcli.models.base import TradedModel
+from sigcli.models.forecasts import (
+    WINDOW_POWERS,
+    apply_forecasts,
+    forecast_weights,
+    per_observation,
+)
+
+Variance = Annotated[float, within("[0, 25]", "a variance: 20% volatility is 0.04")]
+HISTORY_BLOCK = 16
+
+
+class Heston(TradedModel):
+    """dV = kappa (theta − V) dt + vol_of_vol √V dW, where W has correlation rho with the price.
+
+    The `variance` channel is the mean of V over the coming step, given the past.
+    """
+
+    proportional = True
+    matrices = 2
+
+    v0: Variance = 0.04
+    kappa: Annotated[float, within("[0, 1000]")] = 1.5
+    theta: Variance = 0.04
+    vol_of_vol: Annotated[float, within("[0, 10]")] = 0.3
+    rho: Correlation = -0.7
+
+    @property
+    def alpha(self) -> float:
+        """The order of the fractional integral, H + 1/2."""
+        return 1.0
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return ("price", "variance")
+
+    def least_steps(self, horizon: float) -> int:
+        return 100
+
+    def check(self, grid: Grid) -> None:
+        if self.rho * self._feedback(grid) > 1:
+            raise InputError(
+                f"steps={grid.steps}: too few for the price to be a martingale with "
+                f"model.rho={self.rho:g} and model.vol_of_vol={self.vol_of_vol:g}; use more steps"
+            )
+
+    def simulate(self, noise: Noise, grid: Grid) -> Batch:
+        squares = noise.normal(grid.steps).square_()
+        expected, shocks = self._variance_steps(squares, noise.uniform(grid.steps), grid)
+        realised = self._realised(expected, shocks, grid)
+        normals = noise.normal(grid.steps, 1)
+        orthogonal = realised.sqrt().mul_(normals[:, 0])
+        prices = self.prices(self._excess_returns(shocks, orthogonal, realised), grid)
+        channels = torch.stack([prices, expected / grid.dt], dim=1)
+        return Batch(channels, torch.stack([shocks, orthogonal], dim=1), normals)
+
+    def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
+        return [(channels[:, 0] / self.spot).log_(), channels[:, 1].sqrt()]
+
+    def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
+        assert batch.innovations is not None
+        prices, variance = batch.channels.unbind(1)
+        shocks, orthogonal = batch.innovations.unbind(1)
+        expected = variance * grid.dt
+        realised = self._realised(expected, shocks, grid)
+        returns = self._excess_returns(shocks, orthogonal, realised)
+        return [
+            self.hedging_gains(prices, returns, grid),
+            shocks.square() - realised,
+            orthogonal.square() - realised,
+            shocks * orthogonal,
+        ]
+
+    def _variance_steps(
+        self, squares: Tensor, uniforms: Tensor, grid: Grid
+    ) -> tuple[Tensor, Tensor]:
+        """Each step's expected integrated variance a, and its shock Z.
+
+        Z solves Z² = χ²·(a + feedback·Z). Choosing a root as Michael, Schucany and Haas do makes
+        a + feedback·Z inverse Gaussian. In this form nothing divides by a or by vol_of_vol.
+        """
+        curve, response = _tables(self, grid, squares.dtype, squares.device)
+        feedback, tiny = self._feedback(grid), torch.finfo(squares.dtype).tiny
+        expected = curve[:, None].repeat(1, squares.shape[1])
+        shocks = torch.empty_like(squares)
+        for start in range(0, grid.steps, HISTORY_BLOCK):
+            stop = min(start + HISTORY_BLOCK, grid.steps)
+            expected[start + 1 : stop + 1].addmm_(response[start:stop, :start], shocks[:start])
+            for step in range(start, stop):
+                mean = expected[step].clamp_(min=0)
+                half = squares[step] * (feedback / 2)
+                rise = (half * half).addcmul_(mean, squares[step]).sqrt_().add_(half)
+                ratio = mean / mean.add(rise, alpha=feedback).add_(tiny)
+                falls = uniforms[step].addcmul(uniforms[step], ratio) >= ratio
+                torch.mul(rise, torch.where(falls, -ratio, 1), out=shocks[step])
+                recent = slice(start, step + 1)
+                expected[step + 1].addmv_(shocks[recent].T, response[step, recent])
+        return expected.clamp_(min=0), shocks
+
+    def _feedback(self, grid: Grid) -> float:
+        """The effect of a shock on the integrated variance of its own step."""
+        return self.vol_of_vol * float(_step_integrals(self, grid)[1][0])
+
+    def _realised(self, expected: Tensor, shocks: Tensor, grid: Grid) -> Tensor:
+        return expected[:-1].add(shocks, alpha=self._feedback(grid)).clamp_(min=0)
+
+    def _excess_returns(self, shocks: Tensor, orthogonal: Tensor, realised: Tensor) -> Tensor:
+        returns = (self.rho * shocks).add_(orthogonal, alpha=math.sqrt(1 - self.rho**2))
+        return returns.sub_(realised, alpha=0.5)
+
+
+class RoughHeston(Heston):
+    """Heston with the variance's drift and diffusion convolved with t^(H−1/2) / Γ(H+1/2)."""
+
+    matrices = 6
+
+    kappa: Annotated[float, within("[0, 1000]")] = 0.3
+    hurst: Annotated[float, within("(0, 0.5]")] = 0.1
+
+    @property
+    def alpha(self) -> float:
+        return self.hurst + 0.5
+
+    def least_steps(self, horizon: float) -> int:
+        return 250
+
+    def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
+        """Adds the volatility that is expected over several windows."""
+        curve, weights, means = _forecasts(self, grid, channels.dtype, channels.device)
+        surprises = apply_forecasts(weights, channels[1:, 1] - curve[1:, None])
+        return super().state(channels, grid) + [
+            surprise.add_(mean[:, None]).clamp_(min=0).sqrt_()
+            for surprise, mean in zip(surprises, means, strict=True)
+        ]
+
+
+@lru_cache(maxsize=2)
+def _step_integrals(model: Heston, grid: Grid) -> tuple[Tensor, Tensor]:
+    """The integrals of E[V] and of the kernel over each step, and over one more."""
+    times = grid.dt * np.arange(1, grid.steps + 2)
+    kernel = _invert_laplace(lambda s: 1 / (s * (s**model.alpha + model.kappa)), times)
+    pull = _invert_laplace(lambda s: 1 / (s**2 * (s**model.alpha + model.kappa)), times)
+    variance = model.v0 * times + model.kappa * (model.theta - model.v0) * pull
+    curve, weights = torch.from_numpy(np.diff([variance, kernel], prepend=0).clip(min=0))
+    return curve, weights
+
+
+def _invert_laplace(
+    transform: Callable[[NDArray[Any]], NDArray[Any]], times: NDArray[Any]
+) -> NDArray[Any]:
+    """The midpoint rule on a parabola around the negative axis, good to about 13 digits."""
+    nodes = 32
+    angles = (np.arange(nodes // 2) + 0.5) * 2 * np.pi / nodes
+    contour = nodes * (0.1309 - 0.1194 * angles**2 + 0.25j * angles)
+    slope = -0.2388 * angles + 0.25j
+    terms = np.exp(contour) * slope * transform(contour / times[:, None])
+    values: NDArray[Any] = 2 * terms.sum(1).imag / times
+    return values
+
+
+@lru_cache(maxsize=1)
+def _tables(
+    model: Heston, grid: Grid, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The mean of each step's integrated variance, and each shock's effect on the steps after."""
+    curve, kernel = _step_integrals(model, grid)
+    response = lower_toeplitz(model.vol_of_vol * kernel[1:].to(device, dtype))
+    return curve.to(device, dtype), response
+
+
+@lru_cache(maxsize=1)
+def _forecasts(
+    model: Heston, grid: Grid, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    """The mean variance; and for each window, weights on past surprises and the mean."""
+    integrals, kernel = _step_integrals(model, grid)
+    curve, response = integrals / grid.dt, lower_toeplitz(kernel[1:])
+    weights, means = [], []
+    for power in WINDOW_POWERS[1:]:
+        weights.append(per_observation(forecast_weights(response, power), response))
+        weights[-1] = weights[-1].to(device, dtype)
+        mean = forecast_weights(curve[1:, None], power)[:, 0]
+        means.append(torch.cat([mean[:1], mean]).to(device, dtype))
+    return curve.to(device, dtype), weights, means

@@ -1,0 +1,130 @@
+"""The user's own paths, read from a file."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import field_validator
+
+from sigcli.core.batch import Batch
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
+from sigcli.core.noise import Noise
+from sigcli.core.settings import Rate
+from sigcli.data.paths import PathSet, read_paths, row_chunks
+from sigcli.models.base import Model
+
+MIN_PATHS = 20
+
+
+class _Observed(Model):
+    traded = True
+
+    rate: Rate = 0.05
+
+    @property
+    def discount_rate(self) -> float:
+        return self.rate
+
+
+class Recorded(_Observed):
+    """Simulated or historical paths, on equal steps over the horizon.
+
+    The paths are put in the order of a hash of their values, and then dealt out: training paths
+    first, then validation, then test. The split is thus as good as random, and the same for every
+    seed, file format and order of rows.
+    """
+
+    file: Path
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @field_validator("file", mode="before")
+    @classmethod
+    def _absolute(cls, value: Any) -> Path:
+        if value is None:
+            raise ValueError("must name a .npy, CSV or Parquet file of paths")
+        return Path(str(value)).expanduser().absolute()
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return self._content()[0].channels
+
+    def fixed_steps(self) -> int:
+        return int(self._content()[0].values.shape[1]) - 1
+
+    def available_paths(self) -> int:
+        return len(self._content()[1])
+
+    def check(self, grid: Grid) -> None:
+        span = self._content()[0].span
+        if grid.steps != self.fixed_steps():
+            raise InputError(
+                f"steps={grid.steps}: with signature.refinement, must make up the "
+                f"{self.fixed_steps()} steps of {self.file}"
+            )
+        if span is not None and abs(span - grid.horizon) > 0.3 * span / grid.steps:
+            raise InputError(
+                f"horizon={grid.horizon:g}: the times in {self.file} span {span:g} years; set "
+                f"horizon={span:g}, or number the steps 0, 1, 2, … if they are not years"
+            )
+
+    def simulate(self, noise: Noise, grid: Grid) -> Batch:
+        paths, order = self._content()
+        chosen = paths.values[order[noise.first : noise.first + noise.paths]]
+        # Every format is read at single precision, so that all of them give the same numbers.
+        channels = torch.from_numpy(np.asarray(chosen, np.float32)).to(noise.device, noise.dtype)
+        return Batch(channels.flatten(1).T.contiguous().unflatten(0, channels.shape[1:]))
+
+    def stored_facts(self) -> dict[str, Any]:
+        paths, order = self._content()
+        sample = np.asarray(paths.values[order[:MIN_PATHS]], np.float32)
+        # The first training paths tell the same data under another name from new data.
+        return {
+            "channels": list(paths.channels),
+            "content": hashlib.sha256(sample.tobytes()).hexdigest(),
+        }
+
+    def restored(self, facts: dict[str, Any]) -> Model:
+        return RecordedChannels(rate=self.rate, channels=facts["channels"])
+
+    def _content(self) -> tuple[PathSet, NDArray[Any]]:
+        stamp = self.file.stat().st_mtime_ns if self.file.exists() else 0
+        return _load(self.file, stamp, self.delimiter, self.decimal)
+
+
+class RecordedChannels(_Observed):
+    """What a stored rule keeps of `Recorded`, so that it loads without the file."""
+
+    channels: tuple[str, ...]
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return self.channels
+
+    def simulate(self, noise: Noise, grid: Grid) -> Batch:
+        """Flat paths, which give the rule its shapes."""
+        return Batch(torch.ones(grid.steps + 1, len(self.channels), noise.paths, dtype=noise.dtype))
+
+
+@lru_cache(maxsize=1)
+def _load(
+    file: Path, stamp: int, delimiter: str | None, decimal: str | None
+) -> tuple[PathSet, NDArray[Any]]:
+    paths = read_paths(file, delimiter, decimal)
+    count, times, _ = paths.values.shape
+    if count < MIN_PATHS or times < 2:
+        raise InputError(
+            f"{file}: holds {count} paths of {times} times, and must hold at least {MIN_PATHS} "
+            "paths of 2 times, with a row a path or the columns path, time and price"
+        )
+    multipliers = np.random.PCG64(0).random_raw(paths.values[0].size) | np.uint64(1)
+    hashes = np.empty(count, np.uint64)
+    for rows in row_chunks(paths.values):
+        values = np.ascontiguousarray(paths.values[rows], np.float32) + np.float32(0)
+        hashes[rows] = values.reshape(len(values), -1).view(np.uint32) @ multipliers
+    return paths, np.argsort(hashes, kind="stable")

@@ -1,0 +1,147 @@
+"""The rough Bergomi model."""
+
+import math
+from functools import lru_cache
+from itertools import pairwise
+from typing import Annotated, Any
+
+import torch
+from pydantic import ValidatorFunctionWrapHandler, field_validator
+from torch import Tensor
+
+from sigcli.core.batch import Batch
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
+from sigcli.core.linalg import causal_product, lower_toeplitz, running_sum
+from sigcli.core.noise import Noise
+from sigcli.core.settings import Correlation, Positive, within
+from sigcli.models.base import TradedModel
+from sigcli.models.forecasts import WINDOW_POWERS, apply_forecasts, forecast_weights
+
+Variance = Annotated[float, within("(0, 25]")]
+
+
+class RoughBergomi(TradedModel):
+    """V_t = forward_variance(t) · exp(eta Y_t − eta² t^2H / 2), Y_t = √(2H) ∫ (t−s)^(H−1/2) dW_s.
+
+    Y follows the hybrid scheme: exact over the latest step, with the kernel's mean over each
+    earlier one. The exponent is centred with the scheme's own variance, so E[V] is exact.
+    The `brownian` channel is W, which the forecasts of the variance need.
+    """
+
+    proportional = True
+    matrices = 5
+
+    forward_variance: Variance | tuple[tuple[Positive, Variance], ...] = 0.04
+    eta: Annotated[float, within("[0, 10]")] = 1.9
+    rho: Correlation = -0.9
+    hurst: Annotated[float, within("(0, 0.5]")] = 0.07
+
+    @field_validator("forward_variance", mode="wrap")
+    @classmethod
+    def _is_a_curve(cls, value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        allowed = "must be a variance in (0, 25], or [[until, variance], …] with rising times"
+        try:
+            curve = parse(value)
+        except ValueError:
+            raise ValueError(allowed) from None
+        if not curve or (
+            isinstance(curve, tuple) and any(a[0] >= b[0] for a, b in pairwise(curve))
+        ):
+            raise ValueError(allowed)
+        return curve
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return ("price", "variance", "brownian")
+
+    @property
+    def signature_channels(self) -> tuple[str, ...]:
+        return ("price", "brownian")
+
+    def least_steps(self, horizon: float) -> int:
+        return 120
+
+    def check(self, grid: Grid) -> None:
+        curve = self.forward_variance
+        if isinstance(curve, tuple) and curve[-1][0] < grid.horizon * (1 - 1e-9):
+            raise InputError(
+                f"model.forward_variance: ends at {curve[-1][0]:g}, and must reach "
+                f"horizon={grid.horizon:g}"
+            )
+        if self.rho > 0 and self.eta > 0:
+            # Gassiat, "On the martingale property in the rough Bergomi model" (2019).
+            raise InputError(
+                f"model.rho={self.rho:g}: must be in [-1, 0], since with positive correlation the "
+                "rough Bergomi price is not a martingale"
+            )
+
+    def simulate(self, noise: Noise, grid: Grid) -> Batch:
+        normals = noise.normal(grid.steps, 3)
+        response, centre, _ = _tables(self, grid, noise.dtype, noise.device)
+        exponent = causal_product(response, normals[:, 0].contiguous())
+        exponent.add_(normals[:, 1], alpha=self._local_size(grid))
+        variance = torch.nn.functional.pad(exponent, (0, 0, 1, 0)).add_(centre[:, None]).exp_()
+        prices = self.prices(self._excess_returns(variance, normals, grid), grid)
+        brownian = running_sum(normals[:, 0]).mul_(math.sqrt(grid.dt))
+        return Batch(torch.stack([prices, variance, brownian], dim=1), normals, normals)
+
+    def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
+        """The log-price, the volatility, and the expected exponent over several windows."""
+        prices, variance, brownian = channels.unbind(1)
+        weights = _tables(self, grid, channels.dtype, channels.device)[2]
+        forecasts = apply_forecasts(weights, brownian.diff(dim=0))
+        return [(prices / self.spot).log_(), variance.sqrt(), *forecasts]
+
+    def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
+        assert batch.normals is not None
+        prices, variance, _ = batch.channels.unbind(1)
+        returns = self._excess_returns(variance, batch.normals, grid)
+        local = self._local_size(grid)
+        latest = self.eta * math.sqrt(2 * self.hurst) * grid.dt**self.hurst / (self.hurst + 0.5)
+        # The next variance over its conditional mean: the value is nearly linear in this.
+        surprise = latest * batch.normals[:, 0] + local * batch.normals[:, 1]
+        surprise = surprise.sub_((latest**2 + local**2) / 2).expm1_()
+        step_variance = variance[:-1] * grid.dt
+        return [
+            self.hedging_gains(prices, returns, grid),
+            (returns + step_variance / 2).square() - step_variance,
+            surprise,
+        ]
+
+    def _local_size(self, grid: Grid) -> float:
+        """The deviation of the latest step's part of eta·Y that its ΔW does not explain."""
+        unexplained = (0.5 - self.hurst) / (0.5 + self.hurst)
+        return self.eta * math.pow(grid.dt, self.hurst) * unexplained
+
+    def _excess_returns(self, variance: Tensor, normals: Tensor, grid: Grid) -> Tensor:
+        step_variance = variance[:-1] * grid.dt
+        mixed = (self.rho * normals[:, 0]).add_(normals[:, 2], alpha=math.sqrt(1 - self.rho**2))
+        return mixed.mul_(step_variance.sqrt()).sub_(step_variance, alpha=0.5)
+
+    def _curve(self, grid: Grid) -> Tensor:
+        """The mean forward variance over each step, and over one more."""
+        pieces = self.forward_variance
+        if not isinstance(pieces, tuple):
+            pieces = ((grid.horizon, pieces),)
+        ends, values = torch.tensor(pieces, dtype=torch.float64).T
+        ends[-1] = math.inf
+        times = grid.dt * torch.arange(grid.steps + 2, dtype=torch.float64)
+        spent = torch.minimum(times[:, None], ends).diff(prepend=times.new_zeros(len(times), 1))
+        return (spent @ values).diff() / grid.dt
+
+
+@lru_cache(maxsize=1)
+def _tables(
+    model: RoughBergomi, grid: Grid, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """Each normal's effect on eta·Y, the mean of log V, and the forecasts' weights."""
+    power = model.hurst + 0.5
+    kernel = (torch.arange(grid.steps + 1, dtype=torch.float64) ** power).diff() / power
+    kernel *= model.eta * math.sqrt(2 * model.hurst) * grid.dt**model.hurst
+    spread = running_sum(kernel.square())
+    spread[1:] += model._local_size(grid) ** 2
+    response = lower_toeplitz(kernel)
+    weights = [forecast_weights(response, power).to(device, dtype) for power in WINDOW_POWERS]
+    centre = model._curve(grid).log() - spread / 2
+    return response.to(device, dtype), centre.to(device, dtype), weights

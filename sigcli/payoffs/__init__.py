@@ -1,0 +1,1 @@
+"""What is being optimised: rewards to stop, and control problems."""

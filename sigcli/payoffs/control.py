@@ -1,0 +1,77 @@
+"""The general control problem."""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar
+
+from pydantic import ValidatorFunctionWrapHandler, field_validator
+from torch import Tensor
+
+from sigcli.core.grid import Grid
+from sigcli.core.settings import Real, within
+from sigcli.models.base import Model
+from sigcli.payoffs.base import Payoff
+
+MAX_SCHEME_ORDER = 6
+
+
+class ControlProblem(Payoff):
+    """Minimise E[∫ f(t, Y, U) dt + g(Y_T)], where dY = b(Y, U) dt + σ(Y) dX.
+
+    X is the model's underlying channels. States, controls and moves of X have their components
+    along the first axis. The other axes are a batch of any shape, so `a, b = state` unpacks.
+    """
+
+    linear_quadratic: ClassVar[bool] = False
+    """Declares that b is affine, σ constant, and f and g quadratic and the same at all times."""
+    default_steps: ClassVar[int] = 100
+
+    control_bounds: tuple[Real | None, Real | None] | None = None
+    """Each component of the control stays in [low, high]. None leaves an end open."""
+    scheme_order: Annotated[int, within(f"[1, {MAX_SCHEME_ORDER}]")] | None = None
+    """The order of the Taylor scheme for σ(Y) dX. Left out, it suits the driver."""
+
+    @field_validator("control_bounds", mode="wrap")
+    @classmethod
+    def _is_an_interval(cls, value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        allowed = "must be [low,high] with low < high, where null leaves an end open"
+        try:
+            low, high = parse(value) or (None, None)
+        except ValueError:
+            raise ValueError(allowed) from None
+        if low is not None and high is not None and low >= high:
+            raise ValueError(allowed)
+        return None if low is None and high is None else (low, high)
+
+    def controls(self, drivers: int) -> int:
+        """The dimension of the control."""
+        return 1
+
+    @abstractmethod
+    def initial_state(self, driver: Tensor) -> Tensor:
+        """Y_0, from X_0."""
+
+    @abstractmethod
+    def drift(self, state: Tensor, control: Tensor) -> Tensor:
+        """b(Y, U), shaped like the state."""
+
+    @abstractmethod
+    def diffusion(self, state: Tensor, move: Tensor) -> Tensor:
+        """σ(Y) times a move of X, shaped like the state."""
+
+    @abstractmethod
+    def running_cost(self, time: Tensor, state: Tensor, control: Tensor) -> Tensor:
+        """f(t, Y, U), shaped like the batch."""
+
+    def terminal_cost(self, state: Tensor) -> Tensor:
+        """g(Y_T), shaped like the batch."""
+        return state.new_zeros(state.shape[1:])
+
+    def benchmark(self, horizon: float) -> float | None:
+        """A constant control to report the `improvement` over."""
+        return None
+
+    def check(self, model: Model, grid: Grid) -> None:
+        """By default, every driver has a meaning."""
+
+    def describe(self, grid: Grid) -> str:
+        return f"{self.label().capitalize()}, {self.summary()}, horizon {grid.horizon:g}"

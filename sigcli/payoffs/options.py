@@ -1,0 +1,112 @@
+"""Options on traded assets."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
+from sigcli.core.settings import Positive
+from sigcli.models.base import Model
+from sigcli.payoffs.stopping import StoppingPayoff
+
+
+class Option(StoppingPayoff):
+    """Pays (sign · (level − strike))⁺, where `level` is by default the price."""
+
+    nonnegative = True
+    level_name = "price"
+    sign: ClassVar[int] = 1
+    many_assets: ClassVar[bool] = False
+
+    strike: Positive = 100.0
+
+    def expected_level(self, prices: Tensor, grid: Grid) -> Tensor:
+        """At each step, the final level if prices stayed where they are."""
+        return self.level(prices)
+
+    def reward(self, underlying: Tensor) -> Tensor:
+        return (self.sign * (self.level(underlying) - self.strike)).relu()
+
+    def hints(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
+        moneyness = self.expected_level(underlying, grid) / self.strike - 1
+        return [moneyness, _sharpened(moneyness, grid)]
+
+    def check(self, model: Model, grid: Grid) -> None:
+        super().check(model, grid)
+        if not model.traded:
+            raise InputError(
+                f"payoff={self.label()}: needs a traded model (gbm, heston, rough_heston, "
+                f"rough_bergomi, recorded); model={model.label()} goes with payoff=identity"
+            )
+        if not self.many_assets:
+            self.require_one_underlying(model)
+
+
+class Call(Option):
+    """(S − strike)⁺"""
+
+
+class Put(Option):
+    """(strike − S)⁺"""
+
+    sign = -1
+
+
+class MaxCall(Option):
+    """A call on the dearest of several assets."""
+
+    many_assets = True
+    level_name = "highest price"
+
+    def level(self, underlying: Tensor) -> Tensor:
+        return underlying.amax(1)
+
+    def hints(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
+        """Adds each asset's lead over the best of the others: the reward has a kink where it is 0."""
+        hints = super().hints(underlying, grid)
+        if underlying.shape[1] == 1:
+            return hints
+        best = underlying.amax(1, keepdim=True)
+        leads = underlying == best
+        second = torch.where(leads, underlying.amin(1, keepdim=True), underlying).amax(1, True)
+        margins = (underlying / torch.where(leads, second, best)).log_()
+        return hints + [_sharpened(margin, grid) for margin in margins.unbind(1)]
+
+
+class AsianCall(Option):
+    """A call on the mean of the price today and on each date so far."""
+
+    level_name = "mean price"
+
+    def level(self, underlying: Tensor) -> Tensor:
+        counts = torch.arange(1, len(underlying) + 1, device=underlying.device)
+        return underlying[:, 0].cumsum(0) / counts[:, None]
+
+    def expected_level(self, prices: Tensor, grid: Grid) -> Tensor:
+        fixed = (self._latest_date(prices, grid)[:, None] + 1) / (self.exercise_dates + 1)
+        return torch.lerp(prices[:, 0], self._average(prices, grid), fixed.to(prices.dtype))
+
+    def state(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
+        return [self._average(underlying, grid) / self.strike - 1]
+
+    def _latest_date(self, prices: Tensor, grid: Grid) -> Tensor:
+        steps = torch.arange(grid.steps + 1, device=prices.device)
+        return steps // (grid.steps // self.exercise_dates)
+
+    def _average(self, prices: Tensor, grid: Grid) -> Tensor:
+        on_dates = self.level(prices[:: grid.steps // self.exercise_dates])
+        return on_dates[self._latest_date(prices, grid)]
+
+
+class AsianPut(AsianCall):
+    """A put on the mean of the price today and on each date so far."""
+
+    sign = -1
+
+
+def _sharpened(distance: Tensor, grid: Grid) -> Tensor:
+    """The distance to a kink over the root of the time left: near expiry, the value's own scale."""
+    remaining = 1 + 1 / grid.steps - grid.times(distance) / grid.horizon
+    return distance * remaining.rsqrt()[:, None]

@@ -1,0 +1,155 @@
+"""Published figures, each shown only beside a run of exactly its own case."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from sigcli.control.solvers import ControlSolver
+from sigcli.core.grid import Grid
+from sigcli.core.settings import Settings
+from sigcli.job import Solver
+from sigcli.models.base import Model
+from sigcli.models.fbm import FBM
+from sigcli.models.gbm import GBM
+from sigcli.models.heston import RoughHeston
+from sigcli.models.rough_bergomi import RoughBergomi
+from sigcli.payoffs.base import Payoff
+from sigcli.payoffs.execution import Execution
+from sigcli.payoffs.options import MaxCall, Put
+from sigcli.payoffs.stopping import Identity
+from sigcli.payoffs.tracking import Tracking
+from sigcli.problem import Problem
+
+# Bank, Bayer, Hager, Riedel and Nauen (arXiv 2406.01585): a row a depth, a column a Hurst index.
+TABLE_1_HURST = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
+TABLE_1 = {
+    "linear": [
+        (0.329, 0.286, 0.223, 0.146, 0.101, 0.073),
+        (0.315, 0.275, 0.211, 0.127, 0.076, 0.041),
+        (0.310, 0.273, 0.210, 0.124, 0.073, 0.038),
+        (0.304, 0.270, 0.209, 0.124, 0.073, 0.038),
+        (0.305, 0.270, 0.209, 0.124, 0.073, 0.038),
+    ],
+    "deep": [
+        (0.315, 0.276, 0.214, 0.135, 0.083, 0.034),
+        (0.307, 0.272, 0.210, 0.124, 0.073, 0.034),
+        (0.301, 0.269, 0.209, 0.124, 0.072, 0.034),
+        (0.300, 0.267, 0.208, 0.124, 0.072, 0.034),
+        (0.300, 0.267, 0.209, 0.124, 0.072, 0.035),
+    ],
+}
+TABLE_2_HURST = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 7 / 8)
+TABLE_2 = {
+    "expected_signature": [
+        (0.03, 0.02, 0.01, 0.00, 0.02, 0.01),
+        (1.36, 0.85, 0.30, 0.00, 0.16, 0.43),
+        (2.46, 1.45, 0.44, 0.00, 0.20, 0.41),
+        (2.61, 1.51, 0.47, 0.00, 0.20, 0.44),
+    ],
+    "linear": [
+        (0.03, 0.02, 0.01, 0.00, 0.00, 0.01),
+        (1.35, 0.85, 0.30, 0.00, 0.16, 0.33),
+        (2.46, 1.45, 0.44, 0.00, 0.19, 0.41),
+        (2.55, 1.51, 0.47, 0.00, 0.20, 0.40),
+        (2.59, 1.54, 0.47, 0.00, 0.20, 0.41),
+    ],
+    "deep": [
+        (0.03, 0.02, 0.01, 0.00, 0.02, 0.07),
+        (1.36, 0.87, 0.30, 0.00, 0.20, 0.43),
+        (2.53, 1.47, 0.44, 0.00, 0.20, 0.44),
+        (2.61, 1.53, 0.48, 0.00, 0.21, 0.44),
+        (2.69, 1.54, 0.49, 0.00, 0.21, 0.43),
+    ],
+}
+
+# Longstaff and Schwartz (2001), Table 1, finite differences: by volatility and horizon.
+PUT_SPOTS = (36, 38, 40, 42, 44)
+PUTS = {
+    (0.2, 1): (4.478, 3.250, 2.314, 1.617, 1.110),
+    (0.2, 2): (4.840, 3.745, 2.885, 2.212, 1.690),
+    (0.4, 1): (7.101, 6.148, 5.312, 4.582, 3.948),
+    (0.4, 2): (8.508, 7.670, 6.920, 6.248, 5.647),
+}
+
+# Becker, Cheridito and Jentzen (2019). Table 1: 95% intervals by assets and spot. Table 4: bounds.
+MAX_CALLS = {
+    (2, 90): (8.060, 8.081),
+    (2, 100): (13.880, 13.910),
+    (5, 90): (16.633, 16.648),
+    (5, 100): (26.138, 26.174),
+}
+STOPPED_FBM = {
+    0.1: (1.048, 1.049),
+    0.3: (0.369, 0.370),
+    0.5: (0.000, 0.005),
+    0.7: (0.206, 0.207),
+    0.9: (0.336, 0.339),
+    1.0: (0.395, 0.395),
+}
+
+# Bayer and Breneis (arXiv 2310.04146): lower bounds by the number of dates.
+ROUGH_HESTON_PUTS = {4: 6.070, 16: 6.249, 256: 6.279}
+
+# Pelizzari's example for Bayer, Pelizzari and Schoenmakers (arXiv 2312.03444).
+ROUGH_BERGOMI_PUT = (13.18, 13.76)
+
+
+def published(problem: Problem[Any], solver: Solver) -> dict[str, float]:
+    """A published `value`, or a `lower` and maybe an `upper` end. Empty for any other case."""
+    if isinstance(solver, ControlSolver):
+        return _paper_cell(problem, solver)
+    for model, payoff, horizon, figures in _stopping_cases():
+        same_case = _same(model, problem.model) and _same(payoff, problem.payoff)
+        if same_case and horizon == problem.grid.horizon:
+            return figures
+    return {}
+
+
+def _paper_cell(problem: Problem[Any], solver: ControlSolver) -> dict[str, float]:
+    signature, depth = problem.signature, problem.signature.depth or 0
+    kind = "logsignature" if solver.method == "deep" else "signature"
+    as_in_paper = signature.kind == kind and signature.refinement == 1 and not signature.with_state
+    if (
+        not as_in_paper
+        or solver.sees_state
+        or problem.approximator.label() not in ("linear", "mlp")
+    ):
+        return {}
+    for payoff, start, scale, steps, hursts, table in (
+        (Tracking(), 0, 1, 1000, TABLE_1_HURST, TABLE_1),
+        (Execution(), 1, 0.02, 100, TABLE_2_HURST, TABLE_2),
+    ):
+        rows = table.get(solver.method, [])
+        if problem.payoff == payoff and problem.grid == Grid(1, steps) and depth <= len(rows):
+            for hurst, value in zip(hursts, rows[depth - 1], strict=True):
+                if problem.model == FBM(hurst=hurst, start=start, scale=scale):
+                    return {"value": value}
+    return {}
+
+
+def _stopping_cases() -> Iterator[tuple[Model, Payoff, float, dict[str, float]]]:
+    def interval(ends: tuple[float, float]) -> dict[str, float]:
+        return {"lower": ends[0], "upper": ends[1]}
+
+    for (volatility, horizon), values in PUTS.items():
+        put = Put(strike=40, exercise_dates=50 * horizon)
+        for spot, value in zip(PUT_SPOTS, values, strict=True):
+            yield GBM(spot=spot, rate=0.06, volatility=volatility), put, horizon, {"value": value}
+    for (assets, spot), ends in MAX_CALLS.items():
+        model = GBM(spot=spot, dividend=0.1, assets=assets)
+        yield model, MaxCall(exercise_dates=9), 3, interval(ends)
+    for hurst, ends in STOPPED_FBM.items():
+        yield FBM(hurst=hurst), Identity(), 1, interval(ends)
+    rough_heston = RoughHeston(rate=0.06, v0=0.02, theta=0.02 / 0.3)
+    for dates, value in ROUGH_HESTON_PUTS.items():
+        yield rough_heston, Put(strike=105, exercise_dates=dates), 1, {"lower": value}
+    put = Put(strike=110, exercise_dates=12)
+    yield RoughBergomi(forward_variance=0.09), put, 1, interval(ROUGH_BERGOMI_PUT)
+
+
+def _same(first: Settings, second: Settings) -> bool:
+    """Equal but for rounding, so that 1/15 and 0.02/0.3 are one case."""
+    return type(first) is type(second) and all(
+        a == b or (isinstance(a, float) and isinstance(b, float) and math.isclose(a, b))
+        for (_, a), (_, b) in zip(first, second, strict=True)
+    )

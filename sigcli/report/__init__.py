@@ -1,0 +1,1 @@
+"""The console, tables and plots. Only this package prints, and it reads only stored results."""

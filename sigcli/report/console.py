@@ -1,0 +1,58 @@
+"""Text for the terminal. Results go to standard output; progress and errors to standard error."""
+
+import shlex
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from sigcli.storage.results import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def output(text: str) -> None:
+    _write(text, sys.stdout)
+
+
+def status(text: str) -> None:
+    _write(text, sys.stderr)
+
+
+def errors(problems: Iterable[str]) -> None:
+    for problem in problems:
+        status(f"sigcli: error: {' '.join(problem.split())}")
+
+
+def job_done(title: str, result: Result) -> None:
+    main = [f"{name} {value}" for name, value in result.main_estimates().items()]
+    outcome = f"{', '.join(main)} in {result.seconds['total']:.1f} s" if main else repr(result)
+    status(f"{title}: {outcome}")
+
+
+def catalogue(groups: dict[str, dict[str, str]]) -> None:
+    width = max(len(name) for options in groups.values() for name in options)
+    for group, options in groups.items():
+        output(f"{group}=")
+        output("".join(f"  {name:<{width}}  {text}\n" for name, text in options.items()))
+    output("Naming one group picks its partners. `sigcli run model=NAME --cfg job` shows the keys.")
+
+
+def frame(table: "pd.DataFrame") -> None:
+    """Aligned on a terminal, and CSV for a file or a pipe."""
+    from sigcli.report.formats import csv_text
+
+    if sys.stdout.isatty():
+        output(table.to_string(index=False, na_rep=""))
+    else:
+        output(csv_text(table, "%.8g").rstrip("\n"))
+
+
+def resume_hint(folder: Path) -> str:
+    return f"sigcli resume {shlex.quote(str(folder))}"
+
+
+def _write(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)

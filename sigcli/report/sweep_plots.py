@@ -1,0 +1,109 @@
+"""The pictures of a sweep."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sigcli.core.estimate import Estimate
+from sigcli.report.figures import figure, logarithmic, series_style
+from sigcli.report.pooling import Cell
+from sigcli.storage.results import Result
+
+Quantity = Callable[[Result], Estimate | None]
+Z_95 = 1.96
+
+
+def draw_sweep(path: Path, cells: list[Cell]) -> None:
+    """Each estimate against the key with the most values, a line for each setting of the others."""
+    cells = [cell for cell in cells if cell.seeds]
+    keys = list(dict.fromkeys(key for cell in cells for key in cell.job.values))
+    counts = {key: len({cell.job.values.get(key) for cell in cells}) for key in reversed(keys)}
+    across = max(counts, key=lambda key: counts[key], default="")
+    positions = _positions(cells, across)
+    series: dict[str, list[Cell]] = {}
+    for cell in sorted(cells, key=lambda cell: positions[cell.job.labels.get(across, "")]):
+        others = (f"{k}={v}" for k, v in cell.job.labels.items() if k != across and counts[k] > 1)
+        series.setdefault(", ".join(others), []).append(cell)
+    panels = _panels([cell.result for cell in cells])
+    with figure(path, len(panels)) as row:
+        for axes, (title, quantities) in zip(row, panels.items(), strict=True):
+            for number, (name, members) in enumerate(series.items()):
+                for quantity, line in zip(quantities, ("-", "--"), strict=False):
+                    points = [
+                        (positions[cell.job.labels.get(across, "")], estimate)
+                        for cell in members
+                        if (estimate := quantity(cell.result))
+                    ]
+                    style = series_style(number) | {
+                        "linestyle": line if _numeric(cells, across) else ""
+                    }
+                    style |= {"markerfacecolor": "white"} if line == "--" else {"label": name}
+                    _error_bars(axes, points, style)
+            if _numeric(cells, across) and 0 < 30 * min(positions.values()) < max(
+                positions.values()
+            ):
+                logarithmic(axes.xaxis)
+            axes.set_xticks(list(positions.values()), list(positions))
+            axes.set(xlabel=across, ylabel=title)
+            if title.startswith(("gap", "seconds")):
+                low, high = axes.dataLim.intervaly
+                logarithmic(axes.yaxis) if 0 < 20 * low < high else axes.set_ylim(bottom=0)
+        if len(series) > 1:
+            handles = row[0].get_legend_handles_labels()
+            row[0].figure.legend(*handles, loc="outside upper center", ncols=len(panels))
+
+
+def draw_distances(path: Path, frame: pd.DataFrame) -> None:
+    """From `paper_frame`: each method's distance to the optimum against the depth."""
+    frame = frame.dropna(subset=["value", "optimum"])
+    sign = 1 if (frame.quantity == "cost").any() else -1
+    # A distance within two standard errors of zero is drawn at that resolution.
+    frame = frame.assign(distance=(sign * (frame.value - frame.optimum)).clip(Z_95 * frame.stderr))
+    hursts = sorted(set(frame.hurst))
+    with figure(path, frame.method.nunique(), share_y=True) as row:
+        for axes, (method, block) in zip(row, frame.groupby("method", sort=False), strict=True):
+            for hurst, line in block.sort_values("depth").groupby("hurst"):
+                style = series_style(hursts.index(hurst))
+                axes.plot(line.depth, line.distance, label=f"H = {line.label.iloc[0]}", **style)
+            axes.set(
+                title=method.replace("_", " "), xlabel="depth N", xticks=sorted(set(block.depth))
+            )
+        logarithmic(row[0].yaxis)
+        row[0].set_ylabel(f"distance to the optimum{' (percentage points)' * (sign < 0)}")
+        row[0].figure.legend(*row[0].get_legend_handles_labels(), loc="outside right center")
+
+
+def _panels(results: list[Result]) -> dict[str, list[Quantity]]:
+    def named(name: str) -> Quantity:
+        return lambda result: result.estimates.get(name)
+
+    names = {name for result in results for name in result.main_estimates()}
+    panels: dict[str, list[Quantity]] = {}
+    if "upper" in names:
+        panels["lower (filled) and upper bound"] = [named("lower"), named("upper")]
+        relative = all(result.gap_percent() for result in results if "gap" in result.estimates)
+        panels["gap (percent)" if relative else "gap"] = [
+            Result.gap_percent if relative else named("gap")
+        ]
+        names -= {"lower", "upper"}
+    panels |= {name.replace("lower", "lower bound"): [named(name)] for name in sorted(names)}
+    return panels | {"seconds": [lambda result: Estimate(result.seconds["total"], 0)]}
+
+
+def _numeric(cells: list[Cell], key: str) -> bool:
+    return all(isinstance(cell.job.values.get(key), int | float) for cell in cells)
+
+
+def _positions(cells: list[Cell], key: str) -> dict[str, float]:
+    if _numeric(cells, key):
+        return {cell.job.labels[key]: cell.job.values[key] for cell in cells}
+    labels = dict.fromkeys(cell.job.labels.get(key, "") for cell in cells)
+    return {label: position for position, label in enumerate(labels)}
+
+
+def _error_bars(axes: Any, points: list[tuple[float, Estimate]], style: dict[str, Any]) -> None:
+    x, y = [x for x, _ in points], [estimate.value for _, estimate in points]
+    errors = [Z_95 * estimate.stderr for _, estimate in points]
+    axes.errorbar(x, y, errors if any(errors) else None, capsize=2, **style)

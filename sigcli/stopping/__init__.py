@@ -1,0 +1,1 @@
+"""Optimal stopping: the exercise rule, the dual martingale, and the bounds that they give."""

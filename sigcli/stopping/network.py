@@ -1,0 +1,179 @@
+"""One network for the continuation value and the martingale on all steps."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from sigcli.approximators.base import Network
+from sigcli.approximators.training import LearningCurve, Sample, Schedule, train
+from sigcli.core.batch import Batch
+from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress
+from sigcli.stopping.contract import Offers, StoppingProblem, first_true
+from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
+from sigcli.stopping.rule import AMERICAN, StoppingRule, Valuation
+
+HINGES = 3
+HINGE_SIZE = 0.3
+"""Hinges correct the other terms, so their outputs start on a smaller scale."""
+SAMPLES_PER_UPDATE = 8192
+EUROPEAN_WEIGHT = 0.1
+LOOK_AHEAD = {"full": 0.015, "brownian": 0.05, "none": 0.1}
+"""The share of the horizon over which a target follows the path before it trusts the network.
+The better the martingale, the more a short reach gains from being free of other steps' errors."""
+GAP_WEIGHT = {"full": 0.2, "brownian": 5.0, "none": 0.0}
+"""α·ΔW cannot hedge a step well, and the coefficients that fit best then do not bound best."""
+
+
+class NetworkRule(StoppingRule):
+    """For each claim, the network gives the continuation value and a coefficient for each centred
+    term. For the option it also gives hinges, each with its own size, direction and knot."""
+
+    with_extras = True
+
+    clock: Tensor
+    centres: Tensor
+    scales: Tensor
+    term_scales: Tensor
+    value_centre: Tensor
+    value_scale: Tensor
+    hinge_start: Tensor
+
+    def __init__(self, problem: StoppingProblem, martingale: Martingale) -> None:
+        super().__init__(problem, martingale)
+        network = problem.approximator
+        assert isinstance(network, Network) and network.width
+        self.hinges = HINGES if self.normal_count else 0
+        self.sizes = [self.claims * (1 + self.term_count), self.hinges * (2 + self.normal_count)]
+        self.register_buffer("clock", _clock(self.features.rows, self.rows_per_date))
+        self.network = network.build(self.clock.shape[1] + self.features.size, sum(self.sizes))
+        self.width = network.width + self.features.size + sum(self.sizes)
+        # Steps can differ widely in how much they reveal: at H = 1, the first reveals everything.
+        self.log_gains = torch.nn.Parameter(torch.zeros(self.features.rows, 1, 1))
+        self.register_buffer("centres", torch.zeros(self.features.size, 1))
+        self.register_buffer("scales", torch.zeros(self.features.size, 1))
+        self.register_buffer("term_scales", torch.zeros(self.term_count, 1))
+        self.register_buffer("value_centre", torch.zeros(()))
+        self.register_buffer("value_scale", torch.ones(()))
+        start = torch.randn(2 + self.normal_count, self.hinges, 1)
+        start[0] = 0
+        start[2:] /= start[2:].norm(dim=0)
+        self.register_buffer("hinge_start", start)
+
+    def value(self, features: Tensor, noise: StepNoise) -> Valuation:
+        rows, _, paths = features.shape
+        standardised = (features - self.centres) * self.scales
+        inputs = torch.cat([self.clock[:, None].expand(-1, paths, -1), standardised.mT], dim=2)
+        outputs = self.network(inputs.flatten(0, 1)).unflatten(0, (rows, paths))
+        linear, hinges = outputs.mT.contiguous().split(self.sizes, dim=1)
+        values, coefficients = linear.unflatten(1, (self.claims, -1)).split([1, self.term_count], 2)
+        increments = (coefficients * (noise.terms * self.term_scales)[:, None]).sum(2)
+        if self.hinges:
+            hinges = hinges.unflatten(1, (-1, self.hinges)) + self.hinge_start
+            size, shift, direction = hinges.split([1, 1, self.normal_count], dim=1)
+            deviation = (direction.square().sum(1, keepdim=True) + 1e-12).sqrt()
+            level = shift + (direction * noise.normals[:, :, None]).sum(1, keepdim=True)
+            centred = level.relu() - hinge_mean(shift, deviation)
+            option_only = torch.nn.functional.pad((size * centred).sum(2), (0, 0, 0, 1))
+            increments = increments.add(option_only, alpha=HINGE_SIZE)
+        return Valuation(
+            self.value_centre + self.value_scale * values[:, :, 0],
+            increments * (self.value_scale / math.sqrt(rows) * self.log_gains.exp()),
+        )
+
+    def fit(self, problem: StoppingProblem, progress: Progress) -> LearningCurve:
+        network = problem.approximator
+        assert isinstance(network, Network) and network.updates and network.learning_rate
+        self._fit_scales(problem, problem.scaling_sample(self.features.size + self.term_count))
+
+        def samples(stream: Stream, width: int) -> Iterator[Sample]:
+            return (
+                self.training_sample(problem, batch) for batch in problem.batches(stream, width)
+            )
+
+        def validate() -> float:
+            scores = [
+                self._shortfall(self.value(features, StepNoise(terms, normals)), Offers(*offered))
+                for features, terms, normals, *offered in samples(Stream.VALIDATION, self.width)
+            ]
+            return torch.cat(scores).double().mean().item()
+
+        schedule = Schedule(network.updates, network.learning_rate, batch_paths(self.features.rows))
+        return train(
+            self,
+            lambda: samples(Stream.TRAIN, self.features.size),
+            self._loss,
+            validate,
+            schedule.limited_to(problem.paths.count(Stream.TRAIN)),
+            progress,
+        )
+
+    def _fit_scales(self, problem: StoppingProblem, batch: Batch) -> None:
+        self.features.fit(batch.channels)
+        features, terms, _, rewards, _ = self.training_sample(problem, batch)
+        spread = features.double().std((0, 2))
+        resolved = spread > self.features.resolution(batch.channels).mean(0)
+        self.centres[:, 0] = features.mean((0, 2))
+        self.scales[:, 0] = torch.where(resolved, 1 / spread, 0)
+        term_sizes = terms.double().square().mean((0, 2)).sqrt()
+        self.term_scales[:, 0] = torch.where(term_sizes > 0, 1 / term_sizes, 0)
+        on_dates = rewards[:: self.rows_per_date].double()
+        self.value_centre.copy_(on_dates.mean())
+        size = on_dates.std(1).amax().maximum(1e-2 * on_dates.abs().mean())
+        self.value_scale.copy_(torch.where(size > 0, size, 1e-6 * self.features.channel_sizes[0]))
+
+    def _loss(self, *sample: Tensor) -> Tensor:
+        """How far the value plus the martingale's increment misses the next value, and the gap.
+
+        Every step of every path is a regression target, which teaches far faster than the one
+        maximum a path of the dual objective.
+        """
+        valuation, offered = self.value(sample[0], StepNoise(*sample[1:3])), Offers(*sample[3:])
+        continuation, fitted = valuation.continuation, valuation.continuation + valuation.increments
+        with torch.no_grad():
+            stop = offered.exercised(continuation[:, AMERICAN])[1:]
+            stops = torch.stack([stop, torch.zeros_like(stop)][: self.claims], dim=1)
+            stops[-1] = stop[-1]
+            following = torch.where(stops, offered.rewards[1:, None], continuation.roll(-1, 0))
+            decay = math.exp(-1 / (LOOK_AHEAD[self.martingale] * len(fitted)))
+            targets = fitted + _sum_ahead(following - fitted, (~stops).to(fitted.dtype) * decay)
+        errors = (((targets - fitted) / self.value_scale).square().mean((0, 2)) + 1e-20).sqrt()
+        loss = errors[AMERICAN] + EUROPEAN_WEIGHT * errors[1:].sum()
+        if self.hedged:
+            gap = self._shortfall(valuation, offered).mean() / self.value_scale
+            loss = loss + GAP_WEIGHT[self.martingale] * gap
+        return loss
+
+    def _shortfall(self, valuation: Valuation, offered: Offers) -> Tensor:
+        """For each path the gap or, without a martingale, minus the reward."""
+        martingale = valuation.increments[:, AMERICAN].cumsum(0)
+        stop = offered.exercised(valuation.continuation[:, AMERICAN])
+        lower, upper = offered.bounds(
+            torch.nn.functional.pad(martingale, (0, 0, 1, 0)), first_true(stop)
+        )
+        return upper - lower if self.hedged else -lower
+
+
+def batch_paths(rows: int) -> int:
+    return Schedule.paths_for(SAMPLES_PER_UPDATE, rows)
+
+
+def _clock(rows: int, rows_per_date: int) -> Tensor:
+    """Features of each row's time. A value moves with the root of the time to its next kink."""
+    row = torch.arange(rows)
+    remaining, to_date = 1 - row / rows, 1 - row % rows_per_date / rows_per_date
+    parts = [remaining, remaining.sqrt(), remaining.log(), to_date.sqrt(), 1 / (1 + row)]
+    clock = torch.stack(parts, dim=1)
+    return (clock - clock.mean(0)) / (clock.std(0, correction=0) + 1e-6)
+
+
+def _sum_ahead(terms: Tensor, carry: Tensor) -> Tensor:
+    """sums[j] = terms[j] + carry[j] · sums[j + 1], in a logarithmic number of passes."""
+    span = 1
+    while span < len(terms):
+        terms[:-span] += carry[:-span] * terms[span:]
+        carry[:-span] = carry[:-span] * carry[span:]
+        span *= 2
+    return terms

@@ -1,0 +1,184 @@
+"""Backward induction with one least-squares fit a step, for approximators that are a basis."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from sigcli.approximators.base import Basis
+from sigcli.approximators.training import LearningCurve
+from sigcli.core.linalg import inverse_root, whitening
+from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress
+from sigcli.stopping.contract import StoppingProblem
+from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
+from sigcli.stopping.rule import AMERICAN, StoppingRule, Valuation
+
+SIGNATURE_CLIP = 5.0
+"""Signature terms are polynomials of the path; one outlier should not set their coefficients."""
+SPECTRAL_CUTOFF = 1e-5
+GRAM_BLOCK = 1024
+import os
+FAN = float(os.environ.get("FAN", 0.8))
+
+
+class RegressionRule(StoppingRule):
+    """Fits the next value as φ(features)ᵀ W ψ(noise), with ψ = (1, centred terms, centred hinges).
+
+    The column of W that meets the 1 is the continuation value, and the rest is the martingale.
+    Fitting both at once makes the martingale a control variate for the continuation value.
+    Without a martingale this is Longstaff and Schwartz's regression on the paths in the money.
+    """
+
+    # The extras grow with the state, which spoils the preconditioner in `_solve`.
+    with_extras = False
+
+    centres: Tensor
+    scales: Tensor
+    knots: Tensor
+    weights: Tensor
+
+    def __init__(self, problem: StoppingProblem, martingale: Martingale) -> None:
+        super().__init__(problem, martingale)
+        assert isinstance(problem.approximator, Basis)
+        rows, size = self.features.rows, self.features.size
+        self.expansion = problem.approximator.build(size, self.features.states)
+        knots = torch.linspace(-2, 2, 7) if self.normal_count == 1 else torch.linspace(-1, 1, 3)
+        self.noise_size = 1 + self.term_count + self.normal_count * len(knots)
+        self.width = self.expansion.size + 3 * self.noise_size
+        self.register_buffer("knots", knots[:, None])
+        self.register_buffer("centres", torch.zeros(rows, size, 1))
+        self.register_buffer("scales", torch.zeros(rows, size, 1))
+        shape = rows, self.claims * self.noise_size, self.expansion.size
+        self.register_buffer("weights", torch.zeros(shape))
+
+    @property
+    def stored_per_path(self) -> int:
+        """How many numbers of each training path the fit holds at once."""
+        per_row = self.features.size + self.term_count + self.normal_count + 2
+        return self.features.rows * per_row + 4 * self.width
+
+    def value(self, features: Tensor, noise: StepNoise) -> Valuation:
+        coefficients = self.weights @ self._basis(features, slice(None))
+        return self._combine(coefficients, self._noise_basis(noise))
+
+    @torch.no_grad()
+    def fit(self, problem: StoppingProblem, progress: Progress) -> LearningCurve:
+        if self.martingale == "full" and self.normal_count == problem.example.sources:
+            # These terms explain nearly all of each step, so the fit hardly depends on the law of
+            # the paths. Wider paths then teach it the tails, where an option may have its value.
+            problem = replace(problem, fan=FAN)
+        sample = problem.scaling_sample(self.features.size)
+        self.features.fit(sample.channels)
+        resolution = self.features.resolution(sample.channels)[..., None]
+        features, terms, normals, rewards, allowed = self._training_set(problem, progress)
+        targets = rewards[-1].repeat(self.claims, 1)
+        penalty = self.expansion.penalty
+        stages = (
+            [(1, 1), (2, 2), (1 + self.term_count, 2), (self.noise_size, 3)]
+            if self.hedged
+            else [(1, 2)]
+        )
+        for row in reversed(range(self.features.rows)):
+            here = slice(row, row + 1)
+            # Only the paths that face a decision matter to a rule without a martingale.
+            used = slice(None) if self.hedged else allowed[row].nonzero()[:, 0]
+            inputs = features[here, :, used]
+            if inputs.shape[2] == 0:
+                # No path was in the money, so nothing is known that would justify stopping.
+                self.weights[row, AMERICAN, 0] = torch.finfo(self.weights.dtype).max / 4
+                continue
+            self.centres[here] = inputs.mean(2, keepdim=True)
+            spread = (inputs - self.centres[here]).square_().mean(2, keepdim=True).sqrt()
+            self.scales[here] = torch.where(spread > resolution[here], 1 / spread, 0)
+            basis = self._basis(inputs, here)
+            noise = self._noise_basis(StepNoise(terms[here, :, used], normals[here, :, used]))
+            self.weights[row] = _solve(basis[0], noise[0], targets[:, used], penalty, stages)
+            continuation, increments = self._combine(self.weights[here] @ basis, noise)
+            targets[:, used] -= increments[0]
+            stop = allowed[row, used] & (rewards[row, used] >= continuation[0, AMERICAN])
+            targets[AMERICAN, used] = torch.where(stop, rewards[row, used], targets[AMERICAN, used])
+            progress("fitting", 1 - row / self.features.rows)
+        return []
+
+    def _training_set(self, problem: StoppingProblem, progress: Progress) -> list[Tensor]:
+        count, first = problem.paths.count(Stream.TRAIN), 0
+        stored: list[Tensor] = []
+        for batch in problem.batches(Stream.TRAIN, self.features.size):
+            parts = self.training_sample(problem, batch)
+            stored = stored or [part.new_empty(*part.shape[:-1], count) for part in parts]
+            for whole, part in zip(stored, parts, strict=True):
+                whole[..., first : first + len(batch)] = part
+            first += len(batch)
+            progress("simulating", first / count)
+        return stored
+
+    def _basis(self, features: Tensor, rows: slice) -> Tensor:
+        standardised = (features - self.centres[rows]).mul_(self.scales[rows])
+        standardised[:, self.features.first_word :].clamp_(-SIGNATURE_CLIP, SIGNATURE_CLIP)
+        basis: Tensor = self.expansion(standardised)
+        return basis
+
+    def _noise_basis(self, noise: StepNoise) -> Tensor:
+        rows, _, paths = noise.terms.shape
+        hinges = (noise.normals[:, :, None] - self.knots).relu_().sub_(hinge_mean(-self.knots))
+        return torch.cat([hinges.new_ones(rows, 1, paths), noise.terms, hinges.flatten(1, 2)], 1)
+
+    def _combine(self, coefficients: Tensor, noise: Tensor) -> Valuation:
+        coefficients = coefficients.unflatten(1, (self.claims, self.noise_size))
+        increments = coefficients[:, :, 1:].mul_(noise[:, None, 1:]).sum(2)
+        return Valuation(coefficients[:, :, 0], increments)
+
+
+def _solve(
+    basis: Tensor, noise: Tensor, targets: Tensor, penalty: Tensor, stages: list[tuple[int, int]]
+) -> Tensor:
+    """For each target, the W that minimises |target − basisᵀ W noise|² plus the penalty.
+
+    The noise is nearly independent of the features, so the normal matrix is nearly the Kronecker
+    product of two small ones. With that as the preconditioner a few steps of conjugate gradients
+    do, and the large matrix is never formed. Each stage is a count of leading noise terms and of
+    steps: taking the large effects out first keeps them from leaking into the rare hinges.
+    """
+    claims, paths = targets.shape
+    noise_root = whitening(_gram(noise) / paths, 1e-5).to(basis.dtype)
+    basis_root = inverse_root(_gram(basis) + penalty, SPECTRAL_CUTOFF).to(basis.dtype)
+    noise, penalty = noise_root @ noise, basis_root.T @ penalty @ basis_root
+
+    def correlate(values: Tensor, count: int) -> Tensor:
+        products = (values[:, None] * noise[:count]).flatten(0, 1)
+        return (products @ basis.T @ basis_root).unflatten(0, (claims, count))
+
+    def predict(weights: Tensor) -> Tensor:
+        coefficients = (weights @ basis_root.T).flatten(0, 1) @ basis
+        return coefficients.unflatten(0, (claims, -1)).mul_(noise[: weights.shape[1]]).sum(1)
+
+    def inner(first: Tensor, second: Tensor) -> Tensor:
+        return (first.double() * second).sum((-2, -1), keepdim=True)
+
+    def ratio(first: Tensor, second: Tensor) -> Tensor:
+        return (first / second).nan_to_num(0, 0, 0).to(basis.dtype)
+
+    weights, errors = basis.new_zeros(claims, len(noise), len(basis)), targets.clone()
+    for count, steps in stages:
+        active = weights[:, :count]
+        direction, size = torch.zeros_like(active), active.new_zeros(())
+        for _ in range(steps):
+            descent = correlate(errors, count) - active @ penalty
+            previous, size = size, inner(descent, descent)
+            direction = descent + ratio(size, previous) * direction
+            change = predict(direction)
+            curvature = inner(change[:, None], change[:, None]) + inner(
+                direction, direction @ penalty
+            )
+            step = ratio(size, curvature)
+            active += step * direction
+            errors -= step[:, 0] * change
+    return (noise_root.T @ weights @ basis_root.T).flatten(0, 1)
+
+
+def _gram(rows: Tensor) -> Tensor:
+    """rows @ rowsᵀ, as short products that are summed in float64."""
+    whole = rows.shape[1] // GRAM_BLOCK * GRAM_BLOCK
+    blocks = rows[:, :whole].unflatten(1, (-1, GRAM_BLOCK)).transpose(0, 1)
+    return (blocks @ blocks.mT).double().sum(0) + rows[:, whole:] @ rows[:, whole:].T

@@ -1,0 +1,1 @@
+"""The run folder: its plan, results and stored rules."""
