@@ -5,6 +5,8 @@
   pick: { solver: deep_control, model: fbm }
 - when: { solver: [linear_control, deep_control, expected_signature] }
   pick: { model: fbm, payoff: tracking }
+- when: { solver: [deep_control] }
+  pick: { approximator: mlp }
 - when: { payoff: [identity] }
   pick: { model: fbm }
 - when: { model: [fbm] }

@@ -57,6 +57,12 @@ class FittedRule:
             path, self.problem.model.channel_names, self.problem.fine_grid, **dialect
         )
         channels, every = self._padded(observed), self.module.features.every
+        if not (finite := self.module.features(channels).isfinite().all(1)[:, 0]).all():
+            time = int((~finite).nonzero()[0]) * every * self.problem.fine_grid.dt
+            raise InputError(
+                f"{observed.source}: at time {time:g} the rule cannot compute its features; "
+                "prices must be positive, and variances not negative"
+            )
         with torch.no_grad():
             if isinstance(self.module, Policy):
                 columns = _controlled(self.module, channels)

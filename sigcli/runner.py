@@ -86,7 +86,7 @@ def solve(
         folder = Path(folder)
         drawn |= {"learning_curve": torch.tensor(curve)} if curve else {}
         arrays = {name: values.cpu().numpy() for name, values in drawn.items()}
-        save_arrays(folder / SAMPLES_FILE, arrays, {"level": getattr(job.payoff, "level_name", "")})
+        save_arrays(folder / SAMPLES_FILE, arrays, samples.labels(job.payoff))
         rule.save(folder)
         result.save(folder)
     return replace(result, folder=folder), rule

@@ -6,6 +6,7 @@ from torch import Tensor
 from sigcli.control.policies import Policy
 from sigcli.core.batch import Batch
 from sigcli.core.noise import Stream
+from sigcli.payoffs.base import Payoff
 from sigcli.payoffs.control import ControlProblem
 from sigcli.problem import Problem
 from sigcli.stopping.bounds import decisions
@@ -61,3 +62,7 @@ def control_samples(
     if (benchmark := problem.payoff.benchmark(problem.grid.horizon)) is not None:
         samples["benchmark"] = torch.tensor(benchmark)
     return samples
+
+
+def labels(payoff: Payoff) -> dict[str, str]:
+    return {key: getattr(payoff, f"{key}_name", "") for key in ("level", "benchmark")}

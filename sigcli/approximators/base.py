@@ -76,3 +76,18 @@ def zero_output(inputs: int, outputs: int) -> Dense:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
+
+
+def network_inputs(clock: Tensor, features: Tensor) -> Tensor:
+    """(rows, clock size) and (rows, features, paths) to (rows, paths, clock size + features)."""
+    rows, size, paths = features.shape
+    # Two block copies take a fraction of the time that `cat` needs to interleave short rows.
+    inputs = features.new_empty(rows, paths, clock.shape[1] + size)
+    inputs[:, :, : clock.shape[1]] = clock[:, None]
+    inputs[:, :, clock.shape[1] :] = features.mT
+    return inputs
+
+
+def standard_clock(*features_of_time: Tensor) -> Tensor:
+    clock = torch.stack(features_of_time, dim=1)
+    return (clock - clock.mean(0)) / (clock.std(0, correction=0) + 1e-6)

@@ -17,9 +17,9 @@ Sample = tuple[Tensor, ...]
 LearningCurve = list[tuple[int, float]]
 """The validation score after each of several numbers of updates."""
 
-MAX_EPOCHS = 50
+MAX_EPOCHS = 20
 VALIDATIONS = 10
-PATIENCE = 4
+PATIENCE = 3
 REFRESH_EVERY = 20
 WARM_UP = 0.02
 
@@ -51,13 +51,14 @@ def train(
     module: nn.Module,
     epoch: Callable[[], Iterable[Sample]],
     loss: Callable[..., Tensor],
-    validate: Callable[[], float],
+    validate: Callable[[], Tensor],
     schedule: Schedule,
     progress: Progress,
 ) -> LearningCurve:
-    """Minimise `loss(*minibatch)`, and leave `module` as it was at its lowest validation score.
+    """Minimise `loss(*minibatch)`, and leave `module` in its last state that validated well.
 
-    `epoch()` streams the training set. `loss` must not wait for the device.
+    `epoch()` streams the training set, and `validate()` scores each validation path, lower being
+    better. `loss` must not wait for the device.
     """
     optimizer = Soap(module.parameters())
     rate = next(module.parameters()).new_zeros(())
@@ -70,6 +71,7 @@ def train(
     step = _Replayed(descend) if rate.is_cuda else descend
     minibatches = _minibatches(epoch, schedule.batch_paths)
     curve: LearningCurve = []
+    kept: Tensor | None = None
     for update in range(schedule.updates + 1):
         if update:
             rate.fill_(schedule.rate(update) * optimizer.bias_correction(update))
@@ -80,16 +82,21 @@ def train(
         if update % math.ceil(schedule.updates / VALIDATIONS) and update < schedule.updates:
             continue
         with torch.no_grad():
-            curve.append((update, validate()))
+            scores = validate().double()
+        curve.append((update, float(scores.mean())))
         _check_convergence(curve, schedule)
-        best = min(range(len(curve)), key=lambda index: curve[index][1])
-        if best == len(curve) - 1:
-            best_state = copy.deepcopy(module.state_dict())
-        # Scores that rise while the learning rate falls are the mark of overfitting.
-        elif len(curve) - 1 - best >= PATIENCE and curve[-1][1] > curve[best + 1][1]:
+        if kept is None or not _clearly_positive(scores - kept):
+            kept, kept_state, setbacks = scores, copy.deepcopy(module.state_dict()), 0
+        # Scores that keep rising while the learning rate falls are the mark of overfitting.
+        elif (setbacks := setbacks + 1 if curve[-1][1] > curve[-2][1] else 0) == PATIENCE:
             break
-    module.load_state_dict(best_state)
+    module.load_state_dict(kept_state)
     return curve
+
+
+def _clearly_positive(differences: Tensor) -> bool:
+    """Later states have seen more data, so noise alone should not bring back an earlier one."""
+    return bool(differences.mean() > 2 * differences.std() / math.sqrt(len(differences)))
 
 
 def _check_convergence(curve: LearningCurve, schedule: Schedule) -> None:

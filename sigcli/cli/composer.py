@@ -95,6 +95,8 @@ class Composer:
                 defaults = loader.compute_defaults_list(CONFIG_NAME, list(groups), RunMode.RUN)
             picks = defaults.overrides.known_choices
             chosen = {group: name for group in GROUPS if (name := picks.get(group))}
+            if chosen["approximator"] == "auto":
+                del chosen["approximator"]
         for rule in self._partner_rules:
             if all(chosen.get(group) in names for group, names in rule["when"].items()):
                 chosen = rule["pick"] | chosen
@@ -109,7 +111,11 @@ class Composer:
     def _explain_keys(self, overrides: Sequence[str]) -> None:
         """If the overrides fail because of unknown keys, name each of them."""
         parsed = self.parse(overrides)
-        groups = [o for o in parsed if o.key_or_group in (*GROUPS, "launcher_preset") or "/" in o.key_or_group]
+        groups = [
+            o
+            for o in parsed
+            if o.key_or_group in (*GROUPS, "launcher_preset") or "/" in o.key_or_group
+        ]
         config = self._load([override.input_line or "" for override in groups])
         content: Any = OmegaConf.to_container(config)
         problems = []

@@ -1,5 +1,6 @@
 """Arguments in, exit status out."""
 
+import gc
 import os
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
@@ -34,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Idle OpenMP threads spin for milliseconds by default, which makes runs that share a machine
     # several times slower. This must be set before torch loads.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Imports make millions of objects and no garbage. Collecting less often shortens start-up.
+    gc.set_threshold(100_000)
     try:
         command, options = _parse(list(sys.argv[1:] if argv is None else argv))
         from sigcli.cli import commands

@@ -9,7 +9,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from sigcli.cli.composer import Composer, job_config, one_line
-from sigcli.cli.sweeps import axes_of, expand, experiment_sweeps, meaning
+from sigcli.cli.sweeps import axes_of, expand, experiment_sweeps, label_of, meaning
 from sigcli.core.errors import InputError
 from sigcli.storage.plan import PLAN_FILE, Plan, PlannedJob
 from sigcli.storage.results import RESULT_FILE
@@ -56,7 +56,7 @@ def plan_run(
             config.hydra.job.num, config.hydra.job.id = number, str(number)
             with one_line():
                 subfolder = str(config.hydra.sweep.subdir) if is_sweep else "."
-            labels = {key.lstrip("+"): setting[key] for key in swept if key in setting}
+            labels = {key.lstrip("+"): label_of(setting[key]) for key in swept if key in setting}
             numbers = {key: meaning(label) for key, label in labels.items()}
             jobs.append(PlannedJob(subfolder, labels, numbers, texts, job_config(config)))
         except InputError as error:

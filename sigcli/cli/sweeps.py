@@ -1,6 +1,7 @@
 """From sweep overrides and an experiment's sweeps to the overrides of each job."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from itertools import islice, product
@@ -45,7 +46,7 @@ def experiment_sweeps(composer: Composer, config: DictConfig) -> list[Axes]:
         raise InputError(
             "sweeps: must be a list of mappings, each from keys to values such as 1,2,3"
         )
-    return [axes_of(composer, [f"{k}={typed(v)}" for k, v in sweep.items()]) for sweep in sweeps]
+    return [axes_of(composer, [f"{k}={_typed(v)}" for k, v in sweep.items()]) for sweep in sweeps]
 
 
 def expand(sweeps: list[Axes], command: Axes) -> list[dict[str, str]]:
@@ -88,11 +89,17 @@ def meaning(text: str) -> Any:
     return int(number) if number.denominator == 1 else float(number)
 
 
-def typed(value: Any) -> str:
+def label_of(text: str) -> str:
+    """Undoes Hydra's spelling of a value: its quotes, escapes and capital letters."""
+    if text in ("True", "False"):
+        return text.lower()
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if quoted else re.sub(r"\\([^\w/])", r"\1", text)
+
+
+def _typed(value: Any) -> str:
     """A YAML value as it would be typed."""
-    return (
-        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    return "null" if value is None else str(value)
 
 
 def _meanings(values: Iterable[str]) -> set[Any]:

@@ -40,9 +40,9 @@ def descend(
         for batch in problem.batches(Stream.TRAIN, policy.features.size):
             yield policy.inputs(batch.channels), *dynamics.drive(batch.channels)
 
-    def validate() -> float:
+    def validate() -> Tensor:
         batches = problem.batches(Stream.VALIDATION, batch_width(policy))
-        return float(torch.cat([policy(batch.channels).cost for batch in batches]).mean())
+        return torch.cat([policy(batch.channels).cost for batch in batches])
 
     def loss(inputs: Tensor, start: Tensor, moves: Tensor) -> Tensor:
         return policy.steer(inputs, start, moves).cost.mean()

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from sigcli.approximators.base import Network
+from sigcli.approximators.base import Network, network_inputs, standard_clock
 from sigcli.control.dynamics import Dynamics, Feedback, Trajectory
 from sigcli.core.linalg import inverse_root, whitening
 from sigcli.features import Features
@@ -22,7 +22,8 @@ class Policy(nn.Module, ABC):
     width: int
     """About how many numbers a path and step need at once."""
     weights: Tensor
-    """The coefficients, if the policy is linear."""
+    """If the policy is linear: its coefficients on (1, features) and then on the state, as one
+    parameter, so that descent sees how they stand in for each other."""
     offset: Tensor
     scale: Tensor
     state_centres: Tensor
@@ -31,6 +32,7 @@ class Policy(nn.Module, ABC):
     def __init__(self, dynamics: Dynamics, features: Features, closed_loop: bool) -> None:
         super().__init__()
         self.dynamics, self.features, self.closed_loop = dynamics, features, closed_loop
+        self.columns = [1 + features.size, closed_loop * dynamics.states]
         self.register_buffer("offset", torch.zeros(dynamics.controls, 1))
         self.register_buffer("scale", torch.ones(dynamics.controls, 1))
         self.register_buffer("state_centres", torch.zeros(dynamics.states, 1))
@@ -110,8 +112,7 @@ class LinearPolicy(Policy):
     def __init__(self, dynamics: Dynamics, features: Features, closed_loop: bool) -> None:
         super().__init__(dynamics, features, closed_loop)
         self.width = 2 * features.size + 16
-        self.weights = nn.Parameter(torch.zeros(dynamics.controls, 1 + features.size))
-        self.gain = nn.Parameter(torch.zeros(dynamics.controls, dynamics.states))
+        self.weights = nn.Parameter(torch.zeros(dynamics.controls, sum(self.columns)))
         self.register_buffer("basis", torch.eye(1 + features.size))
 
     def fit_scaling(self, channels: Tensor) -> None:
@@ -120,11 +121,12 @@ class LinearPolicy(Policy):
         self.basis.copy_(inverse_root(gram, 1e3 * SPECTRAL_CUTOFF).T)
 
     def open_loop(self, inputs: Tensor) -> Tensor:
-        return _affine((self.weights @ self.basis).expand(len(inputs), -1, -1), inputs)
+        coefficients = self.weights[:, : self.columns[0]] @ self.basis
+        return _affine(coefficients.expand(len(inputs), -1, -1), inputs)
 
     def feedback(self, inputs: Tensor) -> Feedback:
-        planned = self.open_loop(inputs).unbind()
-        return lambda step, state: planned[step].addmm(self.gain, state)
+        planned, gain = self.open_loop(inputs).unbind(), self.weights[:, self.columns[0] :]
+        return lambda step, state: planned[step].addmm(gain, state)
 
 
 class TimeVaryingPolicy(Policy):
@@ -137,8 +139,7 @@ class TimeVaryingPolicy(Policy):
         shape = dynamics.grid.steps, dynamics.controls
         self.width = 4 * features.size + 16
         self.whitener = _Whitener(dynamics.grid.steps, features.size)
-        self.weights = nn.Parameter(torch.zeros(*shape, 1 + features.size))
-        self.gain = nn.Parameter(torch.zeros(*shape, dynamics.states))
+        self.weights = nn.Parameter(torch.zeros(*shape, sum(self.columns)))
 
     def fit_scaling(self, channels: Tensor) -> None:
         self.whitener.fit(self.features, channels.double())
@@ -148,10 +149,11 @@ class TimeVaryingPolicy(Policy):
         return whitened
 
     def open_loop(self, inputs: Tensor) -> Tensor:
-        return _affine(self.weights, inputs)
+        return _affine(self.weights[:, :, : self.columns[0]], inputs)
 
     def feedback(self, inputs: Tensor) -> Feedback:
-        planned, gains = self.open_loop(inputs).unbind(), self.gain.unbind()
+        planned = self.open_loop(inputs).unbind()
+        gains = self.weights[:, :, self.columns[0] :].unbind()
         return lambda step, state: planned[step].addmm(gains[step], state)
 
 
@@ -170,8 +172,8 @@ class DeepPolicy(Policy):
         self.width = network.width + features.size + 16
         self.whitener = _Whitener(steps, features.size)
         elapsed = torch.arange(steps) / steps
-        clock = torch.stack([elapsed, elapsed.sqrt(), (1 - elapsed).sqrt()], dim=1)
-        self.register_buffer("clock", (clock - clock.mean(0)) / (clock.std(0, correction=0) + 1e-6))
+        clock = standard_clock(elapsed, elapsed.sqrt(), (1 - elapsed).sqrt())
+        self.register_buffer("clock", clock)
         inputs = clock.shape[1] + features.size + closed_loop * self.dynamics.states
         self.network = network.build(inputs, self.dynamics.controls)
 
@@ -183,15 +185,12 @@ class DeepPolicy(Policy):
         return whitened
 
     def open_loop(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = self.network(self._with_clock(inputs).flatten(0, 1))
-        return outputs.unflatten(0, (len(inputs), -1)).mT
+        outputs: Tensor = self.network(network_inputs(self.clock, inputs).flatten(0, 1))
+        return outputs.view(len(inputs), inputs.shape[2], -1).mT
 
     def feedback(self, inputs: Tensor) -> Feedback:
-        known = self._with_clock(inputs).unbind()
+        known = network_inputs(self.clock, inputs).unbind()
         return lambda step, state: self.network(torch.cat([known[step], state.T], dim=1)).T
-
-    def _with_clock(self, inputs: Tensor) -> Tensor:
-        return torch.cat([self.clock[:, None].expand(-1, inputs.shape[2], -1), inputs.mT], dim=2)
 
 
 def with_constant(features: Tensor) -> Tensor:

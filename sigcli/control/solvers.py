@@ -168,7 +168,7 @@ class LinearControl(ControlSolver):
         return not obstacle and self.fit != "sgd"
 
     def _schedule(self, problem: Control) -> Schedule:
-        schedule = default_schedule(problem, self.closed_loop, learning_rate=0.03)
+        schedule = default_schedule(problem, self.closed_loop, learning_rate=0.08)
         rate = self.learning_rate or schedule.learning_rate
         return replace(schedule, updates=self.updates or schedule.updates, learning_rate=rate)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.data.paths import PATH_HEADERS, TIME_HEADERS, is_array_file, is_step_count, read_array
+from sigcli.data.layout import PATH_HEADERS, TIME_HEADERS
+from sigcli.data.paths import is_array_file, is_step_count, read_array
 from sigcli.data.table import Table, open_table
 
 if TYPE_CHECKING:

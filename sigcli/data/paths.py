@@ -1,5 +1,6 @@
 """Many paths from one file: an array, a table with a row a path, or one with a row a time."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sigcli.core.errors import InputError
+from sigcli.data.layout import PATH_HEADERS, TIME_HEADERS
 from sigcli.data.table import Column, Table, open_table
 
-PATH_HEADERS = ("path", "path_id", "path id", "id", "scenario")
-TIME_HEADERS = ("time", "date", "t", "timestamp", "datetime", "step")
 CHUNK_NUMBERS = 2**21
 
 
@@ -114,8 +114,6 @@ def _unnamed_labels(table: Table) -> Column | None:
 
 def _in_numbered_order(columns: list[Column]) -> list[Column]:
     """Headers such as t0, t1, …, t10, or dates such as 2026-01-31, give the order of the times."""
-    import re
-
     pieces = [
         re.fullmatch(r"(\D*)(\d+(?:\.\d+)?|\d{4}-\d\d-\d\d)", column.header) for column in columns
     ]

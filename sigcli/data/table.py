@@ -10,17 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
-import numpy as np
-
 from sigcli.core.errors import InputError
+from sigcli.data import spelling
+from sigcli.data.layout import Row, header_and_start
 
 HEAD_ROWS = 40
 MEMORY_LIMIT = "700MB"
 """DuckDB spills to a temporary folder beyond this."""
-NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
-# How the cells of a date column may be written. A column that fits two of them in different
-# orders is ambiguous.
-DATE_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y")
+SEPARATORS = ("\t", ";", "|", ",", " ")
 
 
 @dataclass(frozen=True)
@@ -47,9 +44,17 @@ class Table:
         # DuckDB would expand wildcards in the name.
         name = glob.escape(str(file.resolve()))
         if self.is_text:
-            separator = {"sep": delimiter.replace("\\t", "\t")} if delimiter else {}
-            options = {"header": False, "all_varchar": True, "null_padding": True, "skiprows": 0}
-            source = connection.read_csv(name, comment="", parallel=False, **options, **separator)
+            separator, width = _dialect(file, delimiter, decimal)
+            columns = {f"c{position}": "VARCHAR" for position in range(1, width + 1)}
+            source = connection.read_csv(
+                name,
+                sep=separator,
+                columns=columns,
+                auto_detect=False,
+                header=False,
+                null_padding=True,
+                parallel=False,
+            )
             self.columns = self._lay_out_text(source)
         else:
             self.columns = self._lay_out_parquet(
@@ -57,7 +62,7 @@ class Table:
             )
         if not self.columns or not self.one("SELECT count(*) FROM body")[0]:
             raise InputError(f"{file}: holds no rows of numbers")
-        self._decimal_comma = self.is_text and (decimal or self._decimal_mark()) == ","
+        self._mark = (decimal or self._decimal_mark()) if self.is_text else None
 
     def query(self, sql: str) -> Any:
         return self._connection.execute(sql)
@@ -71,52 +76,27 @@ class Table:
 
     def number(self, column: Column) -> str:
         """SQL for the column's numbers, which is NULL where a cell holds none."""
-        cell = column.sql
-        if self.is_text:
-            mark, thousands = (",", "[.]") if self._decimal_comma else (".", ",")
-            grouped = rf"[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+([{mark}]\d*)?"
-            plain = f"regexp_replace({cell}, '{thousands}', '', 'g')"
-            foreign = f"contains({cell}, '{thousands.strip('[]')}')"
-            cell = (
-                f"replace(CASE WHEN NOT {foreign} THEN {cell} "
-                f"WHEN regexp_full_match({cell}, '{grouped}') THEN {plain} END, ',', '.')"
-            )
-        return f"TRY_CAST({cell} AS DOUBLE)"
+        if self._mark:
+            return spelling.number(column.sql, self._mark)
+        return f"TRY_CAST({column.sql} AS DOUBLE)"
 
     def time(self, column: Column) -> tuple[str, bool]:
         """SQL that puts the column's times in order, and whether they are dates."""
-        if self._first_gap(self.number(column)) is None:
+        if (first_text := self._first_gap(self.number(column))) is None:
             return self.number(column), False
-        text = f"CAST({column.sql} AS VARCHAR)"
-        readings = [f"epoch(TRY_CAST({text} AS TIMESTAMPTZ))"] + [
-            f"epoch(try_strptime({text}, ['{form}', '{form} %H:%M', '{form} %H:%M:%S']))"
-            for form in DATE_FORMATS
-        ]
-        # A two-digit year would pass for one in the first century.
-        gaps = {sql: self._first_gap(f"if({sql} > -1e10, {sql}, NULL)") for sql in readings}
-        whole = [sql for sql, gap in gaps.items() if gap is None]
-        if not whole:
-            row = max(gap or 0 for gap in [self._first_gap(self.number(column)), *gaps.values()])
+        gaps = {sql: self._first_gap(sql) for sql in spelling.date_readings(column.sql)}
+        readings = [sql for sql, gap in gaps.items() if gap is None]
+        if not readings:
+            row = max(first_text, *(gap or 0 for gap in gaps.values()))
             self.refuse(row, column, "is neither a number nor a date such as 2026-01-31")
-        orders = (
-            {
-                str(
-                    self.query(f"SELECT DISTINCT {text}, {sql} FROM body ORDER BY 2")
-                    .fetchdf()
-                    .iloc[:, 0]
-                    .tolist()
+        for other in readings[1:]:
+            ranks = [f"dense_rank() OVER (ORDER BY {sql})" for sql in (readings[0], other)]
+            if self.one(f"SELECT n FROM body QUALIFY {' <> '.join(ranks)}"):
+                raise InputError(
+                    f"{self.file}, {column}: the dates could be day/month or month/day; "
+                    "write them as 2026-01-31"
                 )
-                for sql in whole
-            }
-            if len(whole) > 1
-            else {""}
-        )
-        if len(orders) > 1:
-            raise InputError(
-                f"{self.file}, {column}: the dates could be day/month or month/day; "
-                "write them as 2026-01-31"
-            )
-        return whole[0], True
+        return readings[0], True
 
     def refuse_gaps(self, columns: list[Column]) -> NoReturn:
         """Name the first cell of these columns that is not a finite float32."""
@@ -162,17 +142,22 @@ class Table:
         return [column for column in columns if not column.header.startswith("__index_level_")]
 
     def _lay_out_text(self, source: Any) -> list[Column]:
-        names = [f"c{position}" for position in range(1, len(source.columns) + 1)]
+        names = source.columns
         self._skips_blank_lines = len(names) > 1
-        cells = ", ".join(f"nullif(trim(#{n}), '') AS c{n}" for n in range(1, len(names) + 1))
+        cells = ", ".join(f"nullif(trim({name}), '') AS {name}" for name in names)
         source.project(f"{cells}, row_number() OVER () AS n").create("source")
-        self.query(f"DELETE FROM source WHERE coalesce({', '.join(names)}) IS NULL")
-        head = self.query(f"SELECT * FROM source ORDER BY n LIMIT {HEAD_ROWS}").fetchall()
-        header, first = _header_and_first_row(head)
-        self.query(f"CREATE VIEW body AS SELECT * FROM source WHERE n >= {first}")
+        filled_rows = f"SELECT * FROM source WHERE coalesce({', '.join(names)}) IS NOT NULL"
+        head = self.query(f"{filled_rows} ORDER BY n LIMIT {HEAD_ROWS}").fetchall()
+        header, start = header_and_start([Row(row[-1], row[:-1]) for row in head])
+        if len(names) == 1:
+            # In a single column, an empty row between two values is a gap.
+            limits = f"SELECT min(n), max(n) FROM ({filled_rows}) WHERE n >= {start}"
+            start, end = (limit or 0 for limit in self.one(limits))
+            filled_rows = f"SELECT * FROM source WHERE n <= {end}"
+        self.query(f"CREATE VIEW body AS {filled_rows} AND n >= {start}")
         filled = self.one(f"SELECT {', '.join(f'count({name})' for name in names)} FROM body")
         columns = [
-            Column(name, position, (header[position - 1] or "").lower() if header else "")
+            Column(name, position, header.headers[position - 1] if header else "")
             for position, name in enumerate(names, start=1)
         ]
         # Beside named columns, a first one with no name is the row labels of pandas or R.
@@ -187,15 +172,10 @@ class Table:
             found = f"regexp_extract({text}, '(?:^|[|])([-+]?(?:{pattern}))(?:[|]|$)', 1)"
             return self.one(f"SELECT n, {found} AS cell FROM body WHERE cell <> '' LIMIT 1")
 
-        sure = {
-            mark: first(
-                rf"(?:[\d{other}]*[{mark}](?:\d{{1,2}}|\d{{4,}})|(?:0|\d{{4,}}|[\d{other}]+[{other}]\d+)[{mark}]\d+)(?:[eE][-+]?\d+)?"
-            )
-            for mark, other in (".,", ",.")
-        }
+        sure = {mark: first(spelling.telling_number(mark)) for mark in ".,"}
         if found := {mark: hit[0] for mark, hit in sure.items() if hit}:
             return min(found, key=lambda mark: found[mark])
-        if hit := first(r"\d+,\d+"):
+        if hit := first(spelling.EITHER_WAY):
             raise InputError(
                 f"{self.file}, row {self.line(hit[0])}: '{hit[1]}' could have a decimal comma or a "
                 "thousands separator; set the decimal mark (model.decimal, or --decimal)"
@@ -222,51 +202,21 @@ def open_table(file: Path, delimiter: str | None, decimal: str | None) -> Iterat
                 connection.execute("SET enable_progress_bar = false")
                 yield Table(connection, file, delimiter, decimal)
         except duckdb.Error as error:
-            cause = str(error).partition("Possible")[0].partition("The search space")[0]
+            cause = str(error).partition("Possible")[0]
             raise InputError(
                 f"{file}: cannot be read as Parquet or as CSV in UTF-8: {' '.join(cause.split())[:300]}"
             ) from error
 
 
-def _header_and_first_row(head: list[tuple[Any, ...]]) -> tuple[tuple[Any, ...] | None, int]:
-    """Title rows hold no number. The header is the last of them if it is as wide as the data, or
-    else a first row of numbers that counts evenly up from zero, as times and column numbers do."""
+def _dialect(file: Path, delimiter: str | None, decimal: str | None) -> tuple[str, int]:
+    """The separator, which is the first of SEPARATORS on a line of data, and the number of columns.
 
-    def cells(row: tuple[Any, ...]) -> list[str]:
-        return [cell for cell in row[:-1] if cell is not None]
-
-    def is_data(row: tuple[Any, ...]) -> bool:
-        numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells(row))
-        return numbers > 0 and 2 * len(cells(row)) >= len(cells(head[-1]))
-
-    start = next((index for index, row in enumerate(head) if is_data(row)), None)
-    if start is None:
-        # No number at all: the caller names the first cell that should have been one.
-        return (head[0], head[0][-1] + 1) if head else (None, 1)
-    row = head[start]
-    if (
-        _counts_evenly(cells(row))
-        and start + 1 < len(head)
-        and not _counts_evenly(cells(head[start + 1]))
-    ):
-        return row, row[-1] + 1
-    above = head[start - 1] if start else None
-    return (
-        above
-        if above and len(cells(above)) >= max(len(cells(row)) - 1, min(len(cells(row)), 2))
-        else None
-    ), row[-1]
-
-
-def _counts_evenly(cells: list[str]) -> bool:
-    try:
-        numbers = np.array(
-            [float(cell.replace(",", ".")) for cell in cells[not NUMBER.fullmatch(cells[0]) :]]
-        )
-    except ValueError:
-        return False
-    if len(numbers) < 3 or numbers[-1] <= numbers[0]:
-        return False
-    even = np.linspace(numbers[0], numbers[-1], len(numbers))
-    from_origin = numbers[0] == 0 or numbers[0] == numbers[1] - numbers[0] == 1
-    return bool(from_origin and np.allclose(numbers, even, rtol=0, atol=0.3 * (even[1] - even[0])))
+    DuckDB's own guess splits at decimal commas, and skips a short first row as if it were a title.
+    """
+    with file.open(encoding="latin-1") as lines:
+        head = [line.rstrip("\n") for line in islice(lines, HEAD_ROWS) if line.strip()] or [""]
+    unquoted = re.sub(r'"[^"]*"', "", head[-1]).strip(" ")
+    possible = (mark for mark in SEPARATORS if mark != decimal or '"' in head[-1])
+    separator = delimiter or next((mark for mark in possible if mark in unquoted), ";")
+    separator = separator.replace("\\t", "\t")
+    return separator, 1 + max(line.count(separator) for line in head)

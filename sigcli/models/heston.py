@@ -60,7 +60,9 @@ class Heston(TradedModel):
         return ("price", "variance")
 
     def least_steps(self, horizon: float) -> int:
-        return 100
+        # At the money, the European price is low by under 10% / steps where the variance keeps away
+        # from zero, and by up to 27% / steps where it does not.
+        return 100 if self.vol_of_vol**2 <= 4 * self.kappa * self.theta else 150
 
     def check(self, grid: Grid) -> None:
         if self.rho * self._feedback(grid) > 1:
@@ -147,7 +149,7 @@ class RoughHeston(Heston):
         return self.hurst + 0.5
 
     def least_steps(self, horizon: float) -> int:
-        return 250
+        return 200
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """Adds the volatility that is expected over several windows."""

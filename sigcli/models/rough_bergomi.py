@@ -128,7 +128,7 @@ class RoughBergomi(TradedModel):
         ends[-1] = math.inf
         times = grid.dt * torch.arange(grid.steps + 2, dtype=torch.float64)
         spent = torch.minimum(times[:, None], ends).diff(prepend=times.new_zeros(len(times), 1))
-        return (spent @ values).diff() / grid.dt
+        return torch.diff(spent @ values) / grid.dt
 
 
 @lru_cache(maxsize=1)

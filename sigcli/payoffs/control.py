@@ -24,6 +24,7 @@ class ControlProblem(Payoff):
     linear_quadratic: ClassVar[bool] = False
     """Declares that b is affine, σ constant, and f and g quadratic and the same at all times."""
     default_steps: ClassVar[int] = 100
+    benchmark_name: ClassVar[str] = "a constant control"
 
     control_bounds: tuple[Real | None, Real | None] | None = None
     """Each component of the control stays in [low, high]. None leaves an end open."""
@@ -74,4 +75,6 @@ class ControlProblem(Payoff):
         """By default, every driver has a meaning."""
 
     def describe(self, grid: Grid) -> str:
-        return f"{self.label().capitalize()}, {self.summary()}, horizon {grid.horizon:g}"
+        name, benchmark = self.label().replace("_", " ").capitalize(), self.benchmark(grid.horizon)
+        against = "" if benchmark is None else f"benchmark {self.benchmark_name}"
+        return ", ".join(filter(None, [name, self.summary(), f"horizon {grid.horizon:g}", against]))

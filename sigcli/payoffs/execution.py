@@ -14,6 +14,7 @@ class Execution(ControlProblem):
     ∫ X U − impact · U² dt + Q_T X_T − terminal_penalty · Q_T²."""
 
     linear_quadratic = True
+    benchmark_name = "TWAP"
 
     impact: Positive = 0.001
     terminal_penalty: Positive = 0.1
@@ -33,7 +34,7 @@ class Execution(ControlProblem):
         return rate * (self.impact * rate - price)
 
     def terminal_cost(self, state: Tensor) -> Tensor:
-        inventory, price = state
+        inventory, price = state.unbind()
         return inventory * (self.terminal_penalty * inventory - price)
 
     def benchmark(self, horizon: float) -> float:

@@ -19,7 +19,7 @@ def draw_job(folder: Path, result: Result) -> None:
             _exercise_times(times, samples)
     else:
         with figure(folder / "controls", panels=3) as panels:
-            _controls(panels, samples)
+            _controls(panels, samples, labels["benchmark"])
     if "learning_curve" in samples:
         with figure(folder / "learning_curve") as (axes,):
             _learning_curve(axes, samples["learning_curve"], result)
@@ -45,7 +45,7 @@ def _exercise_times(axes: Any, samples: Arrays) -> None:
     axes.set(title=f"Exercise times{never}", xlabel="time", ylabel="percent of paths")
 
 
-def _controls(panels: list[Any], samples: Arrays) -> None:
+def _controls(panels: list[Any], samples: Arrays, benchmark: str) -> None:
     times = samples["times"]
     for axes, name in zip(panels, ("driver", "state", "control"), strict=True):
         for values, colour in zip(samples[name].T, COLOURS, strict=False):
@@ -58,7 +58,7 @@ def _controls(panels: list[Any], samples: Arrays) -> None:
             axes.plot(times[:-1], values, color=colour, **style)
         legend.append(Line2D([], [], color="black", label="optimal", **style))
     if "benchmark" in samples:
-        legend.append(axes.axhline(samples["benchmark"], color="black", ls=":", label="benchmark"))
+        legend.append(axes.axhline(samples["benchmark"], color="black", ls=":", label=benchmark))
     axes.legend(
         handles=legend, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=1
     )

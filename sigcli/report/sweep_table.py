@@ -9,6 +9,7 @@ def sweep_table(cells: list[Cell]) -> Table:
     pooled = any(cell.seeds > 1 for cell in cells)
     rows = [cell.job.labels | _figures(cell, pooled) for cell in cells]
     header = list(dict.fromkeys([*keys, *(column for row in rows for column in row)]))
+    header.sort(key=lambda column: column in ("seconds", "seeds", "status"))
     body = [[row.get(column, "") for column in header] for row in rows]
     statements = [cell.result.problem for cell in cells if cell.seeds]
     shared = [

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from sigcli.approximators.base import Network
+from sigcli.approximators.base import Network, network_inputs, standard_clock
 from sigcli.approximators.training import LearningCurve, Sample, Schedule, train
 from sigcli.core.batch import Batch
 from sigcli.core.noise import Stream
@@ -64,8 +64,7 @@ class NetworkRule(StoppingRule):
 
     def value(self, features: Tensor, noise: StepNoise) -> Valuation:
         rows, _, paths = features.shape
-        standardised = (features - self.centres) * self.scales
-        inputs = torch.cat([self.clock[:, None].expand(-1, paths, -1), standardised.mT], dim=2)
+        inputs = network_inputs(self.clock, (features - self.centres) * self.scales)
         outputs = self.network(inputs.flatten(0, 1)).unflatten(0, (rows, paths))
         linear, hinges = outputs.mT.contiguous().split(self.sizes, dim=1)
         values, coefficients = linear.unflatten(1, (self.claims, -1)).split([1, self.term_count], 2)
@@ -93,12 +92,12 @@ class NetworkRule(StoppingRule):
                 self.training_sample(problem, batch) for batch in problem.batches(stream, width)
             )
 
-        def validate() -> float:
+        def validate() -> Tensor:
             scores = [
                 self._shortfall(self.value(features, StepNoise(terms, normals)), Offers(*offered))
                 for features, terms, normals, *offered in samples(Stream.VALIDATION, self.width)
             ]
-            return torch.cat(scores).double().mean().item()
+            return torch.cat(scores)
 
         schedule = Schedule(network.updates, network.learning_rate, batch_paths(self.features.rows))
         return train(
@@ -164,9 +163,9 @@ def _clock(rows: int, rows_per_date: int) -> Tensor:
     """Features of each row's time. A value moves with the root of the time to its next kink."""
     row = torch.arange(rows)
     remaining, to_date = 1 - row / rows, 1 - row % rows_per_date / rows_per_date
-    parts = [remaining, remaining.sqrt(), remaining.log(), to_date.sqrt(), 1 / (1 + row)]
-    clock = torch.stack(parts, dim=1)
-    return (clock - clock.mean(0)) / (clock.std(0, correction=0) + 1e-6)
+    return standard_clock(
+        remaining, remaining.sqrt(), remaining.log(), to_date.sqrt(), 1 / (1 + row)
+    )
 
 
 def _sum_ahead(terms: Tensor, carry: Tensor) -> Tensor:

@@ -7,19 +7,16 @@ from torch import Tensor
 
 from sigcli.approximators.base import Basis
 from sigcli.approximators.training import LearningCurve
-from sigcli.core.linalg import inverse_root, whitening
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.stopping.contract import StoppingProblem
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
+from sigcli.stopping.least_squares import improve
 from sigcli.stopping.rule import AMERICAN, StoppingRule, Valuation
 
 SIGNATURE_CLIP = 5.0
 """Signature terms are polynomials of the path; one outlier should not set their coefficients."""
-SPECTRAL_CUTOFF = 1e-5
-GRAM_BLOCK = 1024
-import os
-FAN = float(os.environ.get("FAN", 0.8))
+FAN = 0.9
 
 
 class RegressionRule(StoppingRule):
@@ -30,7 +27,7 @@ class RegressionRule(StoppingRule):
     Without a martingale this is Longstaff and Schwartz's regression on the paths in the money.
     """
 
-    # The extras grow with the state, which spoils the preconditioner in `_solve`.
+    # The extras grow with the state, which spoils the preconditioner in `improve`.
     with_extras = False
 
     centres: Tensor
@@ -74,11 +71,8 @@ class RegressionRule(StoppingRule):
         features, terms, normals, rewards, allowed = self._training_set(problem, progress)
         targets = rewards[-1].repeat(self.claims, 1)
         penalty = self.expansion.penalty
-        stages = (
-            [(1, 1), (2, 2), (1 + self.term_count, 2), (self.noise_size, 3)]
-            if self.hedged
-            else [(1, 2)]
-        )
+        stages = self._stages()
+        guess = self.weights.new_zeros(self.claims, self.noise_size, self.expansion.size)
         for row in reversed(range(self.features.rows)):
             here = slice(row, row + 1)
             # Only the paths that face a decision matter to a rule without a martingale.
@@ -93,13 +87,24 @@ class RegressionRule(StoppingRule):
             self.scales[here] = torch.where(spread > resolution[here], 1 / spread, 0)
             basis = self._basis(inputs, here)
             noise = self._noise_basis(StepNoise(terms[here, :, used], normals[here, :, used]))
-            self.weights[row] = _solve(basis[0], noise[0], targets[:, used], penalty, stages)
+            # The next row's fit is so near that the steps of all rows add up. On paths that are
+            # chosen anew for each date it is not.
+            guess = guess if self.hedged else torch.zeros_like(guess)
+            guess = improve(guess, basis[0], noise[0], targets[:, used], penalty, stages)
+            self.weights[row] = guess.flatten(0, 1)
             continuation, increments = self._combine(self.weights[here] @ basis, noise)
             targets[:, used] -= increments[0]
             stop = allowed[row, used] & (rewards[row, used] >= continuation[0, AMERICAN])
             targets[AMERICAN, used] = torch.where(stop, rewards[row, used], targets[AMERICAN, used])
             progress("fitting", 1 - row / self.features.rows)
         return []
+
+    def _stages(self) -> list[tuple[int, int]]:
+        if not self.hedged:
+            return [(1, 2)]
+        # Few rows differ more from each other, and can afford more steps each.
+        effort = min(max(48 // self.features.rows, 1), 8)
+        return [(1, 1), (2, 2 * effort), (self.noise_size, 4 * effort)]
 
     def _training_set(self, problem: StoppingProblem, progress: Progress) -> list[Tensor]:
         count, first = problem.paths.count(Stream.TRAIN), 0
@@ -128,57 +133,3 @@ class RegressionRule(StoppingRule):
         coefficients = coefficients.unflatten(1, (self.claims, self.noise_size))
         increments = coefficients[:, :, 1:].mul_(noise[:, None, 1:]).sum(2)
         return Valuation(coefficients[:, :, 0], increments)
-
-
-def _solve(
-    basis: Tensor, noise: Tensor, targets: Tensor, penalty: Tensor, stages: list[tuple[int, int]]
-) -> Tensor:
-    """For each target, the W that minimises |target − basisᵀ W noise|² plus the penalty.
-
-    The noise is nearly independent of the features, so the normal matrix is nearly the Kronecker
-    product of two small ones. With that as the preconditioner a few steps of conjugate gradients
-    do, and the large matrix is never formed. Each stage is a count of leading noise terms and of
-    steps: taking the large effects out first keeps them from leaking into the rare hinges.
-    """
-    claims, paths = targets.shape
-    noise_root = whitening(_gram(noise) / paths, 1e-5).to(basis.dtype)
-    basis_root = inverse_root(_gram(basis) + penalty, SPECTRAL_CUTOFF).to(basis.dtype)
-    noise, penalty = noise_root @ noise, basis_root.T @ penalty @ basis_root
-
-    def correlate(values: Tensor, count: int) -> Tensor:
-        products = (values[:, None] * noise[:count]).flatten(0, 1)
-        return (products @ basis.T @ basis_root).unflatten(0, (claims, count))
-
-    def predict(weights: Tensor) -> Tensor:
-        coefficients = (weights @ basis_root.T).flatten(0, 1) @ basis
-        return coefficients.unflatten(0, (claims, -1)).mul_(noise[: weights.shape[1]]).sum(1)
-
-    def inner(first: Tensor, second: Tensor) -> Tensor:
-        return (first.double() * second).sum((-2, -1), keepdim=True)
-
-    def ratio(first: Tensor, second: Tensor) -> Tensor:
-        return (first / second).nan_to_num(0, 0, 0).to(basis.dtype)
-
-    weights, errors = basis.new_zeros(claims, len(noise), len(basis)), targets.clone()
-    for count, steps in stages:
-        active = weights[:, :count]
-        direction, size = torch.zeros_like(active), active.new_zeros(())
-        for _ in range(steps):
-            descent = correlate(errors, count) - active @ penalty
-            previous, size = size, inner(descent, descent)
-            direction = descent + ratio(size, previous) * direction
-            change = predict(direction)
-            curvature = inner(change[:, None], change[:, None]) + inner(
-                direction, direction @ penalty
-            )
-            step = ratio(size, curvature)
-            active += step * direction
-            errors -= step[:, 0] * change
-    return (noise_root.T @ weights @ basis_root.T).flatten(0, 1)
-
-
-def _gram(rows: Tensor) -> Tensor:
-    """rows @ rowsᵀ, as short products that are summed in float64."""
-    whole = rows.shape[1] // GRAM_BLOCK * GRAM_BLOCK
-    blocks = rows[:, :whole].unflatten(1, (-1, GRAM_BLOCK)).transpose(0, 1)
-    return (blocks @ blocks.mT).double().sum(0) + rows[:, whole:] @ rows[:, whole:].T

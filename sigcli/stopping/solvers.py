@@ -99,8 +99,8 @@ class StoppingSolver(Solver):
         rule = self.new_rule(replace(problem, hardware=Hardware()))
         assert isinstance(rule, RegressionRule)
         affordable = max(HELD_NUMBERS // rule.stored_per_path // 1024, 4) * 1024
-        train = min(2**16 if hedged else 2**18, affordable)
-        problem = problem.with_paths(train, 2, 2**17 if hedged else 2**20)
+        train = min(3 * 2**14 if hedged else 2**18, affordable)
+        problem = problem.with_paths(train, 2, 2**16 if hedged else 2**20)
         train = problem.paths.count(Stream.TRAIN)
         problem.hardware.require(
             train * rule.stored_per_path * problem.hardware.torch_dtype.itemsize,

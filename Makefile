@@ -1,0 +1,68 @@
+# Name another Python or torch like this: make run PYTHON=python3.13 TORCH=2.14.1
+PYTHON ?= python3
+TORCH ?= 2.13.0
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+# The stamps remember which torch was named, so that a later plain `make` keeps it.
+ifeq ($(origin TORCH),file)
+TORCH := $(or $(shell cat $(VENV)/.torch 2>/dev/null),$(TORCH))
+endif
+INSTALLED := $(VENV)/.installed-$(TORCH)
+DEVELOPED := $(VENV)/.developed-$(TORCH)
+
+.DEFAULT_GOAL := help
+.PHONY: help install run test lint smoke bench table1 table2 tables signatory
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z0-9]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+install: $(INSTALLED) ## Set up .venv
+
+run: $(INSTALLED) ## Price the default option; ARGS="model=heston" changes it
+	$(BIN)/sigcli run $(ARGS)
+
+test: $(DEVELOPED) ## Run the tests
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(DEVELOPED) ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+smoke: $(DEVELOPED) ## Run every solver and experiment at a tiny size
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/smoke.py
+
+bench: signatory ## Time the kernels, the simulators and a price beside other libraries
+	$(PIP) --no-build-isolation iisignature
+	$(BIN)/python -m benchmarks.signatures
+	$(BIN)/python -m benchmarks.simulators
+	$(BIN)/python -m benchmarks.american_put
+
+table1: $(INSTALLED) ## Regenerate the paper's Table 1
+	$(BIN)/sigcli run experiment=table1 $(ARGS)
+
+table2: $(INSTALLED) ## Regenerate the paper's Table 2
+	$(BIN)/sigcli run experiment=table2 $(ARGS)
+
+tables: table1 table2 ## Regenerate both
+
+signatory: $(DEVELOPED) ## Build Signatory for signature.backend=signatory (needs a C++ compiler)
+	$(PIP) setuptools wheel
+	@# A cached wheel may have been built against another torch.
+	$(BIN)/python -c "import signatory" 2>/dev/null || \
+		$(PIP) --no-build-isolation --no-deps --no-cache-dir --force-reinstall signatory==1.2.6.1.9.0
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml | $(BIN)/python
+	@echo "Installing into $(VENV), which takes a few minutes the first time."
+	$(PIP) "torch==$(TORCH)" --editable ".[data]"
+	@rm -f $(VENV)/.installed-*; echo "$(TORCH)" > $(VENV)/.torch; touch $@
+
+$(DEVELOPED): $(INSTALLED)
+	$(PIP) "torch==$(TORCH)" --editable ".[dev]"
+	@touch $@

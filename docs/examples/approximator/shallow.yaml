@@ -1,0 +1,3 @@
+# One hidden layer of tanh units.
+_target_: extras.Shallow
+updates: null

@@ -1,0 +1,121 @@
+"""Users' own classes, as the docs show them and as people get them wrong."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import sigcli
+from sigcli import Batch
+from sigcli.runner import settle
+from tests.helpers import TINY, assert_brackets
+
+
+@pytest.fixture
+def examples(repository):
+    return repository / "docs/examples"
+
+
+def test_the_docs_show_the_examples_that_are_tested(repository, examples):
+    page = (repository / "docs/extending.md").read_text(encoding="utf-8")
+    for name in ("cev.py", "model/cev.yaml", "damping.py", "payoff/damping.yaml"):
+        text = (examples / name).read_text(encoding="utf-8")
+        assert text in page
+        assert len(text.splitlines()) < 40
+
+
+def test_a_model(cli, examples):
+    overrides = (
+        "model=cev",
+        "model.elasticity=1",
+        "paths.train=8192",
+        "paths.test=4096",
+        "plots=false",
+    )
+    result = sigcli.run(*overrides, config_dir=examples)
+    assert_brackets(result.estimates, 6.0786)
+    assert result.estimates["gap"].value < 0.02
+    assert "delta" not in result.estimates
+    assert "Constant elasticity" in cli(f"list --config-dir {examples}").out
+
+
+def test_a_control_problem(cli, examples):
+    sweep = (
+        f"run -m --config-dir {examples} payoff=damping solver=linear_control,deep_control steps=10"
+    )
+    cli(f"{sweep} paths.train=4096 paths.test=4096 hydra.sweep.dir=out")
+    table = pd.read_csv("out/results.csv")
+    assert (table.cost > table.cost_reference - 4 * table.cost_stderr).all()
+    assert (table.cost < 1.05 * table.cost_reference).all()
+
+
+def test_a_payoff_and_an_approximator(cli, examples):
+    cli(
+        f"run --config-dir {examples} payoff=straddle approximator=shallow {TINY} hydra.run.dir=out"
+    )
+    found = sigcli.Result.load(Path("out")).estimates
+    assert abs(found["european"].value - (5.5735 + 10.4506)) < 4 * found["european"].stderr
+    assert "straddle" in cli(f"evaluate out --config-dir {examples} plots=false").out
+
+
+def test_a_file_with_a_built_in_name_is_not_ignored(cli):
+    Path("own/model").mkdir(parents=True)
+    Path("own/model/gbm.yaml").write_text("_target_: sigcli.GBM\nspot: 1\n")
+    assert "has the name of a built-in model" in cli("run --config-dir own", status=2).err
+
+
+def test_broken_yaml_is_one_line(cli):
+    Path("own/model").mkdir(parents=True)
+    Path("own/model/mine.yaml").write_text("_target_: sigcli.GBM\nspot: [1\n")
+    (line,) = cli("run --config-dir own model=mine", status=2).err.splitlines()
+    assert "mine.yaml" in line
+
+
+def walk(normals):
+    return torch.cat([torch.zeros_like(normals[:1]), normals.cumsum(0)])
+
+
+MISTAKES = {
+    "must return a sigcli.Batch": lambda z: walk(z),
+    r"must give channels as \(steps \+ 1": lambda z: Batch(walk(z).permute(2, 0, 1)),
+    "must keep the dtype": lambda z: Batch(walk(z).double()),
+    "gives NaN": lambda z: Batch(walk(z).log()),
+    "must draw all its random numbers": lambda z: Batch(walk(torch.randn_like(z))),
+    "gives innovations whose mean is not zero": lambda z: Batch(walk(z), z + 0.05),
+    "gives innovations that the past predicts": lambda z: Batch(walk(z), z.roll(1, 0)),
+    "gives normals that are not independent and standard": lambda z: Batch(walk(z), z, z / 10),
+    "raised AttributeError": lambda z: z.cumulate(),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_in_simulate_is_named(message):
+    class Walk(sigcli.Model):
+        def simulate(self, noise, grid):
+            return MISTAKES[message](noise.normal(grid.steps, 1))
+
+    with pytest.raises(sigcli.InputError, match=f"Walk.simulate {message}"):
+        settle(sigcli.Job(model=Walk(), payoff=sigcli.Identity(), solver=sigcli.Dual()))
+
+
+def test_sight_of_the_future_and_wrong_shapes_are_named():
+    class Oracle(sigcli.GBM):
+        def state(self, channels, grid):
+            return [channels[:, 0] - channels[:, 0].mean(0)]
+
+    class Hindsight(sigcli.Put):
+        def reward(self, underlying):
+            return underlying[:, 0].amax(0) - underlying[:, 0]
+
+    class Unsummed(sigcli.Tracking):
+        def running_cost(self, time, state, control):
+            return state**2
+
+    for model, payoff, solver, message in (
+        (Oracle(), sigcli.Put(), sigcli.Dual(), "Oracle.state sees the future"),
+        (sigcli.GBM(), Hindsight(), sigcli.Dual(), "Hindsight.reward sees the future"),
+        (sigcli.FBM(), Unsummed(), sigcli.DeepControl(), "Unsummed.running_cost must give"),
+    ):
+        with pytest.raises(sigcli.InputError, match=message):
+            settle(sigcli.Job(model=model, payoff=payoff, solver=solver))

@@ -1,0 +1,194 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+import sigcli
+from sigcli.cli.catalogue import Catalogue, read
+from sigcli.cli.composer import Composer, job_config
+from sigcli.cli.sweeps import expand
+from sigcli.config import GROUPS, config_of, job_from
+from tests.helpers import TINY
+
+
+def job_of(line):
+    return job_from(job_config(Composer(None).compose(line.split())))
+
+
+def test_a_run_leaves_its_folder(cli):
+    outcome = cli(f"run {TINY} model.spot=95")
+    (folder,) = Path("outputs").iterdir()
+    result = json.loads((folder / "result.json").read_bytes())
+    assert (result["format"], result["status"], result["provenance"]["seed"]) == (1, "ok", 0)
+    assert list(result["estimates"]) == ["lower", "upper", "gap", "european", "delta"]
+    assert set(result["seconds"]) == {"fit", "evaluate", "total"}
+    config = yaml.safe_load((folder / ".hydra/config.yaml").read_text())
+    assert (config["model"]["spot"], config["steps"], config["signature"]["depth"]) == (95, 50, 2)
+    assert "finished" in (folder / "run.log").read_text(encoding="utf-8")
+    assert "Bermudan put, strike 100, horizon 1, 50 exercise dates and today" in outcome.out
+    assert str(folder) in outcome.out
+
+
+def test_a_folder_with_a_run_is_never_overwritten(cli):
+    cli(f"run {TINY} hydra.run.dir=out")
+    before = Path("out/result.json").read_bytes()
+    assert "already holds a run" in cli(f"run {TINY} seed=1 hydra.run.dir=out", status=2).err
+    assert Path("out/result.json").read_bytes() == before
+
+
+def test_four_runs_at_once_get_four_folders_and_the_same_numbers(tmp_path):
+    command = [sys.executable, "-m", "sigcli", "run", *TINY.split(), "hardware.threads=1"]
+    runs = [subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) for _ in range(4)]
+    assert [run.wait() for run in runs] == [0] * 4
+    found = [sigcli.Result.load(folder).estimates for folder in (tmp_path / "outputs").iterdir()]
+    assert found[0] and found == [found[0]] * 4
+
+
+def test_a_failed_job_does_not_stop_a_sweep(cli):
+    sweep = (
+        "run solver=deep_control steps=8 approximator.learning_rate=1e5,0.01 -m model.hurst=1/4,0.5"
+    )
+    outcome = cli(f"{sweep} {TINY} hydra.sweep.dir=out", status=1)
+    table = pd.read_csv("out/results.csv")
+    assert table.status.tolist() == ["failed", "failed", "ok", "ok"]
+    assert table["model.hurst"].tolist() == [0.25, 0.5] * 2
+    assert (table.cost_stderr[2:] > 0).all()
+    assert "training diverged" in json.loads(Path("out/0/result.json").read_bytes())["error"]
+    assert "training diverged" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("overrides", "solver", "model", "payoff"),
+    [
+        ("", sigcli.Dual(), sigcli.GBM(), sigcli.Put()),
+        ("model=rough_heston", sigcli.Dual(), sigcli.RoughHeston(), sigcli.Put()),
+        ("solver=dual model=fbm", sigcli.Dual(), sigcli.FBM(), sigcli.Identity()),
+        ("solver=deep_control", sigcli.DeepControl(), sigcli.FBM(), sigcli.Tracking()),
+        (
+            "solver=linear_control model=fbm",
+            sigcli.LinearControl(),
+            sigcli.FBM(),
+            sigcli.Tracking(),
+        ),
+        (
+            "payoff=execution",
+            sigcli.LinearControl(),
+            sigcli.FBM(start=1, scale=0.02),
+            sigcli.Execution(),
+        ),
+        ("payoff=execution model=gbm", sigcli.LinearControl(), sigcli.GBM(), sigcli.Execution()),
+        ("payoff=max_call", sigcli.Dual(), sigcli.GBM(assets=2), sigcli.MaxCall()),
+        (
+            "experiment=gbm_put solver=primal model=heston model.rate=0 horizon=2",
+            *(
+                sigcli.Primal(),
+                sigcli.Heston(spot=36, rate=0),
+                sigcli.Put(strike=40, exercise_dates=100),
+            ),
+        ),
+    ],
+)
+def test_partners_and_precedence(overrides, solver, model, payoff):
+    job = job_of(overrides)
+    assert (job.solver, job.model, job.payoff) == (solver, model, payoff)
+    assert job_from(config_of(job)) == job
+
+
+def test_yaml_files_state_the_classes_own_defaults():
+    for group in GROUPS:
+        for name, file in Catalogue(None).files[group].items():
+            values = read(file)
+            if name not in ("auto", "recorded"):
+                cls = getattr(sigcli, values.pop("_target_").removeprefix("sigcli."))
+                assert (cls.label(), cls(**values)) == (name, cls())
+
+
+def test_list_shows_every_option(cli):
+    words = cli("list").out.split()
+    assert all(name in words for options in Catalogue(None).files.values() for name in options)
+
+
+def test_hydras_flags(cli, monkeypatch):
+    assert yaml.safe_load(cli("run payoff=execution --cfg job").out)["model"]["scale"] == 0.02
+    launcher = yaml.safe_load(cli("run hydra/launcher=basic --cfg hydra").out)["hydra"]["launcher"]
+    assert launcher["_target_"].endswith("BasicLauncher")
+    assert "complete" in cli("-sc install=bash").out
+    monkeypatch.setenv("COMP_LINE", "sigcli run model=fbm model.hu")
+    assert cli("-sc query=bash").out.split() == ["model.hurst="]
+
+
+def test_the_command_line_narrows_an_experiment():
+    sweeps = [{"solver": ["a"], "n": ["1/2", "1"]}, {"solver": ["b"], "n": ["1"], "extra": ["x"]}]
+
+    def jobs(**command):
+        return [" ".join(job.values()) for job in expand(sweeps, command)]
+
+    assert jobs() == ["a 1/2", "a 1", "b 1 x"]
+    assert jobs(solver=["b"]) == jobs(extra=["x"]) == ["b 1 x"]
+    assert jobs(n=["0.5"]) == ["a 0.5"]
+    assert jobs(n=["7"], seed=["3"]) == ["a 7 3", "b 7 x 3"]
+
+
+def test_python_runs_many_times(cli):
+    first, second = (sigcli.run("solver=primal", *TINY.split()) for _ in range(2))
+    assert first.estimates == second.estimates
+    assert first.folder != second.folder
+    assert first.to_frame().loc["european", "reference"] == pytest.approx(5.5735, abs=1e-4)
+    assert str(first.estimates["lower"]) in repr(first)
+    with pytest.raises(sigcli.InputError, match="no such model"):
+        sigcli.run("model=gmb")
+
+
+def test_the_wheel_runs_in_any_folder(repository, tmp_path):
+    import os
+    import shutil
+
+    source = tmp_path / "source"
+    for name in ("sigcli", "conf", "experiments"):
+        shutil.copytree(
+            repository / name, source / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(repository / name, source)
+    install = [
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--target",
+        "site",
+        "./source",
+    ]
+    subprocess.run([sys.executable, "-m", *install], cwd=tmp_path, check=True, capture_output=True)
+    installed = {
+        file.relative_to(tmp_path / "site/sigcli") for file in (tmp_path / "site/sigcli").rglob("*")
+    }
+    assert {
+        file.relative_to(repository / "sigcli") for file in (repository / "sigcli").rglob("*.py")
+    } <= installed
+    command = [
+        sys.executable,
+        "-m",
+        "sigcli",
+        "run",
+        "experiment=table2",
+        "--cfg",
+        "all",
+        "--resolve",
+        "-p",
+        "hydra.runtime.config_sources",
+    ]
+    run = subprocess.run(
+        command,
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": "site"},
+        capture_output=True,
+        text=True,
+    )
+    assert str(tmp_path / "site/sigcli/conf") in run.stdout, run.stderr

@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+import torch
+
+import sigcli
+from sigcli import FBM
+from sigcli.control.dynamics import Dynamics
+from sigcli.control.quadratic import Quadratic
+from sigcli.core.noise import Stream
+
+GENERATORS = torch.tensor([[[0, 1.0], [-1, 0]], [[0.5, 0], [1, -0.5]]], dtype=torch.float64)
+
+
+class Uncontrolled(sigcli.ControlProblem):
+    def drift(self, state, control):
+        return 0 * state
+
+    def running_cost(self, time, state, control):
+        return time + 0 * control[0]
+
+
+class Sinh(Uncontrolled):
+    """dY = √(1 + Y²) dX is solved by Y = sinh X."""
+
+    def initial_state(self, driver):
+        return driver.sinh()
+
+    def diffusion(self, state, move):
+        return (1 + state**2).sqrt() * move
+
+
+class Rotation(Uncontrolled):
+    """dY = Σ Aᵢ Y dXⁱ, with matrices that do not commute."""
+
+    def initial_state(self, driver):
+        return torch.ones_like(driver)
+
+    def diffusion(self, state, move):
+        return torch.einsum("iab,b...,i...->a...", GENERATORS.to(state), state, move)
+
+
+def uncontrolled(payoff, model, steps, refinement, device):
+    signature, hardware = (
+        sigcli.Signature(refinement=refinement),
+        sigcli.Hardware(device=device, dtype="float64"),
+    )
+    job = sigcli.Job(
+        model=model,
+        payoff=payoff,
+        solver=sigcli.DeepControl(),
+        steps=steps,
+        horizon=0.5,
+        signature=signature,
+        hardware=hardware,
+    )
+    problem = job.solver.plan(job)
+    dynamics, channels = Dynamics(problem), problem.sample(Stream.TEST, 64).channels
+    return channels, dynamics.run(*dynamics.drive(channels), dynamics.constant(0.0, channels))
+
+
+def fitted_order(steps, errors):
+    return -np.polyfit(np.log(steps), np.log(errors), 1)[0]
+
+
+@pytest.mark.parametrize(
+    ("hurst", "order", "rate"),
+    [(1, 1, 1), (1, 2, 2), (1, 3, 3), (0.5, 2, 1), (0.3, 3, 0.2), (0.3, 5, 0.8)],
+)
+def test_the_scheme_converges_at_its_order(device, hurst, order, rate):
+    """The first term left out is ΔX^(order + 1). It adds up to n^(1 − (order + 1) H) if that power
+    is even or the path is straight, and otherwise partly cancels."""
+    steps, errors = [16, 32, 64, 128], []
+    for count in steps:
+        model = FBM(hurst=hurst, scale=0.5, start=0.3)
+        channels, trajectory = uncontrolled(
+            Sinh(scheme_order=order), model, count, 128 // count, device
+        )
+        errors.append((trajectory.states[0, -1] - channels[-1, 0].sinh()).abs().mean().item())
+    assert fitted_order(steps, errors) == pytest.approx(rate, abs=0.2)
+
+
+def test_areas_within_a_step_enter_in_the_right_order(device):
+    errors = []
+    for order in (2, 4):
+        channels, trajectory = uncontrolled(
+            Rotation(scheme_order=order), FBM(hurst=0.5, dimension=2), 32, 8, device
+        )
+        exact = torch.ones(64, 2, 1, dtype=torch.float64, device=device)
+        for move in channels.diff(dim=0):
+            exact = (
+                torch.einsum("iab,ip->pab", GENERATORS.to(device), move).contiguous().matrix_exp()
+                @ exact
+            )
+        errors.append((trajectory.states[:, -1] - exact[..., 0].T).abs().mean())
+    assert errors[0] < 0.02
+    assert errors[1] < errors[0] / 30
+
+
+def test_costs_are_left_point_sums(device):
+    _, trajectory = uncontrolled(Sinh(), FBM(hurst=0.6), 5, 1, device)
+    assert trajectory.cost[0].item() == pytest.approx(0.1 * (0 + 0.1 + 0.2 + 0.3 + 0.4))
+
+
+@pytest.mark.parametrize("payoff", [sigcli.Tracking(y0=1), sigcli.Execution(control_bounds=(0, 1))])
+def test_the_loop_agrees_with_the_vectorised_form(device, payoff):
+    job = sigcli.Job(
+        model=FBM(),
+        payoff=payoff,
+        solver=sigcli.DeepControl(),
+        steps=7,
+        hardware=sigcli.Hardware(device=device),
+    )
+    problem = job.solver.plan(job)
+    dynamics, batch = Dynamics(problem), problem.sample(Stream.TEST, 5)
+    controls, driver = batch.normals.transpose(0, 1), dynamics.drive(batch.channels)
+    looped = dynamics.run(*driver, lambda step, _: controls[:, step])
+    torch.testing.assert_close(tuple(looped), tuple(dynamics.run(*driver, controls)))
+
+
+def test_a_false_claim_to_be_linear_quadratic_is_refused():
+    class Quartic(sigcli.Tracking):
+        def running_cost(self, time, state, control):
+            return state[0] ** 4 + control[0] ** 2
+
+    with pytest.raises(sigcli.InputError, match="running_cost is not quadratic"):
+        sigcli.LinearControl().plan(
+            sigcli.Job(model=FBM(), payoff=Quartic(), solver=sigcli.LinearControl())
+        )
+
+
+def test_one_pass_curvature_is_that_of_the_hessian():
+    class Coupled(sigcli.Tracking):
+        def drift(self, state, control):
+            return control + 0.5 * control.flip(0) - state.flip(0) + 1
+
+        def terminal_cost(self, state):
+            return (state[0] - 2 * state[1]) ** 2
+
+    job = sigcli.Job(
+        model=FBM(dimension=2), payoff=Coupled(), solver=sigcli.LinearControl(), steps=6, horizon=2
+    )
+    quadratic = Quadratic(Dynamics(job.solver.plan(job)))
+    features = torch.randn(6, 3, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    hessian = quadratic.hessian(features).view(6, 2, 6, 2)
+    expected = torch.einsum("jap,jukv,kbp->uavb", features, hessian, features).reshape(6, 6)
+    torch.testing.assert_close(quadratic.curvature(features), expected)

@@ -1,0 +1,189 @@
+"""Files as people save them give the clean file's paths, or a message that names the place."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sigcli
+from sigcli import InputError, Recorded
+from sigcli.core.noise import Stream
+from tests import oracles
+from tests.helpers import assert_close, gbm_paths, solve
+
+duckdb = pytest.importorskip("duckdb")
+
+PATHS = gbm_paths(30, 4).round(4)
+WIDE = pd.DataFrame(PATHS)
+LONG = pd.DataFrame(
+    {
+        "path": np.repeat(range(30), 5),
+        "time": np.tile(np.linspace(0, 1, 5), 30),
+        "price": PATHS.ravel(),
+    }
+)
+CLEAN = LONG.to_csv(index=False)
+DAYS = pd.Series(np.tile(pd.date_range("2026-01-29", periods=5), 30))
+EUROPEAN = {"sep": ";", "decimal": ",", "index": False}
+
+FORMS = {
+    "long": CLEAN,
+    "long with the index": LONG.to_csv(),
+    "semicolons and decimal commas": LONG.to_csv(**EUROPEAN),
+    "quoted decimal commas": LONG.to_csv(index=False, decimal=","),
+    "tabs": LONG.to_csv(index=False, sep="\t"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "byte-order mark and Windows line ends": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "title": "Simulated paths, run 3\n\n" + CLEAN,
+    "padded title": "Paths;;\n;;\n" + LONG.to_csv(**EUROPEAN),
+    "plain title and semicolons": "Paths of 2026\n" + LONG.to_csv(**EUROPEAN),
+    "empty rows": CLEAN.replace("\n1,", "\n\n,,\n1,") + "\n,,\n",
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "other case and order": LONG[["price", "path", "time"]].rename(columns=str.upper).to_csv(index=False),
+    "rows out of order": LONG.sample(frac=1, random_state=0).to_csv(index=False),
+    "named paths": LONG.assign(path="run " + LONG.path.astype(str)).to_csv(index=False),
+    "step numbers": LONG.assign(time=np.tile(range(8, 13), 30)).to_csv(index=False),
+    "dates": LONG.assign(time=DAYS)[::-1].to_csv(index=False),
+    "day first": LONG.assign(time=DAYS.dt.strftime("%d/%m/%Y"))[::-1].to_csv(index=False),
+    "month first": LONG.assign(time=DAYS.dt.strftime("%m/%d/%Y"))[::-1].to_csv(index=False),
+    "wide": WIDE.to_csv(index=False, header=False),
+    "wide from numpy": "".join(",".join(f"{x:.18e}" for x in row) + "\n" for row in PATHS),
+    "wide with spaces": WIDE.to_csv(index=False, header=False, sep=" "),
+    "long from numpy": "# " + CLEAN,
+    "wide with numbered columns": WIDE.to_csv(index=False),
+    "wide with the index": WIDE.to_csv(),
+    "wide with a path column": WIDE.rename_axis("Path").to_csv(),
+    "wide with times": WIDE.set_axis(np.linspace(0, 1, 5), axis=1).to_csv(index=False),
+    "wide with names out of order": WIDE.add_prefix("t").iloc[:, ::-1].to_csv(index=False),
+    "wide with semicolons": WIDE.to_csv(header=False, **EUROPEAN),
+    "wide with times and semicolons": WIDE.set_axis(["0", "0,25", "0,5", "0,75", "1"], axis=1).to_csv(**EUROPEAN),
+    "wide with a title": "Paths, 2026\n" + WIDE.add_prefix("t").to_csv(index=False),
+    "wide with a title and no header": "Paths\n" + WIDE.to_csv(index=False, header=False),
+}  # fmt: skip
+
+
+def dealt(file, **keys):
+    """All of the file's paths, in the order in which they are dealt out."""
+    model = Recorded(file=file, **keys)
+    grid = sigcli.Grid(1, model.fixed_steps())
+    model.check(grid)
+    return model.simulate(sigcli.Noise(model.available_paths()), grid).channels.numpy()
+
+
+@pytest.fixture
+def expected(tmp_path):
+    np.save(tmp_path / "paths.npy", PATHS)
+    return dealt(tmp_path / "paths.npy")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_csv_forms(tmp_path, expected, form):
+    file = tmp_path / "paths [1]*.csv"
+    file.write_bytes(FORMS[form].encode())
+    np.testing.assert_array_equal(dealt(file), expected)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [LONG[::-1], LONG.assign(time=DAYS), WIDE.add_prefix("t")],
+    ids=["long", "dates", "wide"],
+)
+def test_parquet(tmp_path, expected, frame):
+    duckdb.from_df(frame.reset_index(drop=True)).write_parquet(str(tmp_path / "paths.parquet"))
+    np.testing.assert_array_equal(dealt(tmp_path / "paths.parquet"), expected)
+
+
+def test_several_channels(tmp_path):
+    np.save(tmp_path / "two.npy", np.stack([PATHS, 1 / PATHS], axis=2))
+    LONG.assign(Inverse=1 / LONG.price).iloc[:, ::-1].to_csv(tmp_path / "two.csv", index=False)
+    assert Recorded(file=tmp_path / "two.csv").channel_names == ("price", "inverse")
+    np.testing.assert_array_equal(dealt(tmp_path / "two.csv"), dealt(tmp_path / "two.npy"))
+
+
+def with_line(number, text):
+    lines = CLEAN.splitlines()
+    lines[number - 1 : number] = [text] if text is not None else []
+    return "\n".join(lines)
+
+
+FAULTS = [
+    (with_line(9, "1,0.5,"), r"row 9, column 3 \(price\): is empty"),
+    ("Title\n\n" + with_line(9, "1,0.5,n/a"), r"row 11, column 3 \(price\): 'n/a' is not a finite"),
+    (with_line(2, "0,0.0,abc"), r"row 2, column 3 \(price\): 'abc'"),
+    (with_line(9, "1,0.5,inf"), "row 9, column 3"),
+    (with_line(9, "1,soon,99"), r"row 9, column 2 \(time\): 'soon'"),
+    (with_line(9, ",0.5,99"), r"row 9, column 1 \(path\): is empty"),
+    (with_line(9, "1,0.25,99"), r"row [89], column 2 \(time\): '0.25' is the second row"),
+    (CLEAN + "1,0.25,99\n", r"row 152, column 2 \(time\): '0.25' is the second row"),
+    (with_line(9, None), r"row 7, column 1 \(path\): '1' starts a path of 4 rows"),
+    (with_line(11, "1,2,99"), r"row 11, column 2 \(time\): '2' is not one step"),
+    (LONG.assign(time=LONG.time * 2).to_csv(index=False), "span 2 years; set horizon=2"),
+    (LONG.assign(time=np.tile(["01/02/2026", "02/01/2026", "03/03/2026", "04/04/2026", "05/05/2026"], 30)).to_csv(index=False), "day/month or month/day"),
+    (LONG.assign(time=np.tile(range(5), 30), price="1,234").to_csv(index=False), "'1,234' could have a decimal comma"),
+    (LONG.drop(columns="path").to_csv(index=False), "needs the columns path, time and price"),
+    (FORMS["wide"] + "100,101\n", "row 31, column 3: is empty"),
+    ("100,x,101,102,103\n" + FORMS["wide"], "row 1, column 2: 'x'"),
+    ("100,101\n" + FORMS["wide"], "row 1, column 3: is empty"),
+    ("", "no rows"),
+    ("path,time,price\n", "no rows"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("text", "message"), FAULTS, ids=[message for _, message in FAULTS])
+def test_faults_are_named(tmp_path, text, message):
+    (tmp_path / "bad.csv").write_text(text)
+    with pytest.raises(InputError, match=message) as error:
+        dealt(tmp_path / "bad.csv")
+    assert "bad.csv" in str(error.value)
+
+
+def test_bad_binary_files(tmp_path):
+    gap = PATHS.copy()
+    gap[3, 2] = np.nan
+    np.save(tmp_path / "gap.npy", gap)
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "gap.npy").read_bytes()[:200])
+    (tmp_path / "cut.parquet").write_bytes(b"PAR1")
+    for name, message in {
+        "gap.npy": "row 4, column 3",
+        "objects.npy": "not a whole .npy",
+        "cut.npy": "not a whole .npy",
+        "cut.parquet": "cannot be read",
+        "absent.csv": "no such file",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            dealt(tmp_path / name)
+
+
+def test_paths_made_elsewhere_give_the_right_bound_and_are_never_shared(tmp_path, device):
+    np.save(tmp_path / "gbm.npy", gbm_paths(100_000, 12, horizon=2))
+    payoff = sigcli.Put(exercise_dates=6)
+    result, rule = solve(
+        Recorded(file=tmp_path / "gbm.npy"), payoff, sigcli.Primal(), device, horizon=2
+    )
+    assert_close(result.estimates["lower"], oracles.bermudan(sigcli.GBM(), payoff, 2).NPV())
+    seen = [
+        tuple(path)
+        for stream in (Stream.TRAIN, Stream.VALIDATION, Stream.TEST)
+        for batch in rule.problem.batches(stream)
+        for path in batch.channels[-3:, 0].T.tolist()
+    ]
+    assert len(seen) == len(set(seen)) == 100_000
+
+
+def test_recorded_paths_through_the_command(cli):
+    Path("paths.csv").write_text(CLEAN)
+    recorded = "run model=recorded model.file=paths.csv plots=false"
+    assert "innovations" in cli(f"{recorded} solver=dual payoff.exercise_dates=4", status=2).err
+    assert (
+        "at most the model's 30 paths"
+        in cli(f"{recorded} payoff=execution paths.test=20", status=2).err
+    )
+    cli(f"{recorded} solver=linear_control payoff=execution hydra.run.dir=fit")
+    cli("evaluate fit plots=false hydra.run.dir=again")
+    assert sigcli.Result.load(Path("again")).estimates == sigcli.Result.load(Path("fit")).estimates
+    np.save("new.npy", gbm_paths(25, 4, seed=1))
+    assert "21 test" in cli("evaluate fit model.file=new.npy plots=false").out
+    Path("paths.csv").unlink()
+    assert len(sigcli.load("fit")(PATHS[0])) == 5

@@ -1,0 +1,111 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sigcli
+from sigcli.signatures.stream import stream
+from sigcli.signatures.words import all_words, shuffle
+
+SHAPES = [(1, 4), (2, 1), (2, 5), (3, 4), (6, 3)]
+TRANSFORMS = [sigcli.signature, sigcli.logsignature]
+
+
+def random_path(seed, batch, points, channels):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(batch, points, channels, generator=generator, dtype=torch.float64) / 2
+
+
+paths = st.builds(
+    random_path, st.integers(0, 999), st.integers(1, 40), st.integers(3, 9), st.integers(1, 3)
+)
+
+
+def coefficients(path, depth):
+    values = sigcli.signature(path, depth)
+    return {(): 1.0} | dict(zip(all_words(path.shape[2], depth), values.T, strict=True))
+
+
+def test_a_corner(device):
+    path = torch.tensor([[[0.0, 0], [1, 0], [1, 1]]], device=device)
+    assert sigcli.signature(path, 2).tolist() == [[1, 1, 0.5, 1, 0, 0.5]]
+    assert sigcli.logsignature(path, 2).tolist() == [[1, 1, 0.5]]
+
+
+@pytest.mark.parametrize(("channels", "depth"), SHAPES)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-11), (torch.float32, 1e-4)])
+def test_streams_agree_with_pysiglib(device, channels, depth, dtype, tolerance):
+    pysiglib = pytest.importorskip("pysiglib")
+    path = random_path(0, 37, 6, channels)
+    pysiglib.prepare_log_sig(channels, depth, method=1)
+    oracles = pysiglib.sig, lambda *arguments: pysiglib.log_sig(*arguments, method=1)
+    for transform, oracle in zip(TRANSFORMS, oracles, strict=True):
+        expected = torch.stack([oracle(path[:, :end].clone(), depth) for end in range(2, 7)], 1)
+        for whole, wanted in ((True, expected), (False, expected[:, -1])):
+            found = transform(path.to(device, dtype), depth, stream=whole)
+            assert found.dtype == dtype
+            torch.testing.assert_close(found.cpu().double(), wanted, rtol=0, atol=tolerance)
+
+
+@given(paths)
+def test_chens_identity(path):
+    whole, first, second = (coefficients(part, 4) for part in (path, path[:, :2], path[:, 1:]))
+    for word in list(whole)[1:]:
+        joined = sum(first[word[:cut]] * second[word[cut:]] for cut in range(len(word) + 1))
+        torch.testing.assert_close(whole[word], joined)
+
+
+@given(paths, st.data())
+def test_the_shuffle_identity(path, data):
+    terms = coefficients(path, 5)
+    u, v = (data.draw(st.sampled_from(all_words(path.shape[2], depth))) for depth in (2, 3))
+    shuffled = sum(count * terms[word] for word, count in shuffle(u, v).items())
+    torch.testing.assert_close(terms[u] * terms[v], shuffled)
+
+
+@given(paths)
+def test_reversal_negates_the_logarithm(path):
+    torch.testing.assert_close(sigcli.logsignature(path.flip(1), 4), -sigcli.logsignature(path, 4))
+
+
+@given(paths, st.floats(0, 1))
+def test_reparametrisation_changes_nothing(path, fraction):
+    between = torch.lerp(path[:, :1], path[:, 1:2], fraction)
+    slower = torch.cat([path[:, :1], between, path[:, 1:], path[:, -1:]], dim=1)
+    torch.testing.assert_close(sigcli.signature(slower, 4), sigcli.signature(path, 4))
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_gradients(device, transform):
+    path = random_path(1, 2, 4, 2).to(device)
+    tracked = path.clone().requires_grad_()
+    torch.testing.assert_close(transform(tracked, 4, True), transform(path, 4, True))
+    assert torch.autograd.gradcheck(lambda x: transform(x, 3, True), tracked)
+
+
+def test_chosen_words_and_times_are_those_of_the_whole_stream(device):
+    path = random_path(2, 700, 10, 2).permute(1, 2, 0).to(device)
+    words, wanted = all_words(2, 3), ((1, 0, 0), (0,))
+    expected = stream(path, words)[::3, [words.index(word) for word in wanted]]
+    torch.testing.assert_close(stream(path, wanted, every=3), expected)
+
+
+def test_the_kernel_leaves_torchs_thread_count_alone():
+    before = torch.get_num_threads()
+    sigcli.signature(random_path(0, 64, 3, 2), 2)
+    assert torch.get_num_threads() == before
+
+
+@pytest.mark.parametrize(
+    ("path", "depth", "message"),
+    [
+        (torch.zeros(4, 2), 2, "must be \\(batch, time, channel\\)"),
+        (torch.zeros(4, 1, 2), 2, "at least two times"),
+        (torch.zeros(4, 3, 2, dtype=torch.int64), 2, "float32 or float64"),
+        (torch.zeros(4, 3, 2), 0, "depth=0"),
+        (torch.zeros(4, 3, 10), 10**9, "must be in \\[1, 5\\] for 10 channels"),
+    ],
+)
+def test_bad_input(path, depth, message):
+    with pytest.raises(sigcli.InputError, match=message):
+        sigcli.signature(path, depth)

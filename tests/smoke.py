@@ -1,0 +1,28 @@
+"""Every solver and experiment at a tiny size: `make smoke`."""
+
+from pathlib import Path
+
+import pytest
+
+from sigcli.storage.plan import Sweep
+
+EXPERIMENTS = sorted(
+    file.stem for file in (Path(__file__).parents[1] / "experiments").glob("*.yaml")
+)
+SMALL = "paths.train=32 paths.validation=32 paths.test=32 hydra.run.dir=out hydra.sweep.dir=out"
+COMMANDS = [
+    *(f"experiment={name}{' steps=20' * name.startswith('table')}" for name in EXPERIMENTS),
+    "-m solver=primal,dual approximator=linear,rff,mlp,resnet model=gbm,fbm,heston,rough_heston,rough_bergomi steps=10 payoff.exercise_dates=5",
+    "-m solver=primal,dual payoff=put,call,max_call,asian_put,asian_call,identity model=gbm payoff.exercise_dates=5",
+    "-m solver=linear_control payoff=tracking,execution,harvest solver.time_varying=false,true solver.closed_loop=false,true steps=10",
+    "-m solver=deep_control payoff=tracking,execution,harvest approximator=mlp,resnet solver.closed_loop=false,true steps=10",
+    "-m solver=expected_signature payoff=tracking,execution model=fbm,gbm,heston steps=10 signature.depth=2",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("overrides", COMMANDS)
+def test_runs_to_the_end(cli, overrides):
+    cli(f"run {overrides} {SMALL}")
+    sweep = Sweep.load(Path("out"))
+    assert {result.status for result in sweep.results} == {"ok"}
+    assert list(Path("out").glob("*.png"))

@@ -1,0 +1,88 @@
+"""What makes the bounds bounds: increments with mean zero, and no sight of the future."""
+
+import pytest
+import torch
+
+import sigcli
+from sigcli import FBM, GBM, Batch, Dual, Put
+from sigcli.core.noise import Stream
+from sigcli.stopping.increments import hinge_mean, step_noise
+from tests.helpers import assert_mean, solve
+
+CASES = [
+    (GBM(), sigcli.AsianPut(exercise_dates=4)),
+    (GBM(assets=3, correlation=0.3), sigcli.MaxCall(exercise_dates=4)),
+    (FBM(hurst=0.2), sigcli.Identity(exercise_dates=4)),
+    (sigcli.Heston(vol_of_vol=0.6), Put(exercise_dates=4)),
+    (sigcli.RoughHeston(), Put(exercise_dates=4)),
+    (sigcli.RoughBergomi(eta=1), Put(exercise_dates=4)),
+]
+
+
+@pytest.fixture(scope="module", params=CASES, ids=lambda case: case[0].label())
+def case(request):
+    return request.param
+
+
+@pytest.fixture(
+    scope="module",
+    params=[sigcli.Linear(), sigcli.MLP(width=16, updates=20)],
+    ids=["linear", "mlp"],
+)
+def fitted(request, case, device):
+    return solve(*case, Dual(), device, 2048, 64, horizon=2, steps=8, approximator=request.param)[1]
+
+
+def test_each_term_is_unpredictable(case, device):
+    job = sigcli.Job(
+        model=case[0],
+        payoff=case[1],
+        solver=Dual(),
+        horizon=2,
+        steps=8,
+        hardware=sigcli.Hardware(device=device),
+    )
+    problem = Dual().plan(job)
+    batch = problem.sample(Stream.TEST, 100_000)
+    terms = step_noise(problem, batch, "full", with_extras=True).terms
+    known = batch.channels[:-1]
+    assert_mean(terms.sum(0), 0)
+    for channel in (known > known.mean(2, keepdim=True)).unbind(1):
+        assert_mean((terms * channel[:, None]).sum(0), 0)
+
+
+def test_the_fitted_martingale_has_mean_zero(fitted):
+    with torch.no_grad():
+        batch = fitted.problem.sample(Stream.TEST, 30_000)
+        increments = fitted.module.value(*fitted.module.inputs(fitted.problem, batch)).increments
+    assert increments.std() > 0.01
+    assert_mean(increments.cumsum(0), 0)
+
+
+def test_changing_the_future_changes_nothing_so_far(fitted):
+    problem, rule, now = fitted.problem, fitted.module, 5
+    batch = problem.sample(Stream.TEST, 64)
+
+    def spliced(values, first_changed):
+        return torch.cat([values[:first_changed], values[first_changed:].roll(1, -1)])
+
+    other = Batch(
+        spliced(batch.channels, now + 1),
+        spliced(batch.innovations, now),
+        spliced(batch.normals, now),
+    )
+    with torch.no_grad():
+        inputs = [rule.inputs(problem, paths) for paths in (batch, other)]
+        first, second = (rule.value(*pair) for pair in inputs)
+    assert torch.equal(inputs[0][0][: now + 1], inputs[1][0][: now + 1])
+    assert torch.equal(first.continuation[: now + 1], second.continuation[: now + 1])
+    assert torch.equal(first.increments[:now], second.increments[:now])
+    assert not torch.equal(first.continuation[now + 1], second.continuation[now + 1])
+
+
+def test_the_mean_of_a_hinge():
+    z = torch.linspace(-10, 10, 200_001, dtype=torch.float64)
+    weights = (-z * z / 2).softmax(0)
+    for shift, deviation in ((0.3, 1.0), (-2.0, 0.5), (1.0, 1e-6)):
+        expected = (shift + deviation * z).relu() @ weights
+        torch.testing.assert_close(hinge_mean(z.new_tensor(shift), deviation), expected)
