@@ -92,7 +92,7 @@ def compare(path: Tensor, depth: int, logarithm: bool, peers: list[str]) -> None
     for name in peers:
         # iisignature takes one path at a time, so a few paths show its rate.
         sample = path[:64] if name == "iisignature" else path
-        others.append(rate(PEERS[name](sample, depth, logarithm), 3) * len(sample) / batch)
+        others.append(rate(PEERS[name](sample, depth, logarithm), 5) * len(sample) / batch)
     print_row(
         [f"{'log-signature' if logarithm else 'signature'} {channels}, {depth}"]
         + [f"{value:,.1f}" for value in (*others, kernel, public, limit)]

@@ -1,19 +1,18 @@
 """What the benchmarks share: a stopwatch and a Markdown table."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 
 
 def seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """The median time of `work`, after one call that compiles and warms the caches."""
+    """The shortest time of `work`, after one call that compiles and warms the caches."""
     work()
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return min(times)
 
 
 def print_header(title: str, columns: Sequence[str]) -> None:

@@ -18,7 +18,7 @@ from sigcli.core.grid import Grid
 from sigcli.core.noise import Noise, Stream
 from sigcli.core.settings import Settings
 from sigcli.job import Job
-from sigcli.models.base import Model
+from sigcli.models.base import Model, TradedModel
 from sigcli.payoffs.control import ControlProblem
 from sigcli.payoffs.stopping import StoppingPayoff
 
@@ -69,6 +69,8 @@ def _check_model(model: Model, grid: Grid, dtype: torch.dtype) -> Tensor:
                 _check_centred(noise, batch.channels, name)
         if batch.normals is not None:
             _check_standard(batch.normals.double())
+    if _is_users(model):
+        _check_claims(model, batch, grid)
     with _blaming(model, "state"):
         _check_series(lambda channels: model.state(channels, grid), batch.channels)
     if batch.innovations is not None:
@@ -78,6 +80,27 @@ def _check_model(model: Model, grid: Grid, dtype: torch.dtype) -> Tensor:
                 if _is_users(model):
                     _check_centred(term[:, None], batch.channels, "terms")
     return batch.channels
+
+
+def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
+    """A subclass inherits its parent's claims, and a new `simulate` can make them false."""
+    underlying = batch.channels[:, : model.underlyings].double()
+
+    def matches(expected: Tensor) -> bool:
+        return bool((underlying - expected).norm() <= 1e-4 * underlying.norm())
+
+    with _blaming(model, "gaussian_law"):
+        if law := model.gaussian_law(grid):
+            assert batch.normals is not None, "it needs the batch's normals"
+            moves = torch.tensordot(law.factor, batch.normals.double(), dims=1)
+            if not matches(law.mean[:, None, None] + moves):
+                raise _Fault("is not the law of `simulate`; override it to return None")
+    with _blaming(model, "proportional"):
+        if isinstance(model, TradedModel) and model.proportional:
+            noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
+            doubled = model.model_copy(update={"spot": 2 * model.spot}).simulate(noise, grid)
+            if not matches(doubled.channels[:, : model.underlyings] / 2):
+                raise _Fault("is True, but prices do not scale with `spot`; set it to False")
 
 
 def _check_stopping(payoff: StoppingPayoff, underlying: Tensor, grid: Grid) -> None:

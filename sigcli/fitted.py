@@ -117,7 +117,7 @@ class FittedRule:
         return isinstance(job.model, Recorded) and job.model.stored_facts() != self.facts
 
     def _padded(self, observed: Observed) -> Tensor:
-        """The path held at its last value up to the horizon. No answer so far depends on the rest."""
+        """The path, held at its last value to the horizon. No answer so far depends on that."""
         names, features = self.problem.model.channel_names, self.module.features
         needed = {*features.columns, *range(self.problem.model.underlyings)}
         needed = set(range(len(names))) if self.problem.signature.with_state else needed

@@ -38,8 +38,8 @@ class Tally:
         for name, (shift, mean, square) in zip(self._names, rows, strict=True):
             if not math.isfinite(square):
                 raise NumericalError(
-                    f"'{name}' is not finite on some test paths: the model or the dynamics overflow; "
-                    "try milder parameters, more steps or hardware.dtype=float64"
+                    f"'{name}' is not finite on some test paths: the model or the dynamics "
+                    "overflow; try milder parameters, more steps or hardware.dtype=float64"
                 )
             sampling = math.sqrt(max(square - mean**2, 0) / (self.count - 1))
             value = shift + mean

@@ -34,7 +34,7 @@ class Basis(Approximator):
 
 
 class Network(Approximator):
-    """One network for all steps, which sees the time too. A key that is None is left to the solver."""
+    """One network for all steps, which sees the time too. The solver fills keys left as None."""
 
     width: Annotated[int, within("[1, 4096]")] | None = None
     layers: Annotated[int, within("[1, 64]")] | None = None

@@ -38,7 +38,7 @@ def list_command(options: Namespace) -> bool:
 
 def resume_command(options: Namespace) -> bool:
     from sigcli.config import job_from
-    from sigcli.storage.provenance import fingerprint
+    from sigcli.storage.provenance import code_versions
 
     composer, plan = Composer(options.config_dir), Plan.load(options.folder)
     for override in options.overrides:
@@ -47,14 +47,14 @@ def resume_command(options: Namespace) -> bool:
                 f"{override}: jobs keep their stored configs; only the launcher can be set"
             )
     config = composer.compose(options.overrides)
-    finished = [is_finished(options.folder / job.folder) for job in plan.jobs]
-    if not all(finished):
-        code = fingerprint([job_from(job.config) for job in plan.jobs])
-        if any(finished) and code != plan.code and not options.mix_versions:
-            raise InputError(
-                f"{options.folder}: was started with code version {plan.code}, and this is {code}; "
-                "run it anew, or pass --mix-versions to finish it all the same"
-            )
+    pending = [job for job in plan.jobs if not is_finished(options.folder / job.folder)]
+    versions = [code_versions(job_from(job.config)) for job in pending]
+    sweep = Sweep.load(options.folder)
+    if pending and not options.mix_versions and (changed := sweep.mixed_code(*versions)):
+        raise InputError(
+            f"{options.folder}: its results come from another version of {', '.join(changed)}; "
+            "run it anew, or pass --mix-versions to finish it all the same"
+        )
     return _summarise(execute(composer, config, options.folder, plan))
 
 

@@ -64,9 +64,9 @@ def plan_run(
     if not jobs:
         raise InputError(*problems)
     # Only now is torch imported, so that a misspelt name is answered at once.
-    jobs, code = _settle(jobs, problems, master, is_sweep, rule)
+    jobs = _settle(jobs, problems, master, is_sweep, rule)
     folder = _new_folder(master, is_sweep, jobs)
-    return PlannedRun(folder, Plan(jobs, code, master.get("layout")), master)
+    return PlannedRun(folder, Plan(jobs, master.get("layout")), master)
 
 
 def _settle(
@@ -75,12 +75,11 @@ def _settle(
     master: DictConfig,
     is_sweep: bool,
     rule: Path | None,
-) -> tuple[list[PlannedJob], str]:
-    """The jobs with every default filled in, and the fingerprint of their code."""
+) -> list[PlannedJob]:
+    """The jobs with every default filled in."""
     from sigcli.config import config_of, job_from
     from sigcli.fitted import load
     from sigcli.runner import settle
-    from sigcli.storage.provenance import fingerprint
 
     fitted = load(rule) if rule else None
     remote = is_sweep and master.hydra.runtime.choices["hydra/launcher"] == "submitit_slurm"
@@ -102,7 +101,7 @@ def _settle(
     return [
         replace(planned, config=config_of(job), rule=source)
         for planned, job in zip(jobs, settled, strict=True)
-    ], fingerprint(settled)
+    ]
 
 
 def _new_folder(master: DictConfig, is_sweep: bool, jobs: list[PlannedJob]) -> Path:

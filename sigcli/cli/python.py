@@ -12,7 +12,7 @@ from sigcli.storage.results import Result
 def run(
     *overrides: str, config_dir: str | Path | None = None, quiet: bool = True
 ) -> Result | Sweep:
-    """Run a job, or with "-m" or an experiment that is one, a sweep. Files go where the command's do.
+    """Run a job or, with "-m" or an experiment that is one, a sweep, just as the command does.
 
     Bad input raises `InputError`. A single job that fails raises `RuntimeError`; the failed jobs of
     a sweep are among its results.

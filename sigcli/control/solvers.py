@@ -49,8 +49,8 @@ class ControlSolver(Solver):
     def _problem(self, job: Job, approximator: Approximator, kind: str) -> Control:
         if not isinstance(job.payoff, ControlProblem):
             raise InputError(
-                f"solver={self.label()} cannot solve payoff={job.payoff.label()}: it takes tracking, "
-                "execution or harvest; for stopping, use solver=primal or solver=dual"
+                f"solver={self.label()} cannot solve payoff={job.payoff.label()}: it takes "
+                "tracking, execution or harvest; for stopping, use solver=primal or dual"
             )
         fixed = job.model.fixed_steps()
         steps = max(job.payoff.default_steps, job.model.least_steps(job.horizon))
@@ -129,7 +129,7 @@ class LinearControl(ControlSolver):
             job.hardware.require(
                 8 * (1.5 * size**2 + 2 * problem.grid.steps**2),
                 f"steps={problem.grid.steps}",
-                f"the direct time_varying solve has {size:,} unknowns, so use fewer or solver.fit=sgd",
+                f"the direct time_varying solve has {size:,} unknowns, so try solver.fit=sgd",
             )
         return self._with_paths(problem, _paths(2**22, problem.grid.steps, 2048))
 
@@ -250,8 +250,8 @@ class ExpectedSignature(ControlSolver):
         depth = expected_signature.required_depth(Quadratic(dynamics), signature.depth)
         if (words := word_count(1 + len(signature.channels), depth)) > MAX_EXPECTED_WORDS:
             raise InputError(
-                f"signature.depth={signature.depth}: needs the expected signature to depth {depth}, "
-                f"with {words:,} terms, past the limit of {MAX_EXPECTED_WORDS:,}"
+                f"signature.depth={signature.depth}: needs the expected signature to depth "
+                f"{depth}, with {words:,} terms, past the limit of {MAX_EXPECTED_WORDS:,}"
             )
         return self._with_paths(problem, _paths(2**22, problem.grid.steps, 2048))
 

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from sigcli.core.memory import empty
+
 
 def inverse_root(gram: Tensor, cutoff: float) -> Tensor:
     """R with R Rᵀ a generalised inverse of a positive semi-definite (…, n, n) matrix.
@@ -18,11 +20,15 @@ def inverse_root(gram: Tensor, cutoff: float) -> Tensor:
 
 
 def causal_product(lower: Tensor, series: Tensor, block: int = 128) -> Tensor:
-    """`lower @ series` for a lower triangular (n, n) matrix, at half the cost of a full product."""
-    out = series.new_empty(len(lower), series.shape[-1])
+    """A row of zeros, then `lower @ series`, for a lower triangular (n, n) matrix.
+
+    Row j thus depends on the series before j. Skipping the upper blocks halves the work.
+    """
+    out = empty((1 + len(lower), series.shape[-1]), series.dtype, series.device)
+    out[0] = 0
     for start in range(0, len(lower), block):
         stop = start + block
-        torch.mm(lower[start:stop, :stop], series[:stop], out=out[start:stop])
+        torch.mm(lower[start:stop, :stop], series[:stop], out=out[1 + start : 1 + stop])
     return out
 
 
@@ -34,7 +40,9 @@ def lower_toeplitz(column: Tensor) -> Tensor:
 
 def running_sum(increments: Tensor) -> Tensor:
     """Sums along the first axis, with a leading zero: n increments give n + 1 levels."""
-    levels = increments.new_empty(len(increments) + 1, *increments.shape[1:])
+    levels = empty(
+        (len(increments) + 1, *increments.shape[1:]), increments.dtype, increments.device
+    )
     levels[0] = 0
     if increments.is_cuda or increments.requires_grad or increments[0].numel() < 512:
         levels[1:] = increments.cumsum(0)

@@ -1,11 +1,14 @@
 """Random numbers that depend on the seed and the path's number, and on nothing else."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from sigcli.core.memory import empty
 
 # A GPU needs larger blocks to stay busy, and has another generator in any case.
 BLOCK_PATHS = {"cpu": 1024, "cuda": 8192}
@@ -63,8 +66,21 @@ class Noise:
         return self._draw(torch.rand, shape)
 
     def _draw(self, sampler: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
-        blocks = [
-            sampler(*shape, self._block, generator=generator, dtype=self.dtype, device=self.device)
-            for generator in self._generators
-        ]
-        return torch.cat(blocks, dim=-1)[..., : self.paths]
+        values = empty((*shape, self.paths), self.dtype, self.device)
+        places = values.split(self._block, dim=-1)
+
+        def fill(generator: torch.Generator, place: Tensor) -> None:
+            block = sampler(
+                *shape, self._block, generator=generator, dtype=self.dtype, device=self.device
+            )
+            if place.is_cpu:
+                # A copy by torch would start a team of threads from each of ours.
+                place.numpy()[...] = block.numpy()[..., : place.shape[-1]]
+            else:
+                place.copy_(block[..., : place.shape[-1]])
+
+        # torch's CPU generator uses one core, and releases the interpreter while it does.
+        threads = min(torch.get_num_threads(), len(places)) if values.is_cpu else 1
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if threads > 1 else map)(fill, self._generators, places))
+        return values

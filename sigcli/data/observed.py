@@ -54,8 +54,8 @@ def observe(
         )
     if not 0 < len(frame) <= grid.steps + 1:
         raise InputError(
-            f"{source}: has {len(frame)} rows, and must have 1 to {grid.steps + 1}: today's, and one "
-            f"for each of the rule's steps of {grid.dt:g} years"
+            f"{source}: has {len(frame)} rows, and must have 1 to {grid.steps + 1}: today's, "
+            f"and one for each of the rule's steps of {grid.dt:g} years"
         )
     times = grid.times().numpy()[: len(frame)]
     if "time" in frame and pd.api.types.is_numeric_dtype(frame["time"]):

@@ -59,7 +59,8 @@ def read_array(file: Path, ranks: tuple[int, ...], shapes: str) -> NDArray[Any]:
         raise InputError(f"{file}: is not a whole .npy file of numbers ({error})") from error
     if values.ndim not in ranks or values.dtype.kind not in "fiu" or not values.size:
         raise InputError(
-            f"{file}: holds {values.dtype} of shape {values.shape}, and must hold numbers as {shapes}"
+            f"{file}: holds {values.dtype} of shape {values.shape}, "
+            f"and must hold numbers as {shapes}"
         )
     for rows in row_chunks(values):
         if not (finite := np.isfinite(values[rows])).all():
@@ -165,8 +166,8 @@ class _Clock:
     ) -> None:
         self.table, self.path, self.time, self.moment = table, path, time, moment
         self.length, self.dated, self._last = length, dated, 0.0
-        first = f"SELECT {moment} FROM body WHERE {path.sql} = (SELECT min(path) FROM lengths) ORDER BY 1"
-        times = np.array(table.query(first).fetchall())[:, 0]
+        first = f"SELECT {moment} FROM body WHERE {path.sql} = (SELECT min(path) FROM lengths)"
+        times = np.sort(np.ravel(table.query(first).fetchall()))
         self._step = float(np.median(np.diff(times))) if length > 1 else 0.0
         self.span = (
             None if dated or length < 2 or is_step_count(times) else float(times[-1] - times[0])

@@ -204,7 +204,7 @@ def open_table(file: Path, delimiter: str | None, decimal: str | None) -> Iterat
         except duckdb.Error as error:
             cause = str(error).partition("Possible")[0]
             raise InputError(
-                f"{file}: cannot be read as Parquet or as CSV in UTF-8: {' '.join(cause.split())[:300]}"
+                f"{file}: cannot be read as Parquet, or as CSV in UTF-8: {cause[:300]}"
             ) from error
 
 

@@ -64,7 +64,7 @@ class Model(Settings):
         return [*channels.unbind(1)]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
-        """Further functions of each step's noise with conditional mean zero, each (steps, paths)."""
+        """More functions of each step's noise with conditional mean zero, each (steps, paths)."""
         return []
 
     def least_steps(self, horizon: float) -> int:
@@ -76,7 +76,7 @@ class Model(Settings):
         return None
 
     def available_paths(self) -> int | None:
-        """The number of paths, if it is finite. `noise.first` then numbers them over all streams."""
+        """The number of paths, if finite. `noise.first` then numbers them over all streams."""
         return None
 
     def stored_facts(self) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from sigcli.core.settings import NonNegative, Real, within
 from sigcli.models.base import GaussianLaw, Model
 from sigcli.models.forecasts import (
     WINDOW_POWERS,
-    apply_forecasts,
     forecast_weights,
     per_observation,
 )
@@ -53,18 +52,17 @@ class FBM(Model):
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
         normals = noise.normal(grid.steps, self.dimension)
         factor = _level_factor(self.hurst, grid.steps, noise.dtype, noise.device)
-        levels = causal_product(factor, normals.flatten(1)).view(normals.shape)
-        path = torch.nn.functional.pad(levels, (0, 0, 0, 0, 1, 0))
+        path = causal_product(factor, normals.flatten(1)).view(-1, *normals.shape[1:])
         return Batch(path.mul_(self._step_size(grid)).add_(self.start), normals, normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """The level, and the expected change over several windows."""
         weights = _forecast_weights(self.hurst, grid.steps, channels.dtype, channels.device)
-        return [
-            feature
-            for path in channels.unbind(1)
-            for feature in (path, *apply_forecasts(weights, path.diff(dim=0)))
-        ]
+        features = []
+        for path in channels.unbind(1):
+            moves = path.diff(dim=0)
+            features += [path, *(causal_product(matrix, moves) for matrix in weights)]
+        return features
 
     def gaussian_law(self, grid: Grid) -> GaussianLaw:
         mean = torch.full((grid.steps + 1,), self.start, dtype=torch.float64)

@@ -6,7 +6,7 @@ A short signature resolves a singular kernel poorly, and these few numbers resol
 import torch
 from torch import Tensor
 
-from sigcli.core.linalg import causal_product, running_sum
+from sigcli.core.linalg import running_sum
 
 # Each forecast averages over the next (steps left) ** power steps.
 WINDOW_POWERS = (0.0, 1 / 3, 2 / 3, 1.0)
@@ -28,9 +28,3 @@ def per_observation(weights: Tensor, response: Tensor) -> Tensor:
     """Weights on the shocks, turned into weights on the observed `response @ shocks`."""
     solved: Tensor = torch.linalg.solve_triangular(response, weights, upper=False, left=False)
     return solved.tril_()
-
-
-def apply_forecasts(weights: list[Tensor], series: Tensor) -> list[Tensor]:
-    """Each forecast at each of the steps + 1 times, from a (steps, paths) series."""
-    series = series.contiguous()
-    return [torch.nn.functional.pad(causal_product(w, series), (0, 0, 1, 0)) for w in weights]

@@ -20,13 +20,12 @@ from torch import Tensor
 from sigcli.core.batch import Batch
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.linalg import lower_toeplitz
+from sigcli.core.linalg import causal_product, lower_toeplitz
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, within
 from sigcli.models.base import TradedModel
 from sigcli.models.forecasts import (
     WINDOW_POWERS,
-    apply_forecasts,
     forecast_weights,
     per_observation,
 )
@@ -154,10 +153,10 @@ class RoughHeston(Heston):
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """Adds the volatility that is expected over several windows."""
         curve, weights, means = _forecasts(self, grid, channels.dtype, channels.device)
-        surprises = apply_forecasts(weights, channels[1:, 1] - curve[1:, None])
+        surprises = channels[1:, 1] - curve[1:, None]
         return super().state(channels, grid) + [
-            surprise.add_(mean[:, None]).clamp_(min=0).sqrt_()
-            for surprise, mean in zip(surprises, means, strict=True)
+            causal_product(matrix, surprises).add_(mean[:, None]).clamp_(min=0).sqrt_()
+            for matrix, mean in zip(weights, means, strict=True)
         ]
 
 

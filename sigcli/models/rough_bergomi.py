@@ -16,7 +16,7 @@ from sigcli.core.linalg import causal_product, lower_toeplitz, running_sum
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, Positive, within
 from sigcli.models.base import TradedModel
-from sigcli.models.forecasts import WINDOW_POWERS, apply_forecasts, forecast_weights
+from sigcli.models.forecasts import WINDOW_POWERS, forecast_weights
 
 Variance = Annotated[float, within("(0, 25]")]
 
@@ -79,9 +79,9 @@ class RoughBergomi(TradedModel):
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
         normals = noise.normal(grid.steps, 3)
         response, centre, _ = _tables(self, grid, noise.dtype, noise.device)
-        exponent = causal_product(response, normals[:, 0].contiguous())
-        exponent.add_(normals[:, 1], alpha=self._local_size(grid))
-        variance = torch.nn.functional.pad(exponent, (0, 0, 1, 0)).add_(centre[:, None]).exp_()
+        variance = causal_product(response, normals[:, 0])
+        variance[1:].add_(normals[:, 1], alpha=self._local_size(grid))
+        variance.add_(centre[:, None]).exp_()
         prices = self.prices(self._excess_returns(variance, normals, grid), grid)
         brownian = running_sum(normals[:, 0]).mul_(math.sqrt(grid.dt))
         return Batch(torch.stack([prices, variance, brownian], dim=1), normals, normals)
@@ -90,7 +90,8 @@ class RoughBergomi(TradedModel):
         """The log-price, the volatility, and the expected exponent over several windows."""
         prices, variance, brownian = channels.unbind(1)
         weights = _tables(self, grid, channels.dtype, channels.device)[2]
-        forecasts = apply_forecasts(weights, brownian.diff(dim=0))
+        moves = brownian.diff(dim=0)
+        forecasts = (causal_product(matrix, moves) for matrix in weights)
         return [(prices / self.spot).log_(), variance.sqrt(), *forecasts]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:

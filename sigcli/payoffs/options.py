@@ -64,7 +64,7 @@ class MaxCall(Option):
         return underlying.amax(1)
 
     def hints(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
-        """Adds each asset's lead over the best of the others: the reward has a kink where it is 0."""
+        """Adds each asset's lead over the best of the others. The reward has a kink at 0."""
         hints = super().hints(underlying, grid)
         if underlying.shape[1] == 1:
             return hints

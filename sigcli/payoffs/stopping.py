@@ -14,7 +14,7 @@ from sigcli.payoffs.base import Payoff
 
 
 class StoppingPayoff(Payoff):
-    """Exercise is allowed at each k · horizon / exercise_dates that is not before `first_exercise`."""
+    """Exercise is allowed at each k · horizon / exercise_dates from `first_exercise` on."""
 
     nonnegative: ClassVar[bool] = False
     """Whether rewards are never negative, so that stopping early for nothing is never needed."""
@@ -33,7 +33,7 @@ class StoppingPayoff(Payoff):
         return underlying[:, 0]
 
     def state(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
-        """What the reward remembers of the past, each (steps + 1, paths), from the values so far."""
+        """What the reward remembers of the values so far, each (steps + 1, paths)."""
         return []
 
     def hints(self, underlying: Tensor, grid: Grid) -> list[Tensor]:

@@ -18,7 +18,7 @@ def stopping_references(problem: StoppingProblem) -> dict[str, float]:
 def control_references(
     problem: Problem[ControlProblem], optimum: GridOptimum | None
 ) -> dict[str, float]:
-    """With control bounds the optimum is only a bound, and its names start with `unconstrained_`."""
+    """With control bounds the optimum is only a bound, and is named `unconstrained_…`."""
     model, payoff = problem.model, problem.payoff
     prefix = "unconstrained_" if payoff.control_bounds else ""
     references = {}

@@ -3,6 +3,7 @@
 pandas and matplotlib are slow to import, and a single run without plots needs neither.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sigcli.report import console
@@ -68,13 +69,11 @@ def _like_the_paper(sweep: Sweep, cells: list[Cell]) -> bool:
 
 
 def _table(sweep: Sweep, cells: list[Cell]) -> "Table":
-    from dataclasses import replace
-
     from sigcli.report.paper_table import paper_table
     from sigcli.report.sweep_table import sweep_table
 
     table = paper_table(cells) if _like_the_paper(sweep, cells) else sweep_table(cells)
-    if len(sweep.codes) > 1:
-        warning = f"These results mix code versions: {', '.join(sorted(sweep.codes))}."
+    if mixed := sweep.mixed_code():
+        warning = f"These results mix code versions of {', '.join(mixed)}; see results.csv."
         return replace(table, caption=f"{table.caption} {warning}")
     return table

@@ -3,6 +3,7 @@
 The program is data, so one compilation serves every channel count and depth.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,16 +11,18 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sigcli.signatures.program import Program
+from sigcli.core.memory import CACHE_LINE_BYTES, empty
+from sigcli.signatures.program import MultiplyAdd, Program
 
 Array = NDArray[Any]
 
 LANES = 16
-CACHE_LINE_BYTES = 64
+MAX_PRODUCTS = 3
 # A wide tile writes long runs of memory; a narrow one keeps its registers in the cache.
 TILE_BYTES = 2**19
 MAX_TILE_PATHS = 512
@@ -30,9 +33,8 @@ def run(program: Program, path: Tensor, every: int, out: Tensor | None = None) -
     points, _, paths = path.shape
     values = path.detach().numpy()
     if out is None:
-        # NumPy asks for huge pages, which makes the first write several times faster than torch's.
         shape = ((points - 1) // every + 1, len(program.outputs), paths)
-        out = torch.from_numpy(np.empty(shape, values.dtype))
+        out = empty(shape, path.dtype, path.device)
     threads = _share_threads()
     tile = min(TILE_BYTES // (program.registers * values.itemsize), MAX_TILE_PATHS)
     tile = max(min(tile, -(-paths // threads)) // LANES, 1) * LANES
@@ -54,39 +56,63 @@ def _share_threads() -> int:
 def _tables(program: Program) -> tuple[Array, Array, Array, Array]:
     initial = np.zeros(program.registers)
     initial[list(program.constants)] = list(program.constants.values())
-    update = np.array(program.update_in_place, np.int64).reshape(-1, 4)
-    readout = np.array(program.readout, np.int64).reshape(-1, 4)
+    update, readout = _fused(program.update_in_place), _fused(program.readout)
     return initial, update, readout, np.array(program.outputs, np.int64)
 
 
+def _fused(operations: Sequence[MultiplyAdd]) -> Array:
+    """Rows of (products, target, addend, left, right, …). Loads and stores set the pace, so a run
+    of operations that add to one register becomes one row."""
+    rows: list[list[int]] = []
+    for target, addend, left, right in operations:
+        if rows and target == addend == rows[-1][1] and rows[-1][0] < MAX_PRODUCTS:
+            rows[-1][0] += 1
+            rows[-1] += left, right
+        else:
+            rows.append([1, target, addend, left, right])
+    width = 3 + 2 * MAX_PRODUCTS
+    return np.array([row + [0] * (width - len(row)) for row in rows], np.int64).reshape(-1, width)
+
+
 @intrinsic
-def _multiply_add(_: Any, memory: Any, target: Any, addend: Any, left: Any, right: Any) -> Any:
-    """One multiply-add on LANES neighbours at each of four offsets into `memory`.
+def _multiply_add(_: Any, memory: Any, lane: Any, offsets: Any) -> Any:
+    """target = addend + Σ left · right, on LANES neighbours from each offset plus `lane`.
 
     As a plain loop this stays scalar: the compiler cannot rule out that the rows overlap.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(memory)(context, builder, arguments[0]).data
-        vector = ir.VectorType(context.get_value_type(memory.dtype), LANES)
-        places = [
-            builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
-            for offset in arguments[1:]
-        ]
-        a, b, c = (builder.load(place, align=4) for place in places[1:])
-        total = builder.fadd(a, builder.fmul(b, c, flags=["contract"]), flags=["contract"])
-        builder.store(total, places[0], align=4)
+        vector = ir.VectorType(context.get_value_type(memory.dtype), LANES).as_pointer()
+        target, *sources = (
+            builder.bitcast(builder.gep(data, [builder.add(offset, arguments[1])]), vector)
+            for offset in cgutils.unpack_tuple(builder, arguments[2])
+        )
+        total, *factors = (builder.load(source, align=4) for source in sources)
+        for left, right in zip(factors[::2], factors[1::2], strict=True):
+            product = builder.fmul(left, right, flags=["contract"])
+            total = builder.fadd(total, product, flags=["contract"])
+        builder.store(total, target, align=4)
 
-    return numba.void(memory, target, addend, left, right), generate
+    return numba.void(memory, lane, offsets), generate
 
 
 @numba.njit(inline="always")
 def _execute(operations: Array, memory: Array, tile: int) -> None:
-    for row in range(len(operations)):
-        target, addend = operations[row, 0] * tile, operations[row, 1] * tile
-        left, right = operations[row, 2] * tile, operations[row, 3] * tile
-        for lane in range(0, tile, LANES):
-            _multiply_add(memory, target + lane, addend + lane, left + lane, right + lane)
+    for index in range(len(operations)):
+        row = operations[index]
+        one = row[1] * tile, row[2] * tile, row[3] * tile, row[4] * tile
+        two = (*one, row[5] * tile, row[6] * tile)
+        three = (*two, row[7] * tile, row[8] * tile)
+        if row[0] == 1:
+            for lane in range(0, tile, LANES):
+                _multiply_add(memory, lane, one)
+        elif row[0] == 2:
+            for lane in range(0, tile, LANES):
+                _multiply_add(memory, lane, two)
+        else:
+            for lane in range(0, tile, LANES):
+                _multiply_add(memory, lane, three)
 
 
 @numba.njit(cache=True)

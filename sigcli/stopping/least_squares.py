@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from sigcli.core.linalg import inverse_root, whitening
+from sigcli.core.linalg import whitening
 
-SPECTRAL_CUTOFF = 1e-5
+RIDGE = 1e-5
+"""Only of the preconditioner: dependent columns are harmless, and the fit is not shrunk."""
 GRAM_BLOCK = 1024
 
 
@@ -27,8 +28,8 @@ def improve(
     """
     claims, paths = targets.shape
     noise_gram = _gram(noise) / paths
-    noise_root = whitening(noise_gram, SPECTRAL_CUTOFF).to(basis.dtype)
-    basis_root = inverse_root(_gram(basis) + penalty, SPECTRAL_CUTOFF).to(basis.dtype)
+    noise_root = whitening(noise_gram, RIDGE).to(basis.dtype)
+    basis_root = whitening(_gram(basis) + penalty, RIDGE).T.to(basis.dtype)
 
     def predict(weights: Tensor, terms: Tensor) -> Tensor:
         return (weights.flatten(0, 1) @ basis).view(claims, -1, paths).mul_(terms).sum(1)

@@ -17,6 +17,8 @@ from sigcli.stopping.rule import AMERICAN, StoppingRule, Valuation
 SIGNATURE_CLIP = 5.0
 """Signature terms are polynomials of the path; one outlier should not set their coefficients."""
 FAN = 0.9
+NEVER = 1e30
+"""A continuation value that no reward reaches."""
 
 
 class RegressionRule(StoppingRule):
@@ -72,32 +74,42 @@ class RegressionRule(StoppingRule):
         targets = rewards[-1].repeat(self.claims, 1)
         penalty = self.expansion.penalty
         stages = self._stages()
-        guess = self.weights.new_zeros(self.claims, self.noise_size, self.expansion.size)
+        weights = self.weights.new_zeros(self.claims, self.noise_size, self.expansion.size)
         for row in reversed(range(self.features.rows)):
             here = slice(row, row + 1)
             # Only the paths that face a decision matter to a rule without a martingale.
-            used = slice(None) if self.hedged else allowed[row].nonzero()[:, 0]
-            inputs = features[here, :, used]
-            if inputs.shape[2] == 0:
-                # No path was in the money, so nothing is known that would justify stopping.
-                self.weights[row, AMERICAN, 0] = torch.finfo(self.weights.dtype).max / 4
-                continue
-            self.centres[here] = inputs.mean(2, keepdim=True)
-            spread = (inputs - self.centres[here]).square_().mean(2, keepdim=True).sqrt()
-            self.scales[here] = torch.where(spread > resolution[here], 1 / spread, 0)
-            basis = self._basis(inputs, here)
-            noise = self._noise_basis(StepNoise(terms[here, :, used], normals[here, :, used]))
-            # The next row's fit is so near that the steps of all rows add up. On paths that are
-            # chosen anew for each date it is not.
-            guess = guess if self.hedged else torch.zeros_like(guess)
-            guess = improve(guess, basis[0], noise[0], targets[:, used], penalty, stages)
-            self.weights[row] = guess.flatten(0, 1)
+            used = None if self.hedged else allowed[row].to(features.dtype)
+            self._fit_scales(features[row], used, resolution[row], row)
+            basis = self._basis(features[here], here)
+            noise = self._noise_basis(StepNoise(terms[here], normals[here]))
+            if used is None:
+                # The next row's fit is so near that the steps of all rows add up.
+                weights = improve(weights, basis[0], noise[0], targets, penalty, stages)
+            else:
+                weights = improve(
+                    torch.zeros_like(weights), basis[0] * used, noise[0], targets, penalty, stages
+                )
+                # If no path was in the money, nothing is known that would justify stopping.
+                weights[AMERICAN, 0, 0] += ~used.any() * NEVER
+            self.weights[row] = weights.flatten(0, 1)
             continuation, increments = self._combine(self.weights[here] @ basis, noise)
-            targets[:, used] -= increments[0]
-            stop = allowed[row, used] & (rewards[row, used] >= continuation[0, AMERICAN])
-            targets[AMERICAN, used] = torch.where(stop, rewards[row, used], targets[AMERICAN, used])
+            targets -= increments[0]
+            stop = allowed[row] & (rewards[row] >= continuation[0, AMERICAN])
+            targets[AMERICAN] = torch.where(stop, rewards[row], targets[AMERICAN])
             progress("fitting", 1 - row / self.features.rows)
         return []
+
+    def _fit_scales(
+        self, features: Tensor, used: Tensor | None, resolution: Tensor, row: int
+    ) -> None:
+        def mean(values: Tensor) -> Tensor:
+            if used is None:
+                return values.mean(1, keepdim=True)
+            return (values * used).sum(1, keepdim=True) / used.sum().clamp(min=1)
+
+        self.centres[row] = mean(features)
+        spread = mean((features - self.centres[row]).square_()).sqrt()
+        self.scales[row] = torch.where(spread > resolution, 1 / spread, 0)
 
     def _stages(self) -> list[tuple[int, int]]:
         if not self.hedged:

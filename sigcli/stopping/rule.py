@@ -26,8 +26,8 @@ class Valuation(NamedTuple):
 class StoppingRule(nn.Module, ABC):
     """Continuation values, and the coefficients of a martingale that hedges them.
 
-    With a martingale it acts on every step and values two claims: the option, and its European
-    twin, whose hedge sharpens that estimate. Without one it acts on the dates, for the option alone.
+    With a martingale its rows are the steps, and it values two claims: the option and its European
+    twin, whose hedge sharpens that estimate. Without one its rows are the dates.
     """
 
     with_extras: ClassVar[bool]
@@ -72,7 +72,7 @@ class StoppingRule(nn.Module, ABC):
         return features, *noise, *offered.spread(self.rows_per_date)
 
     def forward(self, channels: Tensor) -> Tensor:
-        """(steps + 1, channels, paths) to discounted continuation values on the dates but the last."""
+        """From channels to the discounted continuation values on all dates but the last."""
         features = self.features(channels)
         counts = self.term_count, self.normal_count
         silence = (features.new_zeros(len(features), n, features.shape[2]) for n in counts)

@@ -42,8 +42,9 @@ class StoppingSolver(Solver):
         payoff, hedged = job.payoff, self.increments != "none"
         if not isinstance(payoff, StoppingPayoff):
             raise InputError(
-                f"solver={self.label()} cannot solve payoff={payoff.label()}: it takes the options "
-                "or identity; for control, use solver=linear_control, deep_control or expected_signature"
+                f"solver={self.label()} cannot solve payoff={payoff.label()}: it takes the "
+                "options or identity; for control, use solver=linear_control, deep_control or "
+                "expected_signature"
             )
         if job.signature.refinement != 1:
             raise InputError(
@@ -67,8 +68,8 @@ class StoppingSolver(Solver):
         problem = replace(problem, signature=problem.signature.with_defaults(kind=kind))
         if (size := len(problem.signature.words)) > MAX_FEATURES:
             raise InputError(
-                f"signature.depth={signature.depth}: gives a rule {size:,} terms, past the limit of "
-                f"{MAX_FEATURES:,}; use a lower depth or fewer signature.channels"
+                f"signature.depth={signature.depth}: gives a rule {size:,} terms, past the "
+                f"limit of {MAX_FEATURES:,}; use a lower depth or fewer signature.channels"
             )
         if isinstance(approximator, Network):
             return self._plan_network(problem, approximator)

@@ -35,8 +35,6 @@ class PlannedJob:
 @dataclass(frozen=True)
 class Plan:
     jobs: list[PlannedJob]
-    code: str
-    """The fingerprint of the code that planned it."""
     layout: str | None = None
 
     @property
@@ -53,7 +51,7 @@ class Plan:
             if (folder / RESULT_FILE).exists():
                 result = Result.load(folder)
                 job = PlannedJob(".", {}, {}, [], result.config)
-                return cls([job], result.provenance.get("code", ""))
+                return cls([job])
             raise InputError(f"{folder}: is not the folder of a run, since it has no {PLAN_FILE}")
         try:
             content = read_json(path)
@@ -84,16 +82,19 @@ class Sweep:
     def __repr__(self) -> str:
         return str(self.to_frame().to_string(index=False))
 
-    @property
-    def codes(self) -> set[str]:
-        """The fingerprints of the code behind the finished jobs."""
-        return {result.provenance["code"] for result in self.results if result.status == "ok"}
+    def mixed_code(self, *others: dict[str, str]) -> list[str]:
+        """The modules of which the finished jobs, and `others`, have more than one version."""
+        versions = [result.provenance["code"] for result in self.results if result.status == "ok"]
+        names = [
+            name for name, _ in {pair for code in (*versions, *others) for pair in code.items()}
+        ]
+        return sorted({name for name in names if names.count(name) > 1})
 
     def to_frame(self) -> "pd.DataFrame":
         """A row a job: the swept keys, its status, and each estimate with its standard error."""
         import pandas as pd
 
-        rows, mixed = [], len(self.codes) > 1
+        rows, mixed = [], self.mixed_code()
         for job, result in zip(self.plan.jobs, self.results, strict=True):
             row: dict[str, Any] = job.values | {"status": result.status}
             for name, estimate in result.estimates.items():
@@ -102,7 +103,8 @@ class Sweep:
             row |= {f"published_{name}": value for name, value in result.published.items()}
             row |= {"seconds": result.seconds.get("total"), "folder": job.folder}
             row |= {"error": result.error} if result.error else {}
-            rows.append(row | ({"code": result.provenance.get("code")} if mixed else {}))
+            code = result.provenance.get("code", {})
+            rows.append(row | {f"code_{name}": code.get(name) for name in mixed})
         keys = list(dict.fromkeys(key for job in self.plan.jobs for key in job.values))
         frame = pd.DataFrame(rows)
         return frame[keys + [column for column in frame if column not in keys]]

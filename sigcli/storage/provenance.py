@@ -2,7 +2,6 @@
 
 import hashlib
 import sys
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from sigcli.job import Job
 def provenance(job: Job) -> dict[str, Any]:
     details = {
         "sigcli": sigcli.__version__,
-        "code": fingerprint([job]),
+        "code": code_versions(job),
         "torch": str(torch.__version__),
         "device": job.hardware.device,
         "threads": torch.get_num_threads(),
@@ -27,12 +26,15 @@ def provenance(job: Job) -> dict[str, Any]:
     return details
 
 
-def fingerprint(jobs: Iterable[Job]) -> str:
-    """A short hash of this package's source, and of the files of the user's own classes."""
-    classes = {type(part) for job in jobs for part in (job.model, job.payoff, job.approximator)}
-    modules = {cls.__module__ for cls in classes if not cls.__module__.startswith("sigcli.")}
-    files = [getattr(sys.modules.get(module), "__file__", None) for module in sorted(modules)]
-    return "+".join(_hash(Path(file)) for file in [Path(sigcli.__file__).parent, *files] if file)
+def code_versions(job: Job) -> dict[str, str]:
+    """Short hashes of this package's source, and of each module with a class of the user's."""
+    versions = {"sigcli": _hash(Path(sigcli.__file__).parent)}
+    for part in (job.model, job.payoff, job.approximator):
+        module = type(part).__module__
+        file = getattr(sys.modules.get(module), "__file__", None)
+        if file and Path(file).is_file() and not module.startswith("sigcli."):
+            versions[module] = _hash(Path(file))
+    return versions
 
 
 @cache

@@ -99,7 +99,7 @@ def test_a_mistake_in_simulate_is_named(message):
         settle(sigcli.Job(model=Walk(), payoff=sigcli.Identity(), solver=sigcli.Dual()))
 
 
-def test_sight_of_the_future_and_wrong_shapes_are_named():
+def test_sight_of_the_future_false_claims_and_wrong_shapes_are_named():
     class Oracle(sigcli.GBM):
         def state(self, channels, grid):
             return [channels[:, 0] - channels[:, 0].mean(0)]
@@ -112,7 +112,24 @@ def test_sight_of_the_future_and_wrong_shapes_are_named():
         def running_cost(self, time, state, control):
             return state**2
 
+    class Exponential(sigcli.FBM):
+        def simulate(self, noise, grid):
+            batch = super().simulate(noise, grid)
+            return Batch(batch.channels.exp(), batch.innovations, batch.normals)
+
+    class Shifted(sigcli.GBM):
+        def simulate(self, noise, grid):
+            batch = super().simulate(noise, grid)
+            return Batch(batch.channels + 10, batch.innovations, batch.normals)
+
     for model, payoff, solver, message in (
+        (
+            Exponential(),
+            sigcli.Tracking(),
+            sigcli.LinearControl(),
+            "Exponential.gaussian_law is not",
+        ),
+        (Shifted(), sigcli.Put(), sigcli.Dual(), "Shifted.proportional is True"),
         (Oracle(), sigcli.Put(), sigcli.Dual(), "Oracle.state sees the future"),
         (sigcli.GBM(), Hindsight(), sigcli.Dual(), "Hindsight.reward sees the future"),
         (sigcli.FBM(), Unsummed(), sigcli.DeepControl(), "Unsummed.running_cost must give"),

@@ -128,14 +128,14 @@ def test_a_full_disk(cli, serial, monkeypatch):
 
 
 def test_code_versions_are_never_mixed_silently(cli, serial):
-    for file in (Path("serial/plan.json"), Path("serial/0/result.json")):
-        content = json.loads(file.read_bytes())
-        content.get("provenance", content)["code"] = "older"
-        file.write_text(json.dumps(content))
+    content = json.loads(Path("serial/0/result.json").read_bytes())
+    assert set(content["provenance"]["code"]) == {"sigcli", "fragile"}
+    content["provenance"]["code"]["fragile"] = "older"
+    Path("serial/0/result.json").write_text(json.dumps(content))
     Path("serial/1/result.json").unlink()
     assert "--mix-versions" in cli("resume serial --config-dir .", status=2).err
     assert "mix code versions" in cli("resume serial --config-dir . --mix-versions").out
-    assert pd.read_csv("serial/results.csv").code[0] == "older"
+    assert pd.read_csv("serial/results.csv").code_fragile[0] == "older"
 
 
 def test_a_dead_joblib_worker(cli, serial):

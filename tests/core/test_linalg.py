@@ -25,7 +25,8 @@ def test_whitening_leaves_the_identity_on_what_is_independent(singular):
 def test_causal_product_with_a_toeplitz_matrix_is_a_convolution(device):
     kernel = 0.5 ** torch.arange(300.0, device=device)
     response = causal_product(lower_toeplitz(kernel), torch.ones(300, 2, device=device))
-    torch.testing.assert_close(response[:, 1], 2 - kernel)
+    torch.testing.assert_close(response[1:, 1], 2 - kernel)
+    assert not response[0].any()
 
 
 @pytest.mark.parametrize("paths", [3, 2000])
