@@ -68,31 +68,27 @@ PEERS = {
 
 
 def compare(path: Tensor, depth: int, logarithm: bool, peers: list[str]) -> None:
-    batch, points, channels = path.shape
+    _, points, channels = path.shape
 
-    def rate(work: Work, repeats: int = 9) -> float:
-        def finished() -> None:
-            work()
-            if path.is_cuda:
-                torch.cuda.synchronize()
-
-        return batch * (points - 1) / seconds(finished, repeats) / 1e6
+    def finish(work: Work) -> None:
+        work()
+        if path.is_cuda:
+            torch.cuda.synchronize()
 
     words = (lyndon_words if logarithm else all_words)(channels, depth)
     run = import_module(f"sigcli.signatures.{path.device.type}").run
     arguments = compile_program(channels, words, logarithm), path.permute(1, 2, 0).contiguous(), 1
     buffer = run(*arguments)
-    kernel = rate(partial(run, *arguments, buffer))
-    public = rate(
-        partial(sigcli.logsignature if logarithm else sigcli.signature, path, depth, True)
+    transform = sigcli.logsignature if logarithm else sigcli.signature
+    # iisignature takes one path at a time, so a few paths show its rate.
+    samples = [path[:64] if name == "iisignature" else path for name in peers]
+    works = [PEERS[name](s, depth, logarithm) for name, s in zip(peers, samples, strict=True)]
+    works += partial(run, *arguments, buffer), partial(transform, path, depth, True)
+    times = seconds(*(partial(finish, work) for work in (*works, partial(buffer.fill_, 1.0))))
+    *others, kernel, public, limit = (
+        len(sample) * (points - 1) / time / 1e6
+        for sample, time in zip(samples + [path] * 3, times, strict=True)
     )
-    limit = rate(partial(buffer.fill_, 1.0))
-    del buffer
-    others = []
-    for name in peers:
-        # iisignature takes one path at a time, so a few paths show its rate.
-        sample = path[:64] if name == "iisignature" else path
-        others.append(rate(PEERS[name](sample, depth, logarithm), 5) * len(sample) / batch)
     print_row(
         [f"{'log-signature' if logarithm else 'signature'} {channels}, {depth}"]
         + [f"{value:,.1f}" for value in (*others, kernel, public, limit)]

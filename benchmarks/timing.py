@@ -1,18 +1,20 @@
 """What the benchmarks share: a stopwatch and a Markdown table."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
 
-def seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """The shortest time of `work`, after one call that compiles and warms the caches."""
-    work()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def seconds(*works: Callable[[], object], rounds: int = 7) -> list[float]:
+    """The shortest time of each piece of work. They take turns, so that a busy spell of the
+    machine falls on all alike, and the first round warms the caches."""
+    best = [math.inf] * len(works)
+    for _ in range(rounds):
+        for index, work in enumerate(works):
+            start = time.perf_counter()
+            work()
+            best[index] = min(best[index], time.perf_counter() - start)
+    return best
 
 
 def print_header(title: str, columns: Sequence[str]) -> None:

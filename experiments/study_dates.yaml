@@ -5,4 +5,4 @@ defaults:
 
 steps: 256
 sweeps:
-  - payoff.exercise_dates: 1,4,16,64,256
+  - payoff.exercise_dates: 1,4,16,256

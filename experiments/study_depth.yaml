@@ -2,7 +2,10 @@
 defaults:
   - fbm_stopping
   - _self_
+  - override /approximator: mlp
 
+approximator:
+  updates: 1000 # a third of the default, as there are ten jobs
 sweeps:
   - signature.with_state: false,true
     signature.depth: 1,2,3,4,5

@@ -19,6 +19,7 @@ from sigcli.scoring import score
 Measure = Callable[[Batch], dict[str, Tensor]]
 
 PILOT_PATHS = 2048
+MAX_PILOT_PATHS = 8192
 PATHS_PER_VARIATE = 8
 
 
@@ -66,14 +67,15 @@ def _with_variates(problem: Problem[ControlProblem], measure: Measure, width: in
     def regressors(batch: Batch) -> Tensor:
         return variates(batch.channels[:, : problem.model.underlyings])
 
-    pilot = range(min(PILOT_PATHS, problem.paths.count(Stream.TEST)))
+    needed = PATHS_PER_VARIATE * variates.per_channel * problem.model.underlyings
+    if needed > min(problem.paths.count(Stream.TEST), MAX_PILOT_PATHS):
+        return measure
+    pilot = range(min(max(PILOT_PATHS, 2 * needed), problem.paths.count(Stream.TEST)))
     pairs = [
         (regressors(batch), torch.stack(list(measure(batch).values())))
         for batch in problem.batches(Stream.PILOT, width, pilot)
     ]
     x, y = (torch.cat(parts, dim=1) for parts in zip(*pairs, strict=True))
-    if len(pilot) < PATHS_PER_VARIATE * len(x):
-        return measure
     x, y = x - x.mean(1, keepdim=True), y - y.mean(1, keepdim=True)
     root = inverse_root(x @ x.T, 1e-6)
     coefficients = y @ x.T @ root @ root.T

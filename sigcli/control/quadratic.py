@@ -61,19 +61,15 @@ class Quadratic:
 
         Gives (controls · features, controls · features). It takes one pass, and K is never formed.
         """
-        dynamics, dt = self.dynamics, self.dynamics.grid.dt
-        size = directions.shape[1]
-        total = directions.new_zeros(dynamics.controls, size, dynamics.controls, size)
-        responses = [self._response(directions, control) for control in range(dynamics.controls)]
-        for i, first in enumerate(responses):
-            for j, second in enumerate(responses):
-                for a, left in first.items():
-                    for b, right in second.items():
-                        if weight := float(self.running[a, b]):
-                            products = left[: len(directions)] @ right[: len(directions)].mT
-                            total[i, :, j] += weight * dt * products.sum(0)
-                        if weight := float(self.terminal[a, b]):
-                            total[i, :, j] += weight * left[-1] @ right[-1].T
+        steps, size, _ = directions.shape
+        controls, dt = self.dynamics.controls, self.dynamics.grid.dt
+        series, loadings = self._responses(directions)
+        total = directions.new_zeros(controls, size, controls, size)
+        for form, times in ((dt * self.running, slice(steps)), (self.terminal, slice(steps, None))):
+            weights = torch.einsum("ias,ab,jbt->stij", loadings, form, loadings)
+            for first, second in weights.flatten(2).any(2).nonzero().tolist():
+                products = (series[first][times] @ series[second][times].mT).sum(0)
+                total += weights[first, second].to(total)[:, None, :, None] * products[:, None]
         return total.flatten(2).flatten(0, 1)
 
     def hessian(self, like: Tensor) -> Tensor:
@@ -92,24 +88,27 @@ class Quadratic:
         hessian = torch.cat([gradients(part).flatten(0, 1) for part in pulses.split(512, 1)], 1)
         return hessian.sub_(gradients(start.new_zeros(size, 1)).flatten(0, 1))
 
-    def _response(self, directions: Tensor, control: int) -> dict[int, Tensor]:
-        """By index into z: how each component that moves at all moves with the given control."""
-        states, dt = self.dynamics.states, self.dynamics.grid.dt
-        push = dt * self.drift[:, 1 + states + control]
+    def _responses(self, directions: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Series s and loadings L: with the directions as control i, z moves by Σ L[i, :, k] s[k]."""
+        states, controls = self.dynamics.states, self.dynamics.controls
+        dt = self.dynamics.grid.dt
+        pushes = dt * self.drift[:, 1 + states :].T
         if self.dynamics.drift_sees_state:
             growth = (torch.eye(states) + dt * self.drift[:, 1 : 1 + states]).to(directions)
-            path = directions.new_zeros(len(directions) + 1, states, *directions.shape[1:])
-            path[1:] = push.to(directions)[:, None, None] * directions[:, None]
-            for step in range(1, len(path)):
-                path[step].flatten(1).addmm_(growth, path[step - 1].flatten(1))
-            moved = dict(enumerate(path.unbind(1), start=1))
+            moved = directions.new_zeros(
+                len(directions) + 1, controls, states, directions[0].numel()
+            )
+            moved[1:] = pushes.to(directions)[..., None] * directions.flatten(1)[:, None, None]
+            for step in range(1, len(moved)):
+                moved[step] += growth @ moved[step - 1]
+            series = [*moved.view(len(moved), -1, *directions.shape[1:]).unbind(1)]
+            effects = torch.eye(len(series)).view(controls, states, -1)
         else:
-            moved = {
-                1 + state: running_sum(directions).mul_(size)
-                for state, size in enumerate(push.tolist())
-                if size
-            }
-        return moved | {1 + states + control: directions}
+            series, effects = [running_sum(directions)], pushes[..., None]
+        loadings = pushes.new_zeros(controls, len(self.running), 1 + len(series))
+        loadings[:, 1 + states :, 0] = torch.eye(controls)
+        loadings[:, 1 : 1 + states, 1:] = effects
+        return [directions, *series], loadings
 
 
 def _quadratic_form(function: Callable[[Tensor], Tensor], size: int) -> Tensor:

@@ -27,6 +27,7 @@ class GaussianVariates:
         loadings = self._components @ factor
         self._pairs = torch.triu_indices(WAVES + 1, WAVES + 1, device=device).unbind()
         self._product_means = (loadings @ loadings.T)[self._pairs][:, None]
+        self.per_channel = len(self._components) + len(self._product_means) + 1
         self._energy_mean = factor.square().sum()
 
     def __call__(self, driver: Tensor) -> Tensor:

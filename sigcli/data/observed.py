@@ -83,6 +83,8 @@ def _from_table(table: Table, channels: tuple[str, ...]) -> "pd.DataFrame":
             f"{table.file}: must have a row a time, under a header that names the columns: "
             f"time, {', '.join(channels)}"
         )
+    if not time:
+        table.refuse_empty_rows()
     moment, dated = table.time(time) if time else ("n", True)
     selected = ", ".join(map(table.number, columns.values()))
     frame = table.query(f"SELECT n, {moment}, {selected} FROM body ORDER BY 2, 1").fetchdf()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -130,8 +131,8 @@ def _long_form(table: Table, path: Column, time: Column) -> PathSet:
         table.refuse(row, path, "")
     moment, dated = table.time(time)
     table.query(
-        f"CREATE TABLE lengths AS SELECT {path.sql} AS path, count(*) AS length, min(n) AS n "
-        "FROM body GROUP BY 1"
+        f"CREATE TABLE lengths AS SELECT {path.sql} AS path, count(*) AS length, min(n) AS n, "
+        "max(n) AS last FROM body GROUP BY 1"
     )
     (length,) = table.one("SELECT length FROM lengths GROUP BY 1 ORDER BY count(*) DESC, 1 DESC")
     if odd := table.one(f"SELECT n, length FROM lengths WHERE length <> {length} ORDER BY n"):
@@ -140,7 +141,13 @@ def _long_form(table: Table, path: Column, time: Column) -> PathSet:
         )
         table.refuse(odd[0], path, f"starts a path of {odd[1]} rows, and the others have {length}")
     clock = _Clock(table, path, time, moment, length, dated)
-    values = _fetch(table, columns, f"ORDER BY {path.sql}, {moment}", clock)
+    (grouped,) = table.one("SELECT bool_and(last - n + 1 = length) FROM lengths")
+    values = None
+    # Sorting takes most of the time, and most files are in order already.
+    with suppress(_OutOfOrderError):
+        values = _fetch(table, columns, "", clock) if grouped else None
+    if values is None:
+        values = _fetch(table, columns, f"ORDER BY {path.sql}, {moment}", clock)
     names = tuple(column.header for column in columns)
     return PathSet(values.reshape(-1, length, len(columns)), names, clock.span)
 
@@ -148,6 +155,8 @@ def _long_form(table: Table, path: Column, time: Column) -> PathSet:
 def channel_columns(table: Table, *others: Column | None) -> list[Column]:
     """The price first and the rest by name, so that the order of the columns does not matter."""
     columns = [column for column in table.columns if column not in others]
+    # Beside the price, a column with no number at all is a remark or a ticker.
+    columns = [c for c in columns if c.header == "price" or table.holds_numbers(c)] or columns
     headers = [column.header for column in table.columns]
     if repeated := next((c for c in table.columns if headers.count(c.header) > 1), None):
         raise InputError(f"{table.file}, {repeated}: has the same header as another column")
@@ -156,6 +165,10 @@ def channel_columns(table: Table, *others: Column | None) -> list[Column]:
     if not table.named(("price",)):
         raise InputError(f"{table.file}: needs a column named price; it has {', '.join(headers)}")
     return sorted(columns, key=lambda column: (column.header != "price", column.header))
+
+
+class _OutOfOrderError(Exception):
+    pass
 
 
 class _Clock:
@@ -177,6 +190,8 @@ class _Clock:
         steps = np.diff(times, prepend=self._last)
         self._last = times[-1]
         inner = (first + np.arange(len(times))) % self.length > 0
+        if (inner & (steps < 0)).any():
+            raise _OutOfOrderError
         if (repeated := inner & (steps == 0)).any():
             self.table.refuse(
                 rows[repeated][0], self.time, "is the second row of its path with that time"

@@ -37,3 +37,8 @@ def date_readings(cell: str) -> list[str]:
     ]
     # A two-digit year would otherwise pass for one in the first century.
     return [f"if(epoch({date}) > -1e10, epoch({date}), NULL)" for date in dates]
+
+
+def trimmed(cell: str) -> str:
+    """Also without the no-break spaces that group thousands in some locales."""
+    return f"nullif(trim(replace(replace({cell}, chr(160), ''), chr(8239), '')), '')"

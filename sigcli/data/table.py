@@ -45,7 +45,8 @@ class Table:
         name = glob.escape(str(file.resolve()))
         if self.is_text:
             separator, width = _dialect(file, delimiter, decimal)
-            columns = {f"c{position}": "VARCHAR" for position in range(1, width + 1)}
+            # Lenient mode takes mixed line ends. It also cuts long rows, so a spare column shows them.
+            columns = {f"c{position}": "VARCHAR" for position in range(1, width + 2)}
             source = connection.read_csv(
                 name,
                 sep=separator,
@@ -53,6 +54,7 @@ class Table:
                 auto_detect=False,
                 header=False,
                 null_padding=True,
+                strict_mode=False,
                 parallel=False,
             )
             self.columns = self._lay_out_text(source)
@@ -79,6 +81,18 @@ class Table:
         if self._mark:
             return spelling.number(column.sql, self._mark)
         return f"TRY_CAST({column.sql} AS DOUBLE)"
+
+    def holds_numbers(self, column: Column) -> bool:
+        return bool(self.one(f"SELECT 1 FROM body WHERE {self.number(column)} IS NOT NULL LIMIT 1"))
+
+    def refuse_empty_rows(self) -> None:
+        """For a table whose rows are its only clock, where an empty one would shift all later times."""
+        first, last, count = self.one("SELECT min(n), max(n), count(*) FROM body")
+        if self.line(last) - self.line(first) >= count:
+            raise InputError(
+                f"{self.file}: has an empty row between row {self.line(first)} and row "
+                f"{self.line(last)}; fill it in, or remove it if it is not a missing value"
+            )
 
     def time(self, column: Column) -> tuple[str, bool]:
         """SQL that puts the column's times in order, and whether they are dates."""
@@ -118,7 +132,7 @@ class Table:
 
     def line(self, row: int) -> int:
         """The row's number as an editor shows it. DuckDB does not count blank lines."""
-        if not self._skips_blank_lines:
+        if not self.is_text:
             return row
         with self.file.open("rb") as lines:
             filled = (number for number, text in enumerate(lines, start=1) if text.strip(b"\r\n"))
@@ -131,7 +145,6 @@ class Table:
         return row
 
     def _lay_out_parquet(self, source: Any) -> list[Column]:
-        self._skips_blank_lines = False
         names = source.columns[:-1]
         source.create_view("source")
         aliases = ", ".join(f"c{position}" for position in range(1, len(names) + 1))
@@ -143,17 +156,11 @@ class Table:
 
     def _lay_out_text(self, source: Any) -> list[Column]:
         names = source.columns
-        self._skips_blank_lines = len(names) > 1
-        cells = ", ".join(f"nullif(trim({name}), '') AS {name}" for name in names)
+        cells = ", ".join(f"{spelling.trimmed(name)} AS {name}" for name in names)
         source.project(f"{cells}, row_number() OVER () AS n").create("source")
         filled_rows = f"SELECT * FROM source WHERE coalesce({', '.join(names)}) IS NOT NULL"
         head = self.query(f"{filled_rows} ORDER BY n LIMIT {HEAD_ROWS}").fetchall()
         header, start = header_and_start([Row(row[-1], row[:-1]) for row in head])
-        if len(names) == 1:
-            # In a single column, an empty row between two values is a gap.
-            limits = f"SELECT min(n), max(n) FROM ({filled_rows}) WHERE n >= {start}"
-            start, end = (limit or 0 for limit in self.one(limits))
-            filled_rows = f"SELECT * FROM source WHERE n <= {end}"
         self.query(f"CREATE VIEW body AS {filled_rows} AND n >= {start}")
         filled = self.one(f"SELECT {', '.join(f'count({name})' for name in names)} FROM body")
         columns = [
@@ -161,7 +168,9 @@ class Table:
             for position, name in enumerate(names, start=1)
         ]
         # Beside named columns, a first one with no name is the row labels of pandas or R.
-        columns = [column for column, count in zip(columns, filled, strict=True) if count]
+        columns = [
+            column for column, count in zip(columns, filled, strict=True) if count or column.header
+        ]
         return columns[1:] if header and len(columns) > 1 and not columns[0].header else columns
 
     def _decimal_mark(self) -> str:

@@ -72,17 +72,20 @@ class StoppingSolver(Solver):
                 f"limit of {MAX_FEATURES:,}; use a lower depth or fewer signature.channels"
             )
         if isinstance(approximator, Network):
-            return self._plan_network(problem, approximator)
+            return self._plan_network(problem, approximator, states)
         return self._plan_regression(problem, approximator, states)
 
-    def _plan_network(self, problem: StoppingProblem, network: Network) -> StoppingProblem:
+    def _plan_network(
+        self, problem: StoppingProblem, network: Network, states: int
+    ) -> StoppingProblem:
         hedged = self.increments != "none"
-        updates = 3000 if hedged else 1500
+        # A value of one or two variables is learnt sooner, and noisy targets repay less training.
+        updates = 3000 if hedged and states > 2 else 1600
         network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=0.005)
         assert network.updates
         rows = problem.grid.steps if hedged else problem.payoff.exercise_dates
         problem.hardware.require(*network.training_memory(rows * batch_paths(rows)))
-        test = 2**16 if hedged else 2**19
+        test = 2**15 if hedged else 2**19
         train = min(network.updates * batch_paths(rows), 2**26 // problem.grid.steps)
         return replace(problem, approximator=network).with_paths(
             train, 2048 if hedged else 2**14, test

@@ -38,6 +38,8 @@ FORMS = {
     "title": "Simulated paths, run 3\n\n" + CLEAN,
     "padded title": "Paths;;\n;;\n" + LONG.to_csv(**EUROPEAN),
     "plain title and semicolons": "Paths of 2026\n" + LONG.to_csv(**EUROPEAN),
+    "mixed line ends": CLEAN.replace("\n1,", "\r\n1,"),
+    "a column of remarks": LONG.assign(ticker="ABC", notes="").to_csv(index=False),
     "empty rows": CLEAN.replace("\n1,", "\n\n,,\n1,") + "\n,,\n",
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "other case and order": LONG[["price", "path", "time"]].rename(columns=str.upper).to_csv(index=False),
@@ -125,6 +127,9 @@ FAULTS = [
     (FORMS["wide"] + "100,101\n", "row 31, column 3: is empty"),
     ("100,x,101,102,103\n" + FORMS["wide"], "row 1, column 2: 'x'"),
     ("100,101\n" + FORMS["wide"], "row 1, column 3: is empty"),
+    (CLEAN + "30,0,100,7,8\n", "row 152"),
+    (FORMS["wide with numbered columns"] + "1,2,3,4,5,6\n" * 2, "row 2, column 6: is empty"),
+    (WIDE.add_prefix("t").assign(t2="").to_csv(index=False), r"row 2, column 3 \(t2\): is empty"),
     ("", "no rows"),
     ("path,time,price\n", "no rows"),
 ]  # fmt: skip
