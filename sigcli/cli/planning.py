@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from hydra.types import RunMode
 from omegaconf import DictConfig
@@ -28,12 +27,8 @@ def plan_run(
 ) -> PlannedRun:
     """With `rule`, the jobs score the rule that is stored in that folder."""
     command = axes_of(composer, overrides)
-    groups = [
-        f"{k}={v[0]}"
-        for k, v in command.items()
-        if k.lstrip("+").startswith(("hydra", "experiment"))
-    ]
-    master = composer.compose(groups)
+    of_the_run = [key for key in command if key.lstrip("+").startswith(("hydra", "experiment"))]
+    master = composer.compose([f"{key}={command[key][0]}" for key in of_the_run])
     sweeps = experiment_sweeps(composer, master)
     is_sweep = multirun or bool(sweeps) or master.hydra.mode == RunMode.MULTIRUN
     for key, values in command.items():
@@ -43,9 +38,8 @@ def plan_run(
     for name in command.get("experiment", [])[1:]:
         if sweeps or experiment_sweeps(composer, composer.compose([f"experiment={name}"])):
             raise InputError("experiment: one that is a sweep cannot be part of another sweep")
-    swept = [key for sweep in sweeps for key in sweep] + [
-        k for k, v in command.items() if len(v) > 1
-    ]
+    swept = [key for sweep in sweeps for key in sweep]
+    swept += [key for key, values in command.items() if len(values) > 1]
 
     jobs: list[PlannedJob] = []
     problems: list[str] = []
@@ -83,7 +77,7 @@ def _settle(
 
     fitted = load(rule) if rule else None
     remote = is_sweep and master.hydra.runtime.choices["hydra/launcher"] == "submitit_slurm"
-    settled: list[Any] = []
+    settled = []
     for planned in jobs:
         try:
             job = job_from(planned.config).with_defaults(plots=not is_sweep)

@@ -89,7 +89,7 @@ class Quadratic:
         return hessian.sub_(gradients(start.new_zeros(size, 1)).flatten(0, 1))
 
     def _responses(self, directions: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Series s and loadings L: with the directions as control i, z moves by Σ L[i, :, k] s[k]."""
+        """Series s and loadings L: with the directions as control i, Δz = Σ L[i, :, k] s[k]."""
         states, controls = self.dynamics.states, self.dynamics.controls
         dt = self.dynamics.grid.dt
         pushes = dt * self.drift[:, 1 + states :].T

@@ -106,7 +106,7 @@ def _unnamed_labels(table: Table) -> Column | None:
         f"SELECT count(*), count({number}), count(DISTINCT {first.sql}), min({number}), "
         f"max({number}), bool_and({number} = round({number})) FROM body"
     )
-    counts = whole and low in (0, 1) and high - low == rows - 1
+    counts = whole and high - low == rows - 1
     return (
         first
         if len(table.columns) > 1 and distinct == rows > 1 and (not numbers or counts)

@@ -45,7 +45,7 @@ class Table:
         name = glob.escape(str(file.resolve()))
         if self.is_text:
             separator, width = _dialect(file, delimiter, decimal)
-            # Lenient mode takes mixed line ends. It also cuts long rows, so a spare column shows them.
+            # Lenient mode takes mixed line ends, but cuts long rows: a spare column shows those.
             columns = {f"c{position}": "VARCHAR" for position in range(1, width + 2)}
             source = connection.read_csv(
                 name,
@@ -86,7 +86,7 @@ class Table:
         return bool(self.one(f"SELECT 1 FROM body WHERE {self.number(column)} IS NOT NULL LIMIT 1"))
 
     def refuse_empty_rows(self) -> None:
-        """For a table whose rows are its only clock, where an empty one would shift all later times."""
+        """Where the rows are the only clock, an empty one would shift all later times."""
         first, last, count = self.one("SELECT min(n), max(n), count(*) FROM body")
         if self.line(last) - self.line(first) >= count:
             raise InputError(
@@ -120,14 +120,9 @@ class Table:
 
     def refuse(self, row: int, column: Column, fault: str) -> NoReturn:
         (cell,) = self.one(f"SELECT {column.sql} FROM body WHERE n = {row}")
-        what = (
-            "is empty; every path needs a value at every time"
-            if cell is None
-            else f"'{cell}' {fault}"
-        )
-        hint = "; set the delimiter if it is not the separator" * any(
-            s in str(cell) for s in ";\t|"
-        )
+        what = "is empty, and gaps are not allowed" if cell is None else f"'{cell}' {fault}"
+        unsplit = any(separator in str(cell) for separator in ";\t|")
+        hint = "; does the file have another delimiter?" if unsplit else ""
         raise InputError(f"{self.file}, row {self.line(row)}, {column}: {what}{hint}")
 
     def line(self, row: int) -> int:
@@ -167,10 +162,10 @@ class Table:
             Column(name, position, header.headers[position - 1] if header else "")
             for position, name in enumerate(names, start=1)
         ]
-        # Beside named columns, a first one with no name is the row labels of pandas or R.
         columns = [
             column for column, count in zip(columns, filled, strict=True) if count or column.header
         ]
+        # Beside named columns, a first one with no name is the row labels of pandas or R.
         return columns[1:] if header and len(columns) > 1 and not columns[0].header else columns
 
     def _decimal_mark(self) -> str:

@@ -122,6 +122,12 @@ def _load(
             f"{file}: holds {count} paths of {times} times, and must hold at least {MIN_PATHS} "
             "paths of 2 times, with a row a path or the columns path, time and price"
         )
+    first_row, first_column = paths.values[0, :, 0], paths.values[:MIN_PATHS, 0, 0]
+    if times >= MIN_PATHS and np.ptp(first_row) == 0 and np.ptp(first_column) > 0:
+        raise InputError(
+            f"{file}: its first row is constant, as if each column were a path; "
+            "transpose it, so that each row is a path"
+        )
     multipliers = np.random.PCG64(0).random_raw(paths.values[0].size) | np.uint64(1)
     hashes = np.empty(count, np.uint64)
     for rows in row_chunks(paths.values):

@@ -26,30 +26,22 @@ def draw_sweep(path: Path, cells: list[Cell]) -> None:
     for cell in sorted(cells, key=lambda cell: positions[cell.job.labels.get(across, "")]):
         others = (f"{k}={v}" for k, v in cell.job.labels.items() if k != across and counts[k] > 1)
         series.setdefault(", ".join(others), []).append(cell)
-    panels = _panels([cell.result for cell in cells])
+    panels, numeric = _panels([cell.result for cell in cells]), _numeric(cells, across)
     with figure(path, len(panels)) as row:
         for axes, (title, quantities) in zip(row, panels.items(), strict=True):
             for number, (name, members) in enumerate(series.items()):
-                for quantity, line in zip(quantities, ("-", "--"), strict=False):
-                    points = [
-                        (positions[cell.job.labels.get(across, "")], estimate)
-                        for cell in members
-                        if (estimate := quantity(cell.result))
-                    ]
-                    style = series_style(number) | {
-                        "linestyle": line if _numeric(cells, across) else ""
-                    }
-                    style |= {"markerfacecolor": "white"} if line == "--" else {"label": name}
-                    _error_bars(axes, points, style)
-            if _numeric(cells, across) and 0 < 30 * min(positions.values()) < max(
-                positions.values()
-            ):
+                places = [positions[cell.job.labels.get(across, "")] for cell in members]
+                looks = {"label": name, "ls": "-"}, {"markerfacecolor": "white", "ls": "--"}
+                for quantity, look in zip(quantities, looks, strict=False):
+                    style = series_style(number) | look | ({} if numeric else {"ls": ""})
+                    _error_bars(axes, places, [quantity(cell.result) for cell in members], style)
+            ticks = list(positions.values())
+            if numeric and 0 < 30 * min(ticks) < max(ticks):
                 logarithmic(axes.xaxis)
-            axes.set_xticks(list(positions.values()), list(positions))
+            axes.set_xticks(ticks, list(positions))
             axes.set(xlabel=across, ylabel=title)
             if title.startswith(("gap", "seconds")):
-                low, high = axes.dataLim.intervaly
-                logarithmic(axes.yaxis) if 0 < 20 * low < high else axes.set_ylim(bottom=0)
+                _scale_positive(axes)
         if len(series) > 1:
             handles = row[0].get_legend_handles_labels()
             row[0].figure.legend(*handles, loc="outside upper center", ncols=len(panels))
@@ -103,7 +95,18 @@ def _positions(cells: list[Cell], key: str) -> dict[str, float]:
     return {label: position for position, label in enumerate(labels)}
 
 
-def _error_bars(axes: Any, points: list[tuple[float, Estimate]], style: dict[str, Any]) -> None:
+def _scale_positive(axes: Any) -> None:
+    low, high = axes.dataLim.intervaly
+    if 0 < 20 * low < high:
+        logarithmic(axes.yaxis)
+    else:
+        axes.set_ylim(bottom=0)
+
+
+def _error_bars(
+    axes: Any, places: list[float], estimates: list[Estimate | None], style: dict[str, Any]
+) -> None:
+    points = [(x, estimate) for x, estimate in zip(places, estimates, strict=True) if estimate]
     x, y = [x for x, _ in points], [estimate.value for _, estimate in points]
     errors = [Z_95 * estimate.stderr for _, estimate in points]
     axes.errorbar(x, y, errors if any(errors) else None, capsize=2, **style)

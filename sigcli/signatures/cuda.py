@@ -36,7 +36,9 @@ def run(program: Program, path: Tensor, every: int, out: Tensor | None = None) -
     if out is None:
         out = path.new_empty(rows, len(program.outputs), paths)
     launch = _kernel(program)[(triton.cdiv(paths, BLOCK_PATHS),)]
-    launch(path, out, rows, every, paths, *path.stride(), BLOCK_PATHS, num_warps=BLOCK_PATHS // 32)
+    out[0] = 0
+    sizes = rows, every, paths, *path.stride(), BLOCK_PATHS
+    launch(path, out[1:], *sizes, num_warps=BLOCK_PATHS // 32, enable_fp_fusion=True)
     return out
 
 
@@ -65,7 +67,6 @@ def _source(program: Program) -> str:
         f"r{register} = tl.full([BLOCK], {value!r}, zero.dtype)"
         for register, value in program.constants.items()
     ]
-    start += ["tl.store(target, zero, live); target += paths"] * len(program.outputs)
     update = [f"y = {load(c)}; r{c} = y - x{c}; x{c} = y" for c in channels]
     update += map(statement, program.update_in_place)
     write = [*map(statement, program.readout)]

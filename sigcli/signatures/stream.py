@@ -10,7 +10,7 @@ from sigcli.signatures.program import compile_program
 from sigcli.signatures.words import Word
 
 # Longer programs spill out of the GPU's registers and take minutes to compile.
-MAX_FUSED_OPERATIONS = 1200
+MAX_FUSED_OPERATIONS = 500
 
 
 def stream(

@@ -70,9 +70,13 @@ class Result:
         return main_estimates(self.estimates)
 
     def gap_percent(self) -> Estimate | None:
-        """The gap in percent of the upper bound, unless that is indistinguishable from zero."""
-        upper = self.estimates.get("upper")
-        if upper is None or abs(upper.value) <= 10 * upper.stderr:
+        """The gap in percent of the upper bound, unless the price may well be zero."""
+        lower, upper = self.estimates.get("lower"), self.estimates.get("upper")
+        if (
+            not lower
+            or not upper
+            or lower.value - 4 * lower.stderr <= 0 <= upper.value + 4 * upper.stderr
+        ):
             return None
         return self.estimates["gap"].percent_of(upper)
 

@@ -54,6 +54,7 @@ FORMS = {
     "wide with spaces": WIDE.to_csv(index=False, header=False, sep=" "),
     "long from numpy": "# " + CLEAN,
     "wide with numbered columns": WIDE.to_csv(index=False),
+    "wide with numbered paths": WIDE.set_axis(range(1001, 1031)).to_csv(header=False),
     "wide with the index": WIDE.to_csv(),
     "wide with a path column": WIDE.rename_axis("Path").to_csv(),
     "wide with times": WIDE.set_axis(np.linspace(0, 1, 5), axis=1).to_csv(index=False),
@@ -147,11 +148,13 @@ def test_bad_binary_files(tmp_path):
     gap = PATHS.copy()
     gap[3, 2] = np.nan
     np.save(tmp_path / "gap.npy", gap)
+    np.save(tmp_path / "turned.npy", gbm_paths(30, 50).T)
     np.save(tmp_path / "objects.npy", np.array([{}]))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "gap.npy").read_bytes()[:200])
     (tmp_path / "cut.parquet").write_bytes(b"PAR1")
     for name, message in {
         "gap.npy": "row 4, column 3",
+        "turned.npy": "transpose it",
         "objects.npy": "not a whole .npy",
         "cut.npy": "not a whole .npy",
         "cut.parquet": "cannot be read",
