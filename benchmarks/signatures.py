@@ -84,7 +84,10 @@ def compare(path: Tensor, depth: int, logarithm: bool, peers: list[str]) -> None
     samples = [path[:64] if name == "iisignature" else path for name in peers]
     works = [PEERS[name](s, depth, logarithm) for name, s in zip(peers, samples, strict=True)]
     works += partial(run, *arguments, buffer), partial(transform, path, depth, True)
-    times = seconds(*(partial(finish, work) for work in (*works, partial(buffer.fill_, 1.0))))
+    works.append(partial(buffer.fill_, 1.0))
+    # A GPU would only lower its clock in a pause.
+    stopwatch = partial(seconds, pause=0) if path.is_cuda else seconds
+    times = stopwatch(*(partial(finish, work) for work in works))
     *others, kernel, public, limit = (
         len(sample) * (points - 1) / time / 1e6
         for sample, time in zip(samples + [path] * 3, times, strict=True)

@@ -19,19 +19,6 @@ def inverse_root(gram: Tensor, cutoff: float) -> Tensor:
     return root
 
 
-def causal_product(lower: Tensor, series: Tensor, block: int = 128) -> Tensor:
-    """A row of zeros, then `lower @ series`, for a lower triangular (n, n) matrix.
-
-    Row j thus depends on the series before j. Skipping the upper blocks halves the work.
-    """
-    out = empty((1 + len(lower), series.shape[-1]), series.dtype, series.device)
-    out[0] = 0
-    for start in range(0, len(lower), block):
-        stop = start + block
-        torch.mm(lower[start:stop, :stop], series[:stop], out=out[1 + start : 1 + stop])
-    return out
-
-
 def lower_toeplitz(column: Tensor) -> Tensor:
     """The matrix with entries column[i − j] on and below the diagonal."""
     padded = torch.cat([column.new_zeros(len(column) - 1), column])

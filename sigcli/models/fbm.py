@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.causal import CausalMatrix
 from sigcli.core.grid import Grid
-from sigcli.core.linalg import causal_product, running_sum
+from sigcli.core.linalg import running_sum
 from sigcli.core.noise import Noise
 from sigcli.core.settings import NonNegative, Real, within
 from sigcli.models.base import GaussianLaw, Model
@@ -52,7 +53,7 @@ class FBM(Model):
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
         normals = noise.normal(grid.steps, self.dimension)
         factor = _level_factor(self.hurst, grid.steps, noise.dtype, noise.device)
-        path = causal_product(factor, normals.flatten(1)).view(-1, *normals.shape[1:])
+        path = factor.apply(normals.flatten(1)).view(-1, *normals.shape[1:])
         return Batch(path.mul_(self._step_size(grid)).add_(self.start), normals, normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
@@ -61,7 +62,7 @@ class FBM(Model):
         features = []
         for path in channels.unbind(1):
             moves = path.diff(dim=0)
-            features += [path, *(causal_product(matrix, moves) for matrix in weights)]
+            features += [path, *(matrix.apply(moves) for matrix in weights)]
         return features
 
     def gaussian_law(self, grid: Grid) -> GaussianLaw:
@@ -97,14 +98,16 @@ def _increment_factor(hurst: float, steps: int) -> Tensor:
 
 
 @lru_cache(maxsize=1)
-def _level_factor(hurst: float, steps: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return running_sum(_increment_factor(hurst, steps))[1:].to(device, dtype)
+def _level_factor(
+    hurst: float, steps: int, dtype: torch.dtype, device: torch.device
+) -> CausalMatrix:
+    return CausalMatrix(running_sum(_increment_factor(hurst, steps))[1:], dtype, device)
 
 
 @lru_cache(maxsize=1)
 def _forecast_weights(
     hurst: float, steps: int, dtype: torch.dtype, device: torch.device
-) -> list[Tensor]:
+) -> list[CausalMatrix]:
     increments = _increment_factor(hurst, steps)
     levels = running_sum(increments)[1:]
     # A normal that moves nothing has no weight, so any pivot serves in its place.
@@ -112,4 +115,4 @@ def _forecast_weights(
     changes = (forecast_weights(levels, power).sub_(levels) for power in WINDOW_POWERS)
     # Below this size a weight is rounding error, as all of them are at H = 1/2.
     weights = (per_observation(change, increments).hardshrink(1e-10) for change in changes)
-    return [matrix.to(device, dtype) for matrix in weights]
+    return [CausalMatrix(matrix, dtype, device) for matrix in weights]

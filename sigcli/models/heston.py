@@ -18,9 +18,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.causal import CausalMatrix
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.linalg import causal_product, lower_toeplitz
+from sigcli.core.linalg import lower_toeplitz
+from sigcli.core.memory import empty, stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, within
 from sigcli.models.base import TradedModel
@@ -31,7 +33,7 @@ from sigcli.models.forecasts import (
 )
 
 Variance = Annotated[float, within("[0, 25]", "a variance: 20% volatility is 0.04")]
-HISTORY_BLOCK = 16
+HISTORY_BLOCK = 32
 
 
 class Heston(TradedModel):
@@ -77,8 +79,7 @@ class Heston(TradedModel):
         normals = noise.normal(grid.steps, 1)
         orthogonal = realised.sqrt().mul_(normals[:, 0])
         prices = self.prices(self._excess_returns(shocks, orthogonal, realised), grid)
-        channels = torch.stack([prices, expected / grid.dt], dim=1)
-        return Batch(channels, torch.stack([shocks, orthogonal], dim=1), normals)
+        return Batch(stack(prices, expected.div_(grid.dt)), stack(shocks, orthogonal), normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         return [(channels[:, 0] / self.spot).log_(), channels[:, 1].sqrt()]
@@ -107,8 +108,10 @@ class Heston(TradedModel):
         """
         curve, response = _tables(self, grid, squares.dtype, squares.device)
         feedback, tiny = self._feedback(grid), torch.finfo(squares.dtype).tiny
-        expected = curve[:, None].repeat(1, squares.shape[1])
-        shocks = torch.empty_like(squares)
+        expected = empty((grid.steps + 1, squares.shape[1]), squares.dtype, squares.device)
+        expected[:] = curve[:, None]
+        # To save memory, each shock overwrites the uniform that chose it.
+        shocks = uniforms
         for start in range(0, grid.steps, HISTORY_BLOCK):
             stop = min(start + HISTORY_BLOCK, grid.steps)
             expected[start + 1 : stop + 1].addmm_(response[start:stop, :start], shocks[:start])
@@ -117,8 +120,9 @@ class Heston(TradedModel):
                 half = squares[step] * (feedback / 2)
                 rise = (half * half).addcmul_(mean, squares[step]).sqrt_().add_(half)
                 ratio = mean / mean.add(rise, alpha=feedback).add_(tiny)
-                falls = uniforms[step].addcmul(uniforms[step], ratio) >= ratio
-                torch.mul(rise, torch.where(falls, -ratio, 1), out=shocks[step])
+                falls = uniforms[step].addcmul_(uniforms[step], ratio).ge_(ratio)
+                # With a weight of 0 or 1 this is an exact choice, and far faster than `where`.
+                torch.lerp(rise, ratio.mul_(rise).neg_(), falls, out=shocks[step])
                 recent = slice(start, step + 1)
                 expected[step + 1].addmv_(shocks[recent].T, response[step, recent])
         return expected.clamp_(min=0), shocks
@@ -155,7 +159,7 @@ class RoughHeston(Heston):
         curve, weights, means = _forecasts(self, grid, channels.dtype, channels.device)
         surprises = channels[1:, 1] - curve[1:, None]
         return super().state(channels, grid) + [
-            causal_product(matrix, surprises).add_(mean[:, None]).clamp_(min=0).sqrt_()
+            matrix.apply(surprises).add_(mean[:, None]).clamp_(min=0).sqrt_()
             for matrix, mean in zip(weights, means, strict=True)
         ]
 
@@ -197,14 +201,14 @@ def _tables(
 @lru_cache(maxsize=1)
 def _forecasts(
     model: Heston, grid: Grid, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+) -> tuple[Tensor, list[CausalMatrix], list[Tensor]]:
     """The mean variance; and for each window, weights on past surprises and the mean."""
     integrals, kernel = _step_integrals(model, grid)
     curve, response = integrals / grid.dt, lower_toeplitz(kernel[1:])
     weights, means = [], []
     for power in WINDOW_POWERS[1:]:
-        weights.append(per_observation(forecast_weights(response, power), response))
-        weights[-1] = weights[-1].to(device, dtype)
+        on_surprises = per_observation(forecast_weights(response, power), response)
+        weights.append(CausalMatrix(on_surprises, dtype, device))
         mean = forecast_weights(curve[1:, None], power)[:, 0]
         means.append(torch.cat([mean[:1], mean]).to(device, dtype))
     return curve.to(device, dtype), weights, means

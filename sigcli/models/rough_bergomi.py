@@ -10,9 +10,11 @@ from pydantic import ValidatorFunctionWrapHandler, field_validator
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.causal import CausalMatrix
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.linalg import causal_product, lower_toeplitz, running_sum
+from sigcli.core.linalg import lower_toeplitz, running_sum
+from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, Positive, within
 from sigcli.models.base import TradedModel
@@ -79,19 +81,19 @@ class RoughBergomi(TradedModel):
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
         normals = noise.normal(grid.steps, 3)
         response, centre, _ = _tables(self, grid, noise.dtype, noise.device)
-        variance = causal_product(response, normals[:, 0])
+        variance = response.apply(normals[:, 0])
         variance[1:].add_(normals[:, 1], alpha=self._local_size(grid))
         variance.add_(centre[:, None]).exp_()
         prices = self.prices(self._excess_returns(variance, normals, grid), grid)
         brownian = running_sum(normals[:, 0]).mul_(math.sqrt(grid.dt))
-        return Batch(torch.stack([prices, variance, brownian], dim=1), normals, normals)
+        return Batch(stack(prices, variance, brownian), normals, normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """The log-price, the volatility, and the expected exponent over several windows."""
         prices, variance, brownian = channels.unbind(1)
         weights = _tables(self, grid, channels.dtype, channels.device)[2]
         moves = brownian.diff(dim=0)
-        forecasts = (causal_product(matrix, moves) for matrix in weights)
+        forecasts = (matrix.apply(moves) for matrix in weights)
         return [(prices / self.spot).log_(), variance.sqrt(), *forecasts]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
@@ -135,7 +137,7 @@ class RoughBergomi(TradedModel):
 @lru_cache(maxsize=1)
 def _tables(
     model: RoughBergomi, grid: Grid, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor, list[Tensor]]:
+) -> tuple[CausalMatrix, Tensor, list[CausalMatrix]]:
     """Each normal's effect on eta·Y, the mean of log V, and the forecasts' weights."""
     power = model.hurst + 0.5
     kernel = (torch.arange(grid.steps + 1, dtype=torch.float64) ** power).diff() / power
@@ -143,6 +145,8 @@ def _tables(
     spread = running_sum(kernel.square())
     spread[1:] += model._local_size(grid) ** 2
     response = lower_toeplitz(kernel)
-    weights = [forecast_weights(response, power).to(device, dtype) for power in WINDOW_POWERS]
+    weights = [
+        CausalMatrix(forecast_weights(response, power), dtype, device) for power in WINDOW_POWERS
+    ]
     centre = model._curve(grid).log() - spread / 2
-    return response.to(device, dtype), centre.to(device, dtype), weights
+    return CausalMatrix(response, dtype, device), centre.to(device, dtype), weights

@@ -16,11 +16,12 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sigcli.core.memory import CACHE_LINE_BYTES, empty
+from sigcli.core.memory import empty
 from sigcli.signatures.program import MultiplyAdd, Program
 
 Array = NDArray[Any]
 
+CACHE_LINE_BYTES = 64
 LANES = 16
 MAX_PRODUCTS = 3
 # A wide tile writes long runs of memory; a narrow one keeps its registers in the cache.

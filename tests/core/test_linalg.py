@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from sigcli.core.linalg import causal_product, inverse_root, lower_toeplitz, running_sum, whitening
+from sigcli.core.causal import CausalMatrix
+from sigcli.core.linalg import inverse_root, lower_toeplitz, running_sum, whitening
 
 
 @pytest.fixture
@@ -22,11 +23,25 @@ def test_whitening_leaves_the_identity_on_what_is_independent(singular):
     assert [variances[i] for i in (0, 1, 2, 4)] == pytest.approx([1, 0, 1, 1], abs=1e-6)
 
 
-def test_causal_product_with_a_toeplitz_matrix_is_a_convolution(device):
-    kernel = 0.5 ** torch.arange(300.0, device=device)
-    response = causal_product(lower_toeplitz(kernel), torch.ones(300, 2, device=device))
-    torch.testing.assert_close(response[1:, 1], 2 - kernel)
+def test_a_causal_toeplitz_matrix_is_a_convolution(device):
+    kernel = 0.5 ** torch.arange(300, dtype=torch.float64)
+    matrix = CausalMatrix(lower_toeplitz(kernel), torch.float32, device)
+    response = matrix.apply(torch.ones(300, 2, device=device)).cpu()
+    torch.testing.assert_close(response[1:, 1], 2 - kernel.float())
     assert not response[0].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("kind", ["rough", "smooth", "random", "zero"])
+def test_a_causal_matrix_loses_only_rounding_and_sees_no_future(device, dtype, kind):
+    generator, lags = torch.Generator().manual_seed(0), torch.arange(1, 701, dtype=torch.float64)
+    noise = torch.randn(700, generator=generator, dtype=torch.float64)
+    kernels = {"rough": lags**-0.49, "smooth": lags**0.45, "random": noise, "zero": 0 * lags}
+    lower = lower_toeplitz(kernels[kind])
+    identity = torch.eye(700, dtype=dtype, device=device)
+    recovered = CausalMatrix(lower, dtype, device).apply(identity)[1:].cpu()
+    assert (recovered - lower).norm() <= 16 * torch.finfo(dtype).eps * lower.norm()
+    assert not recovered.triu(1).any()
 
 
 @pytest.mark.parametrize("paths", [3, 2000])
