@@ -6,8 +6,9 @@ from torch import Tensor
 from sigcli.core.linalg import whitening
 
 RIDGE = 1e-5
-"""Only of the preconditioner: dependent columns are harmless, and the fit is not shrunk."""
-GRAM_BLOCK = 1024
+"""On the change from the guess, relative to each column's size. Columns that are dependent, or
+that differ on a few paths only, then get no wild coefficients."""
+GRAM_PATHS = {"cpu": 2**13, "cuda": 2**18}
 
 
 def improve(
@@ -19,7 +20,7 @@ def improve(
     stages: list[tuple[int, int]],
 ) -> Tensor:
     """From a (targets, noise, basis) guess towards the W that minimises, for each target,
-    |target − noiseᵀ W basis|² summed over the paths, plus the penalty.
+    |target − noiseᵀ W basis|² summed over the paths, plus the penalty and the ridge.
 
     The noise is nearly independent of the features, so the normal matrix is nearly the Kronecker
     product of two small ones. With that as the preconditioner a few steps of conjugate gradients
@@ -29,7 +30,9 @@ def improve(
     claims, paths = targets.shape
     noise_gram = _gram(noise) / paths
     noise_root = whitening(noise_gram, RIDGE).to(basis.dtype)
-    basis_root = whitening(_gram(basis) + penalty, RIDGE).T.to(basis.dtype)
+    basis_gram = _gram(basis) + penalty
+    basis_root = whitening(basis_gram, RIDGE).T.to(basis.dtype)
+    ridge = (RIDGE * basis_gram.diagonal()).to(basis.dtype)
 
     def predict(weights: Tensor, terms: Tensor) -> Tensor:
         return (weights.flatten(0, 1) @ basis).view(claims, -1, paths).mul_(terms).sum(1)
@@ -46,20 +49,26 @@ def improve(
     for count, steps in stages:
         active, terms = weights[:, :count], noise[:count]
         direction, size = torch.zeros_like(active), active.new_zeros(())
-        for _ in range(steps):
+        earlier = active.new_zeros(claims, steps, active[0].numel())
+        for index in range(steps):
             correlations = ((errors[:, None] * terms).flatten(0, 1) @ basis.T).view_as(active)
-            descent = (correlations - active @ penalty) @ basis_root
+            slope = correlations - active @ penalty - (active - start[:, :count]) * ridge
+            descent = (slope @ basis_root).view(claims, 1, -1)
+            # Descents are orthogonal but for rounding, which would otherwise grow at each step.
+            descent -= descent @ earlier.mT @ earlier
             previous, size = size, inner(descent, descent)
-            direction = descent @ basis_root.T + ratio(size, previous) * direction
+            earlier[:, index, None] = ratio(descent, size.sqrt())
+            direction = descent.view_as(active) @ basis_root.T + ratio(size, previous) * direction
             change = predict(direction, terms)
-            step = ratio(size, inner(change, change) + inner(direction, direction @ penalty))
+            stiffness = inner(direction, direction @ penalty + direction * ridge)
+            # The textbook has `size` here, which diverges once only rounding is left to fit.
+            step = ratio(inner(slope, direction), inner(change, change) + stiffness)
             active += step * direction
             errors -= step[:, 0] * change
     return guess + noise_root.T @ (weights - start)
 
 
 def _gram(rows: Tensor) -> Tensor:
-    """rows @ rowsᵀ, as short products that are summed in float64."""
-    whole = rows.shape[1] // GRAM_BLOCK * GRAM_BLOCK
-    blocks: Tensor = rows[:, :whole].unflatten(1, (-1, GRAM_BLOCK)).transpose(0, 1)
-    return (blocks @ blocks.mT).double().sum(0) + rows[:, whole:] @ rows[:, whole:].T
+    """rows @ rowsᵀ in float64. In float32 its rounding can outweigh the ridge."""
+    blocks = (block.double() for block in rows.split(GRAM_PATHS[rows.device.type], dim=1))
+    return torch.stack([block @ block.T for block in blocks]).sum(0)
