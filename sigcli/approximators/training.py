@@ -19,7 +19,6 @@ LearningCurve = list[tuple[int, float]]
 
 MAX_EPOCHS = 20
 VALIDATIONS = 10
-PATIENCE = 3
 REFRESH_EVERY = 20
 WARM_UP = 0.02
 
@@ -59,6 +58,9 @@ def train(
 
     `epoch()` streams the training set, and `validate()` scores each validation path, lower being
     better. `loss` must not wait for the device.
+
+    The early stop is chosen in hindsight. While the learning rate is high the score wanders, and
+    several rises in a row say nothing about overfitting.
     """
     optimizer = Soap(module.parameters())
     rate = next(module.parameters()).new_zeros(())
@@ -86,10 +88,7 @@ def train(
         curve.append((update, float(scores.mean())))
         _check_convergence(curve, schedule)
         if kept is None or not _clearly_positive(scores - kept):
-            kept, kept_state, setbacks = scores, copy.deepcopy(module.state_dict()), 0
-        # Scores that keep rising while the learning rate falls are the mark of overfitting.
-        elif (setbacks := setbacks + 1 if curve[-1][1] > curve[-2][1] else 0) == PATIENCE:
-            break
+            kept, kept_state = scores, copy.deepcopy(module.state_dict())
     module.load_state_dict(kept_state)
     return curve
 

@@ -15,9 +15,8 @@ from sigcli.stopping.contract import Offers, StoppingProblem, first_true
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
 from sigcli.stopping.rule import AMERICAN, StoppingRule, Valuation
 
-HINGES = 3
-HINGE_SIZE = 0.3
-"""Hinges correct the other terms, so their outputs start on a smaller scale."""
+HINGE_SHIFTS = (-2.0, -2.0, 0.0)
+"""The hinges start in both tails and in the middle. Training moves a knot only slowly."""
 SAMPLES_PER_UPDATE = 8192
 EUROPEAN_WEIGHT = 0.1
 LOOK_AHEAD = {"full": 0.015, "brownian": 0.05, "none": 0.1}
@@ -45,7 +44,7 @@ class NetworkRule(StoppingRule):
         super().__init__(problem, martingale)
         network = problem.approximator
         assert isinstance(network, Network) and network.width
-        self.hinges = HINGES if self.normal_count else 0
+        self.hinges = len(HINGE_SHIFTS) if self.normal_count else 0
         self.sizes = [self.claims * (1 + self.term_count), self.hinges * (2 + self.normal_count)]
         self.register_buffer("clock", _clock(self.features.rows, self.rows_per_date))
         self.network = network.build(self.clock.shape[1] + self.features.size, sum(self.sizes))
@@ -57,10 +56,7 @@ class NetworkRule(StoppingRule):
         self.register_buffer("term_scales", torch.zeros(self.term_count, 1))
         self.register_buffer("value_centre", torch.zeros(()))
         self.register_buffer("value_scale", torch.ones(()))
-        start = torch.randn(2 + self.normal_count, self.hinges, 1)
-        start[0] = 0
-        start[2:] /= start[2:].norm(dim=0)
-        self.register_buffer("hinge_start", start)
+        self.register_buffer("hinge_start", _hinge_start(self.normal_count)[:, : self.hinges])
 
     def value(self, features: Tensor, noise: StepNoise) -> Valuation:
         rows, _, paths = features.shape
@@ -76,7 +72,7 @@ class NetworkRule(StoppingRule):
             level = shift + (direction * noise.normals[:, :, None]).sum(1, keepdim=True)
             centred = level.relu() - hinge_mean(shift, deviation)
             option_only = torch.nn.functional.pad((size * centred).sum(2), (0, 0, 0, 1))
-            increments = increments.add(option_only, alpha=HINGE_SIZE)
+            increments = increments + option_only
         return Valuation(
             self.value_centre + self.value_scale * values[:, :, 0],
             increments * (self.value_scale / math.sqrt(rows) * self.log_gains.exp()),
@@ -166,6 +162,14 @@ def _clock(rows: int, rows_per_date: int) -> Tensor:
     return standard_clock(
         remaining, remaining.sqrt(), remaining.log(), to_date.sqrt(), 1 / (1 + row)
     )
+
+
+def _hinge_start(normals: int) -> Tensor:
+    """(2 + normals, hinges, 1): each hinge's size, shift and direction before training."""
+    tail, middle = torch.nn.functional.normalize(torch.randn(2, normals))
+    directions = torch.stack([tail, -tail, middle], dim=1)
+    shifts = torch.tensor(HINGE_SHIFTS)
+    return torch.vstack([torch.zeros_like(shifts), shifts, directions])[..., None]
 
 
 def _sum_ahead(terms: Tensor, carry: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ def test_training_fits_a_smooth_function(device, network):
     assert loss(x) < 1e-4
 
 
-def test_training_stops_early_and_keeps_the_best_state():
+def test_training_goes_back_to_the_best_state():
     module = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.zeros_(module.weight)
 
@@ -64,5 +64,18 @@ def test_training_stops_early_and_keeps_the_best_state():
         Schedule(100, 0.1, 4),
         silent,
     )
-    assert curve[-1][0] < 100
-    assert validate()[0].item() == min(score for _, score in curve) < curve[0][1]
+    assert validate()[0].item() == min(score for _, score in curve) < curve[-1][1]
+
+
+def test_a_run_of_worse_scores_does_not_end_training():
+    module = torch.nn.Linear(1, 1)
+    scores = iter([7.0, 0.15, 0.16, 0.18, 0.29, 0.1, 0.05, 0.04, 0.03, 0.02, 0.01])
+    curve = train(
+        module,
+        lambda: [(torch.ones(4),)],
+        lambda _: module.weight.square().sum(),
+        lambda: torch.full((2,), next(scores)),
+        Schedule(100, 0.1, 4),
+        silent,
+    )
+    assert curve[-1] == (100, pytest.approx(0.01))
