@@ -10,6 +10,13 @@ from torch import Tensor
 from sigcli.signatures.program import Program
 
 
+def run_in_parts(program: Program, path: Tensor, every: int, budget_bytes: float) -> Tensor:
+    """`run` holds every register at every time, however few rows it writes."""
+    path_bytes = program.registers * len(path) * path.itemsize
+    parts = path.split(max(int(budget_bytes // path_bytes), 1), dim=2)
+    return torch.cat([run(program, part, every) for part in parts], dim=2)
+
+
 def run(program: Program, path: Tensor, every: int) -> Tensor:
     """See `sigcli.signatures.stream.stream`."""
     constants = {index: path.new_full((), value) for index, value in program.constants.items()}

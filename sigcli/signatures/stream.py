@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
+from sigcli.core.hardware import Hardware
 from sigcli.signatures import differentiable
 from sigcli.signatures.program import compile_program
 from sigcli.signatures.words import Word
@@ -22,15 +23,17 @@ def stream(
     `logarithm`, the coefficients are those of the signature's tensor logarithm.
     """
     program = compile_program(path.shape[1], words, logarithm)
-    if not (path.requires_grad and torch.is_grad_enabled()):
-        # numba and Triton are slow to import, and a job needs only one of them.
-        if path.is_cpu:
-            from sigcli.signatures import cpu
+    if path.requires_grad and torch.is_grad_enabled():
+        return differentiable.run(program, path, every)
+    # numba and Triton are slow to import, and a job needs only one of them.
+    if path.is_cpu:
+        from sigcli.signatures import cpu
 
-            return cpu.run(program, path, every)
-        operations = len(program.update) + len(program.readout)
-        if path.is_cuda and operations <= MAX_FUSED_OPERATIONS and find_spec("triton"):
-            from sigcli.signatures import cuda
+        return cpu.run(program, path, every)
+    operations = len(program.update) + len(program.readout)
+    if path.is_cuda and operations <= MAX_FUSED_OPERATIONS and find_spec("triton"):
+        from sigcli.signatures import cuda
 
-            return cuda.run(program, path, every)
-    return differentiable.run(program, path, every)
+        return cuda.run(program, path, every)
+    spare_bytes = Hardware(device="cuda").budget_bytes() / 4
+    return differentiable.run_in_parts(program, path, every, spare_bytes)

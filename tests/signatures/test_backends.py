@@ -3,8 +3,12 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import sigcli
+from sigcli.signatures import differentiable
+from sigcli.signatures.program import compile_program
+from sigcli.signatures.words import all_words
 from tests.helpers import estimates
 
 INTERPRETED = """
@@ -27,6 +31,20 @@ def test_the_gpu_kernel_in_tritons_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     run = subprocess.run([sys.executable, "-c", INTERPRETED], env=environment, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
+
+
+def test_a_long_program_runs_in_parts_that_fit_its_budget(device, monkeypatch):
+    path = torch.randn(9, 2, 50, generator=torch.Generator().manual_seed(0)).double()
+    program, run, held = compile_program(2, all_words(2, 6), False), differentiable.run, []
+
+    def watched(program, part, every):
+        held.append(program.registers * part[:, 0].nbytes)
+        return run(program, part, every)
+
+    monkeypatch.setattr(differentiable, "run", watched)
+    found = differentiable.run_in_parts(program, path.to(device), 8, budget_bytes=3e5)
+    torch.testing.assert_close(found[1].T.cpu(), sigcli.signature(path.permute(2, 0, 1), 6))
+    assert len(held) > 1 and max(held) <= 3e5
 
 
 @pytest.mark.parametrize(
