@@ -59,7 +59,9 @@ def score(
 
     With a tolerance, paths are added until the main estimates reach it, up to `paths.max_test`.
     """
-    tally = Tally(torch.finfo(problem.hardware.torch_dtype).eps)
+    # Rounding builds up over the steps, and the part that all paths share does not average out.
+    rounding = torch.finfo(problem.hardware.torch_dtype).eps * math.sqrt(problem.fine_grid.steps)
+    tally = Tally(rounding)
     wanted = problem.paths.count(Stream.TEST)
     while True:
         stage = "refining" if tally.count else "evaluating"

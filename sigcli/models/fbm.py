@@ -58,6 +58,9 @@ class FBM(Model):
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """The level, and the expected change over several windows."""
+        if self.hurst in (0.5, 1):
+            # The process is Markov, so its level says all.
+            return super().state(channels, grid)
         weights = _forecast_weights(self.hurst, grid.steps, channels.dtype, channels.device)
         features = []
         for path in channels.unbind(1):
@@ -113,6 +116,6 @@ def _forecast_weights(
     # A normal that moves nothing has no weight, so any pivot serves in its place.
     increments.diagonal().masked_fill_(increments.diagonal() == 0, 1)
     changes = (forecast_weights(levels, power).sub_(levels) for power in WINDOW_POWERS)
-    # Below this size a weight is rounding error, as all of them are at H = 1/2.
+    # Below this size a weight is rounding error.
     weights = (per_observation(change, increments).hardshrink(1e-10) for change in changes)
     return [CausalMatrix(matrix, dtype, device) for matrix in weights]
