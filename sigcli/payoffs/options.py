@@ -27,7 +27,8 @@ class Option(StoppingPayoff):
         return self.level(prices)
 
     def reward(self, underlying: Tensor) -> Tensor:
-        return (self.sign * (self.level(underlying) - self.strike)).relu()
+        # Multiplying the difference by the sign would make an at-the-money put pay −0.0.
+        return (self.sign * self.level(underlying) - self.sign * self.strike).relu()
 
     def hints(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
         moneyness = self.expected_level(underlying, grid) / self.strike - 1

@@ -127,6 +127,7 @@ def test_apply_gives_payoff_continuation_and_decision(cli):
     table = pd.read_csv(io.StringIO(cli("apply fit seen.csv").out))
     assert table.decision.tolist() == ["hold", "hold", "exercise"]
     assert table.payoff.tolist() == pytest.approx([0, 2.5, 25])
+    assert not np.signbit(table.payoff).any()
     rest = oracles.bermudan(sigcli.GBM(spot=75), sigcli.Put(exercise_dates=2), 0.5)
     assert table.continuation[2] == pytest.approx(rest.NPV(), abs=0.05)
     for text, message in {
