@@ -85,9 +85,7 @@ def compare(path: Tensor, depth: int, logarithm: bool, peers: list[str]) -> None
     works = [PEERS[name](s, depth, logarithm) for name, s in zip(peers, samples, strict=True)]
     works += partial(run, *arguments, buffer), partial(transform, path, depth, True)
     works.append(partial(buffer.fill_, 1.0))
-    # A GPU would only lower its clock in a pause.
-    stopwatch = partial(seconds, pause=0) if path.is_cuda else seconds
-    times = stopwatch(*(partial(finish, work) for work in works))
+    times = seconds(*(partial(finish, work) for work in works))
     *others, kernel, public, limit = (
         len(sample) * (points - 1) / time / 1e6
         for sample, time in zip(samples + [path] * 3, times, strict=True)

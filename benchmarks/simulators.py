@@ -117,9 +117,7 @@ def main() -> None:
     for model, peer, prepare in CASES:
         for steps in (100, 1000):
             peer_paths = QUANTLIB_PATHS if peer == "QuantLib" else PATHS
-            their_time, our_time = seconds(
-                prepare(steps), partial(simulate, model, steps), rounds=5
-            )
+            their_time, our_time = seconds(prepare(steps), partial(simulate, model, steps))
             theirs, ours = peer_paths * steps / their_time / 1e6, PATHS * steps / our_time / 1e6
             figures = f"{theirs:.1f}", f"{ours:.1f}", f"{ours / theirs:.1f}x"
             print_row([model.label(), str(steps), peer, *figures])

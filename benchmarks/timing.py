@@ -4,18 +4,20 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+# A library's threads spin for a while after its call, so the next one's turn must outlast that.
+TURN_SECONDS = 0.3
 
-def seconds(*works: Callable[[], object], rounds: int = 7, pause: float = 0.15) -> list[float]:
+
+def seconds(*works: Callable[[], object], rounds: int = 5) -> list[float]:
     """The shortest time of each piece of work. They take turns, so that a busy spell of the
-    machine falls on all alike, and the first round warms the caches. The pause lets the last
-    library's threads stop spinning."""
+    machine falls on all alike, and each repeats until its turn is over."""
     best = [math.inf] * len(works)
     for _ in range(rounds):
         for index, work in enumerate(works):
-            time.sleep(pause)
-            start = time.perf_counter()
-            work()
-            best[index] = min(best[index], time.perf_counter() - start)
+            turn_ends = time.perf_counter() + TURN_SECONDS
+            while (start := time.perf_counter()) < turn_ends:
+                work()
+                best[index] = min(best[index], time.perf_counter() - start)
     return best
 
 
