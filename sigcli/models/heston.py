@@ -205,6 +205,8 @@ def _forecasts(
     """The mean variance; and for each window, weights on past surprises and the mean."""
     integrals, kernel = _step_integrals(model, grid)
     curve, response = integrals / grid.dt, lower_toeplitz(kernel[1:])
+    # Fast reversion can leave only rounding of a shock after one step, and that must not divide.
+    response.diagonal().clamp_(min=1e-8 * float(kernel[0]))
     weights, means = [], []
     for power in WINDOW_POWERS[1:]:
         on_surprises = per_observation(forecast_weights(response, power), response)

@@ -71,6 +71,14 @@ def test_fbm_forecasts_are_conditional_means(device):
         assert_mean(error * (level[:6] - 2), 0)
 
 
+@pytest.mark.parametrize("hurst", [0.5, 0.499999999])
+@pytest.mark.parametrize("horizon", [5, 30])
+def test_a_variance_that_forgets_within_a_step_is_forecast_as_its_mean(device, hurst, horizon):
+    model, grid = RoughHeston(hurst=hurst, kappa=1000, theta=0.09), Grid(horizon, 200)
+    forecasts = torch.stack(model.state(simulate(model, grid, device, 8).channels, grid)[2:])
+    torch.testing.assert_close(forecasts, torch.full_like(forecasts, 0.3), rtol=0, atol=1e-4)
+
+
 def test_assets_have_their_correlation(device):
     returns = simulate(GBM(assets=3, correlation=0.6), Grid(2, 2), device).channels[-1].log()
     centred = returns - returns.mean(1, keepdim=True)
