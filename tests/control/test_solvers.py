@@ -121,6 +121,14 @@ def test_networks_come_near_the_optimum_and_never_beat_it(device, problem, close
     assert -4 * cost.stderr <= cost.value - optimum <= 0.05 * stake
 
 
+def test_a_cost_without_sampling_error_meets_its_optimum_within_rounding(device):
+    """At H = 1 the policy is optimal, and the control variates explain all of the cost."""
+    problem = FBM(hurst=1), Tracking(), LinearControl(time_varying=True)
+    result, _ = solve(*problem, device, 1024, 2048, signature=Signature(depth=1))
+    assert_close(result.estimates["cost"], result.references["cost"])
+    assert result.estimates["cost"].stderr < 1e-6
+
+
 def test_with_brownian_noise_feedback_on_the_state_is_optimal(device):
     problem, keys = (FBM(hurst=0.5), Tracking()), {"steps": 20, "signature": Signature(depth=1)}
     solver = LinearControl(closed_loop=True, time_varying=True)

@@ -93,6 +93,14 @@ def test_published_intervals(device, model, payoff, horizon, low, high, gap):
     assert found["gap"].value < gap
 
 
+def test_a_straight_line_is_stopped_at_its_first_date_or_its_last(device):
+    found = estimates(
+        FBM(hurst=1), Identity(exercise_dates=20), Dual(), device, test=4096, horizon=2
+    )
+    assert_brackets(found, (2 - 0.1) / math.sqrt(2 * math.pi), rounding=0)
+    assert found["gap"].value < 0.002
+
+
 @pytest.mark.parametrize("solver", [Primal(), Dual(), Dual(martingale="brownian")], ids=repr)
 @pytest.mark.parametrize(
     "approximator",
