@@ -22,7 +22,7 @@ Work = Callable[[], object]
 
 
 def pysiglib_stream(path: Tensor, depth: int, logarithm: bool) -> Work:
-    """pySigLib has no stream mode, so each step is joined to the last result."""
+    """pySigLib has no one call for every prefix, so each step is joined to the last result."""
     import pysiglib
 
     batch, _, channels = path.shape

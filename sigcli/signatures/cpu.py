@@ -4,7 +4,7 @@ The program is data, so one compilation serves every channel count and depth.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numba
@@ -18,6 +18,7 @@ from torch import Tensor
 
 from sigcli.core.memory import empty
 from sigcli.signatures.program import MultiplyAdd, Program
+from sigcli.signatures.threads import share
 
 Array = NDArray[Any]
 
@@ -36,21 +37,12 @@ def run(program: Program, path: Tensor, every: int, out: Tensor | None = None) -
     if out is None:
         shape = ((points - 1) // every + 1, len(program.outputs), paths)
         out = empty(shape, path.dtype, path.device)
-    threads = _share_threads()
+    threads = torch.get_num_threads()
     tile = min(TILE_BYTES // (program.registers * values.itemsize), MAX_TILE_PATHS)
     tile = max(min(tile, -(-paths // threads)) // LANES, 1) * LANES
-    _stream(values, out.numpy(), *_tables(program), every, tile)
+    work = partial(_kernel(), values, out.numpy(), *_tables(program), every, tile)
+    share(work, range(0, paths, tile), threads)
     return out
-
-
-def _share_threads() -> int:
-    """Give numba torch's thread count. Starting numba's pool resets that count, so put it back."""
-    wanted = torch.get_num_threads()
-    threads: int = min(wanted, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(threads)
-    if torch.get_num_threads() != wanted:
-        torch.set_num_threads(wanted)
-    return threads
 
 
 @lru_cache(maxsize=32)
@@ -116,7 +108,6 @@ def _execute(operations: Array, memory: Array, tile: int) -> None:
                 _multiply_add(memory, lane, three)
 
 
-@numba.njit(cache=True)
 def _stream_tile(
     path: Array,
     out: Array,
@@ -152,17 +143,10 @@ def _stream_tile(
                     out[row, word, start + lane] = registers[register, lane]
 
 
-@numba.njit(cache=True, parallel=True)
-def _stream(
-    path: Array,
-    out: Array,
-    initial: Array,
-    update: Array,
-    readout: Array,
-    outputs: Array,
-    every: int,
-    tile: int,
-) -> None:
-    for index in numba.prange(-(-path.shape[2] // tile)):
-        first = np.int64(index) * tile
-        _stream_tile(path, out, initial, update, readout, outputs, every, tile, first)
+@cache
+def _kernel() -> Any:
+    try:
+        return numba.njit(nogil=True, cache=True)(_stream_tile)
+    except RuntimeError:
+        # No folder can be written, so each process compiles for itself.
+        return numba.njit(nogil=True)(_stream_tile)

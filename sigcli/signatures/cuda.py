@@ -2,8 +2,10 @@
 
 import linecache
 from functools import lru_cache
+from subprocess import CalledProcessError
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -29,6 +31,10 @@ def stream(path, out, rows, every, paths, point_stride, channel_stride, path_str
 """
 
 
+class LaunchError(RuntimeError):
+    """Triton cannot work here: it needs a C compiler, and a folder for its cache."""
+
+
 def run(program: Program, path: Tensor, every: int, out: Tensor | None = None) -> Tensor:
     """See `sigcli.signatures.stream.stream`. `out` is a buffer to write into."""
     points, _, paths = path.shape
@@ -38,7 +44,12 @@ def run(program: Program, path: Tensor, every: int, out: Tensor | None = None) -
     launch = _kernel(program)[(triton.cdiv(paths, BLOCK_PATHS),)]
     out[0] = 0
     sizes = rows, every, paths, *path.stride(), BLOCK_PATHS
-    launch(path, out[1:], *sizes, num_warps=BLOCK_PATHS // 32, enable_fp_fusion=True)
+    try:
+        # Triton starts a kernel on the current device, wherever its tensors are.
+        with torch.cuda.device_of(path):
+            launch(path, out[1:], *sizes, num_warps=BLOCK_PATHS // 32, enable_fp_fusion=True)
+    except (RuntimeError, OSError, CalledProcessError) as error:
+        raise LaunchError(str(error)) from error
     return out
 
 

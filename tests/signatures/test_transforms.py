@@ -2,6 +2,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 
 import sigcli
 from sigcli.signatures.stream import stream
@@ -90,10 +91,28 @@ def test_chosen_words_and_times_are_those_of_the_whole_stream(device):
     torch.testing.assert_close(stream(path, wanted, every=3), expected)
 
 
-def test_the_kernel_leaves_torchs_thread_count_alone():
-    before = torch.get_num_threads()
-    sigcli.signature(random_path(0, 64, 3, 2), 2)
-    assert torch.get_num_threads() == before
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_forward_mode_tangents_are_the_directional_derivative(device, transform):
+    path, direction = (random_path(seed, 2, 5, 2).to(device) for seed in (0, 1))
+    ahead, behind = (transform(path + step * direction, 3) for step in (1e-6, -1e-6))
+    with forward_ad.dual_level():
+        dual = forward_ad.unpack_dual(transform(forward_ad.make_dual(path, direction), 3))
+    _, tangent = torch.func.jvp(lambda x: transform(x, 3), (path,), (direction,))
+    for found in (dual.tangent, tangent):
+        torch.testing.assert_close(found, (ahead - behind) / 2e-6)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_autocast_changes_nothing(device, transform):
+    def results():
+        path = random_path(0, 3, 9, 2).to(device, torch.float32).requires_grad_()
+        values = transform(path, 3)
+        mapped = torch.vmap(lambda x: transform(x, 3))(path[None])
+        return values, mapped, torch.autograd.grad(values.sum(), path)
+
+    with torch.autocast(device, torch.bfloat16):
+        found = results()
+    torch.testing.assert_close(found, results(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,32 @@
+"""Shares work among plain threads, which sleep when idle.
+
+numba's own pools will not do: GNU OpenMP kills a forked child and spins against other processes,
+and the work queue aborts when two Python threads use it.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+
+def share(work: Callable[[int], object], items: Sequence[int], threads: int) -> None:
+    """Call `work` on each item, on at most `threads` threads, of which the caller's is one."""
+    remaining = iter(items)
+
+    # Each thread takes the next item, so one that has lost its core holds up little.
+    def drain() -> None:
+        for item in remaining:
+            work(item)
+
+    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    drain()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process: a fork copies a pool without its threads."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sigcli")
