@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sigcli.storage.plan import Sweep
+from sigcli.runs.plan import Sweep
 
 EXPERIMENTS = sorted(
     file.stem for file in (Path(__file__).parents[1] / "experiments").glob("*.yaml")

@@ -15,7 +15,7 @@ from sigcli.cli.launch import is_finished, launch
 from sigcli.cli.planning import plan_run
 from sigcli.core.errors import InputError
 from sigcli.report import console
-from sigcli.storage.plan import Plan, Sweep
+from sigcli.runs.plan import Plan, Sweep
 
 
 def run_command(options: Namespace) -> bool:
@@ -23,7 +23,7 @@ def run_command(options: Namespace) -> bool:
 
 
 def evaluate_command(options: Namespace) -> bool:
-    from sigcli.storage.tensors import load_rule
+    from sigcli.runs.tensors import load_rule
 
     composer = Composer(options.config_dir, stored=load_rule(options.folder)[1]["config"])
     if any(override.key_or_group == "experiment" for override in composer.parse(options.overrides)):
@@ -37,8 +37,8 @@ def list_command(options: Namespace) -> bool:
 
 
 def resume_command(options: Namespace) -> bool:
-    from sigcli.config import job_from
-    from sigcli.storage.provenance import code_versions
+    from sigcli.runs.config import job_from
+    from sigcli.runs.provenance import code_versions
 
     composer, plan = Composer(options.config_dir), Plan.load(options.folder)
     for override in options.overrides:
@@ -68,7 +68,7 @@ def report_command(options: Namespace) -> bool:
 
 
 def apply_command(options: Namespace) -> bool:
-    from sigcli.fitted import load
+    from sigcli.runs.fitted import load
 
     Catalogue(options.config_dir)
     rule = load(options.folder)

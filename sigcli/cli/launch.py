@@ -17,10 +17,10 @@ from sigcli.cli.composer import Composer
 from sigcli.core.errors import InputError, NumericalError
 from sigcli.report import console
 from sigcli.report.progress import ProgressDisplay
-from sigcli.storage.files import write_atomically
-from sigcli.storage.plan import Plan, PlannedJob
-from sigcli.storage.results import Result
-from sigcli.storage.tensors import holds_rule
+from sigcli.runs.files import write_atomically
+from sigcli.runs.plan import Plan, PlannedJob
+from sigcli.runs.results import Result
+from sigcli.runs.tensors import holds_rule
 
 LOG_FILE = "run.log"
 
@@ -100,9 +100,9 @@ class _Worker:
 
 
 def _attempt(planned: PlannedJob, folder: Path, progress: ProgressDisplay) -> Result:
-    from sigcli.config import job_from
-    from sigcli.fitted import load
-    from sigcli.runner import solve
+    from sigcli.runs.config import job_from
+    from sigcli.runs.fitted import load
+    from sigcli.runs.runner import solve
 
     try:
         for name, content in (("config", planned.config), ("overrides", planned.overrides)):

@@ -8,10 +8,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from sigcli.cli.composer import Composer, job_config, one_line
-from sigcli.cli.sweeps import axes_of, expand, experiment_sweeps, label_of, meaning
+from sigcli.cli.sweeps import axes_of, expand, experiment_sweeps, label_of, number_or_text
 from sigcli.core.errors import InputError
-from sigcli.storage.plan import PLAN_FILE, Plan, PlannedJob
-from sigcli.storage.results import RESULT_FILE
+from sigcli.runs.plan import PLAN_FILE, Plan, PlannedJob
+from sigcli.runs.results import RESULT_FILE
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def plan_run(
             with one_line():
                 subfolder = str(config.hydra.sweep.subdir) if is_sweep else "."
             labels = {key.lstrip("+"): label_of(setting[key]) for key in swept if key in setting}
-            numbers = {key: meaning(label) for key, label in labels.items()}
+            numbers = {key: number_or_text(label) for key, label in labels.items()}
             jobs.append(PlannedJob(subfolder, labels, numbers, texts, job_config(config)))
         except InputError as error:
             problems += error.problems
@@ -71,9 +71,9 @@ def _settle(
     rule: Path | None,
 ) -> list[PlannedJob]:
     """The jobs with every default filled in."""
-    from sigcli.config import config_of, job_from
-    from sigcli.fitted import load
-    from sigcli.runner import settle
+    from sigcli.runs.config import config_of, job_from
+    from sigcli.runs.fitted import load
+    from sigcli.runs.runner import settle
 
     fitted = load(rule) if rule else None
     remote = is_sweep and master.hydra.runtime.choices["hydra/launcher"] == "submitit_slurm"
@@ -83,9 +83,9 @@ def _settle(
             job = job_from(planned.config).with_defaults(plots=not is_sweep)
             if not remote:
                 job.hardware.check_available()
-            job, problem = settle(fitted.adapt(job) if fitted else job)
+            job, setup = settle(fitted.adapt(job) if fitted else job)
             if fitted:
-                fitted.check_serves(job, problem)
+                fitted.check_serves(job, setup)
             settled.append(job)
         except InputError as error:
             problems += error.problems

@@ -5,8 +5,8 @@ from pathlib import Path
 from sigcli.cli.commands import execute
 from sigcli.cli.composer import Composer
 from sigcli.cli.planning import plan_run
-from sigcli.storage.plan import Sweep
-from sigcli.storage.results import Result
+from sigcli.runs.plan import Sweep
+from sigcli.runs.results import Result
 
 
 def run(

@@ -72,15 +72,17 @@ def expand(sweeps: list[Axes], command: Axes) -> list[dict[str, str]]:
 def _narrow(sweep: Axes, sweeps: list[Axes], command: Axes) -> Axes:
     axes = sweep | command
     for key, values in command.items():
-        if known := _meanings(value for other in sweeps for value in other.get(key, [])):
-            own = _meanings(sweep.get(key, []))
+        if known := _distinct(value for other in sweeps for value in other.get(key, [])):
+            own = _distinct(sweep.get(key, []))
             axes[key] = [
-                v for v in values if own and (meaning(v) in own or meaning(v) not in known)
+                v
+                for v in values
+                if own and (number_or_text(v) in own or number_or_text(v) not in known)
             ]
     return axes
 
 
-def meaning(text: str) -> Any:
+def number_or_text(text: str) -> Any:
     """A number as a number, so that 1/4 and 0.25 are one value; other text as it is."""
     try:
         number = Fraction(text) if "/" in text or text.isdigit() else Fraction(float(text))
@@ -102,5 +104,5 @@ def _typed(value: Any) -> str:
     return "null" if value is None else str(value)
 
 
-def _meanings(values: Iterable[str]) -> set[Any]:
-    return set(map(meaning, values))
+def _distinct(values: Iterable[str]) -> set[Any]:
+    return set(map(number_or_text, values))

@@ -6,59 +6,59 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from sigcli.approximators.training import LearningCurve, Sample, Schedule, train
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.evaluation import batch_width
+from sigcli.control.evaluation import batch_footprint
 from sigcli.control.policies import Policy
+from sigcli.control.problem import ControlProblem
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.payoffs.control import ControlProblem
-from sigcli.problem import Problem
+from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
+from sigcli.solving.setup import Setup
 
 SEARCH_PATHS = 16
 
 
-def default_schedule(
-    problem: Problem[ControlProblem], closed_loop: bool, learning_rate: float
-) -> Schedule:
+def default_training(
+    setup: Setup[ControlProblem], closed_loop: bool, learning_rate: float
+) -> Training:
     """A loop over the steps costs the same for few paths as for many, so it takes fewer, larger
     minibatches."""
-    steps = problem.grid.steps
-    if closed_loop or not Dynamics(problem).integrable:
-        return Schedule(400, 2 * learning_rate, 512 if steps <= 256 else 128)
-    return Schedule(1200, learning_rate, Schedule.paths_for(2**14, steps))
+    steps = setup.grid.steps
+    if closed_loop or not Dynamics(setup).integrable:
+        return Training(400, 2 * learning_rate, 512 if steps <= 256 else 128)
+    return Training(1200, learning_rate, Training.paths_for(2**14, steps))
 
 
 def descend(
-    problem: Problem[ControlProblem], policy: Policy, schedule: Schedule, progress: Progress
+    setup: Setup[ControlProblem], policy: Policy, training: Training, progress: Progress
 ) -> LearningCurve:
     dynamics = policy.dynamics
     with torch.no_grad():
-        _start(problem, policy)
+        _start(setup, policy)
 
     def epoch() -> Iterator[Sample]:
-        for batch in problem.batches(Stream.TRAIN, policy.features.size):
+        for batch in setup.sampler.batches(Stream.TRAIN, policy.features.size):
             yield policy.inputs(batch.channels), *dynamics.drive(batch.channels)
 
     def validate() -> Tensor:
-        batches = problem.batches(Stream.VALIDATION, batch_width(policy))
+        batches = setup.sampler.batches(Stream.VALIDATION, batch_footprint(policy))
         return torch.cat([policy(batch.channels).cost for batch in batches])
 
     def loss(inputs: Tensor, start: Tensor, moves: Tensor) -> Tensor:
         return policy.steer(inputs, start, moves).cost.mean()
 
-    schedule = schedule.limited_to(problem.paths.count(Stream.TRAIN))
-    return train(policy, epoch, loss, validate, schedule, progress)
+    training = training.limited_to(setup.paths.count(Stream.TRAIN))
+    return train(policy, epoch, loss, validate, training, progress)
 
 
-def _start(problem: Problem[ControlProblem], policy: Policy) -> None:
+def _start(setup: Setup[ControlProblem], policy: Policy) -> None:
     """Set the policy's offset and scales, so that one learning rate suits problems in any units.
 
     The offset is a good constant control. The scale is the size of the best step from there along
     each path's own gradient. That step sees the future, but only its size is kept.
     """
     dynamics = policy.dynamics
-    start, moves = dynamics.drive(problem.scaling_sample(64).channels[..., :256])
+    start, moves = dynamics.drive(setup.sampler.scaling_sample(64).channels[..., :256])
 
     def step_size(control: Tensor, direction: Tensor) -> float:
         """The multiple of `direction` that lowers the cost most."""
@@ -80,7 +80,7 @@ def _start(problem: Problem[ControlProblem], policy: Policy) -> None:
     # Most of a gradient can lie along constants, where a terminal penalty allows only tiny steps.
     varying = gradient - gradient.mean(1, keepdim=True) if dynamics.grid.steps > 1 else gradient
     scale = step_size(control, _unit(-varying))
-    low, high = problem.payoff.control_bounds or (None, None)
+    low, high = setup.payoff.control_bounds or (None, None)
     if low is not None and high is not None:
         scale = min(scale, (high - low) / 2)
     policy.offset.copy_(control[:, 0, :1])

@@ -11,13 +11,13 @@ from sigcli.control.policies import (
     TimeVaryingPolicy,
     with_constant,
 )
+from sigcli.control.problem import ControlProblem
 from sigcli.control.quadratic import Quadratic
 from sigcli.core.errors import NumericalError
 from sigcli.core.linalg import inverse_root
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.payoffs.control import ControlProblem
-from sigcli.problem import Problem
+from sigcli.solving.setup import Setup
 
 NOT_CONVEX = "the cost is not finite and convex in the control, so it has no minimum"
 BLOCK = 1024
@@ -25,10 +25,10 @@ BLOCK = 1024
 
 
 @torch.no_grad()
-def fit_constant(problem: Problem[ControlProblem], policy: Policy, progress: Progress) -> None:
+def fit_constant(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> None:
     quadratic, size = Quadratic(policy.dynamics), policy.weights.numel()
     curvature, slope = policy.weights.new_zeros(size, size), torch.zeros_like(policy.weights)
-    for features, gradient in _training_pass(problem, policy, policy.width, progress):
+    for features, gradient in _training_pass(setup, policy, policy.footprint, progress):
         curvature += quadratic.curvature(features)
         slope += (gradient @ features.mT).sum(0)
     policy.weights.copy_(minimise(curvature, slope.flatten()).view_as(slope))
@@ -36,7 +36,7 @@ def fit_constant(problem: Problem[ControlProblem], policy: Policy, progress: Pro
 
 @torch.no_grad()
 def fit_time_varying(
-    problem: Problem[ControlProblem], policy: TimeVaryingPolicy, progress: Progress
+    setup: Setup[ControlProblem], policy: TimeVaryingPolicy, progress: Progress
 ) -> None:
     """The normal matrix is K[j, k] · E[φ_j φ_kᵀ]. Only its lower triangle is computed."""
     steps, controls, size = policy.weights.shape
@@ -45,7 +45,7 @@ def fit_time_varying(
         torch.zeros_like(policy.weights),
     )
     # Several hundred paths a product keep it from being bound by memory.
-    for features, gradient in _training_pass(problem, policy, 8, progress):
+    for features, gradient in _training_pass(setup, policy, 8, progress):
         slope += gradient @ features.mT
         rows = features.flatten(0, 1)
         for first in range(0, len(rows), BLOCK):
@@ -78,16 +78,16 @@ def minimise(curvature: Tensor, slope: Tensor) -> Tensor:
 
 
 def _training_pass(
-    problem: Problem[ControlProblem], policy: Policy, width: int, progress: Progress
+    setup: Setup[ControlProblem], policy: Policy, footprint: int, progress: Progress
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Batches of (steps, 1 + features, paths) features and (steps, controls, paths) gradients."""
     dynamics, done = policy.dynamics, 0
-    for batch in problem.batches(Stream.TRAIN, width):
+    for batch in setup.sampler.batches(Stream.TRAIN, footprint):
         idle = dynamics.constant(0.0, batch.channels)
         gradient = dynamics.gradient(*dynamics.drive(batch.channels), idle)
         yield with_constant(policy.inputs(batch.channels)), gradient.transpose(0, 1)
         done += len(batch)
-        progress("fitting", done / problem.paths.count(Stream.TRAIN))
+        progress("fitting", done / setup.paths.count(Stream.TRAIN))
 
 
 def _mirror(lower: Tensor) -> None:

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sigcli.control.problem import MAX_SCHEME_ORDER, ControlProblem
 from sigcli.core.errors import InputError
 from sigcli.core.linalg import running_sum
-from sigcli.payoffs.control import MAX_SCHEME_ORDER, ControlProblem
-from sigcli.problem import Problem
 from sigcli.signatures.stream import stream
 from sigcli.signatures.words import all_words
+from sigcli.solving.setup import Setup
 
 Feedback = Callable[[int, Tensor], Tensor]
 """From the step and the (states, paths) state to the (controls, paths) control."""
@@ -40,14 +40,14 @@ class Dynamics:
     its own columns. This is the Stratonovich scheme. It always runs in float64.
     """
 
-    def __init__(self, problem: Problem[ControlProblem]) -> None:
-        self.payoff, self.grid = problem.payoff, problem.grid
-        self.refinement, self.drivers = problem.signature.refinement, problem.model.underlyings
+    def __init__(self, setup: Setup[ControlProblem]) -> None:
+        self.payoff, self.grid = setup.payoff, setup.grid
+        self.refinement, self.drivers = setup.signature.refinement, setup.model.underlyings
         self.controls = self.payoff.controls(self.drivers)
         self.states = len(self.payoff.initial_state(torch.ones(self.drivers, 1).double()))
         self.drift_sees_state = self._sees_state(self.payoff.drift, self.controls)
         self.noise_sees_state = self._sees_state(self.payoff.diffusion, self.drivers)
-        self.order = self._scheme_order(problem.model.roughness) if self.noise_sees_state else 1
+        self.order = self._scheme_order(setup.model.roughness) if self.noise_sees_state else 1
         words = list(product(range(self.drivers), repeat=self.order))
         self._letters = {"cpu": torch.eye(self.drivers).double()[:, torch.tensor(words).T, None]}
 

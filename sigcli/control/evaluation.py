@@ -5,16 +5,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from sigcli.control.display import quantities
 from sigcli.control.policies import Policy
+from sigcli.control.problem import ControlProblem
 from sigcli.control.variates import GaussianVariates
 from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate
 from sigcli.core.linalg import inverse_root
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.payoffs.control import ControlProblem
-from sigcli.problem import Problem
-from sigcli.scoring import score
+from sigcli.solving.scoring import Evaluation, score
+from sigcli.solving.setup import Setup
 
 Measure = Callable[[Batch], dict[str, Tensor]]
 
@@ -23,18 +24,22 @@ MAX_PILOT_PATHS = 8192
 PATHS_PER_VARIATE = 8
 
 
-def batch_width(policy: Policy) -> int:
+def batch_footprint(policy: Policy) -> int:
     """A loop over the steps needs wide batches to be fast, and holds only the features."""
     stepwise = policy.closed_loop or not policy.dynamics.integrable
-    return max(policy.width // 8, 1) if stepwise else policy.width
+    return max(policy.footprint // 8, 1) if stepwise else policy.footprint
 
 
 @torch.no_grad()
-def evaluate(
-    problem: Problem[ControlProblem], policy: Policy, progress: Progress
-) -> tuple[dict[str, Estimate], int]:
+def evaluate(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> Evaluation:
     """The `cost` and, where the problem has a benchmark, the `improvement` over it in percent."""
-    dynamics, benchmark = policy.dynamics, problem.payoff.benchmark(problem.grid.horizon)
+    dynamics, benchmark = policy.dynamics, setup.payoff.benchmark(setup.grid.horizon)
+
+    if benchmark is not None:
+        driver = dynamics.drive(setup.sampler.example(64).channels)
+        # There is no percent of a benchmark that costs nothing.
+        costs = dynamics.run(*driver, dynamics.constant(benchmark, driver[0])).cost
+        benchmark = benchmark if costs.any() else None
 
     def measure(batch: Batch) -> dict[str, Tensor]:
         driver = dynamics.drive(batch.channels)
@@ -45,35 +50,37 @@ def evaluate(
         return {"cost": cost, "benchmark": plain, "saving": plain - cost}
 
     def summarise(means: dict[str, Estimate]) -> dict[str, Estimate]:
-        if benchmark is None or means["benchmark"].value == 0:
-            return {"cost": means["cost"]}
+        if benchmark is None:
+            return means
         return {
             "cost": means["cost"],
             "improvement": means["saving"].percent_of(means["benchmark"]),
         }
 
-    width = batch_width(policy)
-    sharpened = _with_variates(problem, measure, width)
-    return score(problem, sharpened, width, progress, summarise)
+    footprint = batch_footprint(policy)
+    sharpened = _with_variates(setup, measure, footprint)
+    return score(
+        setup, sharpened, footprint, progress, quantities(benchmark is not None), summarise
+    )
 
 
-def _with_variates(problem: Problem[ControlProblem], measure: Measure, width: int) -> Measure:
+def _with_variates(setup: Setup[ControlProblem], measure: Measure, footprint: int) -> Measure:
     """Subtracts control variates. Their coefficients come from other paths, so no mean changes."""
-    law = problem.model.gaussian_law(problem.fine_grid)
+    law = setup.gaussian_law()
     if law is None:
         return measure
-    variates = GaussianVariates(law, problem.signature.refinement, problem.hardware.device)
+    variates = GaussianVariates(law, setup.signature.refinement, setup.hardware.device)
 
     def regressors(batch: Batch) -> Tensor:
-        return variates(batch.channels[:, : problem.model.underlyings])
+        return variates(batch.channels[:, : setup.model.underlyings])
 
-    needed = PATHS_PER_VARIATE * variates.per_channel * problem.model.underlyings
-    if needed > min(problem.paths.count(Stream.TEST), MAX_PILOT_PATHS):
+    needed = PATHS_PER_VARIATE * variates.per_channel * setup.model.underlyings
+    if needed > min(setup.paths.count(Stream.TEST), MAX_PILOT_PATHS):
         return measure
-    pilot = range(min(max(PILOT_PATHS, 2 * needed), problem.paths.count(Stream.TEST)))
+    pilot = range(min(max(PILOT_PATHS, 2 * needed), setup.paths.count(Stream.TEST)))
     pairs = [
         (regressors(batch), torch.stack(list(measure(batch).values())))
-        for batch in problem.batches(Stream.PILOT, width, pilot)
+        for batch in setup.sampler.batches(Stream.PILOT, footprint, pilot)
     ]
     x, y = (torch.cat(parts, dim=1) for parts in zip(*pairs, strict=True))
     x, y = x - x.mean(1, keepdim=True), y - y.mean(1, keepdim=True)

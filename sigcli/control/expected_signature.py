@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from sigcli.control.direct import minimise
-from sigcli.control.policies import LinearPolicy
+from sigcli.control.policies import Policy
+from sigcli.control.problem import ControlProblem
 from sigcli.control.quadratic import Quadratic
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.features import TIME
-from sigcli.payoffs.control import ControlProblem
-from sigcli.problem import Problem
 from sigcli.signatures.words import Word, all_words, shuffle
+from sigcli.solving.features import TIME
+from sigcli.solving.setup import Setup
 
 
 def required_depth(quadratic: Quadratic, depth: int) -> int:
@@ -29,12 +29,12 @@ def required_depth(quadratic: Quadratic, depth: int) -> int:
 
 
 @torch.no_grad()
-def fit(problem: Problem[ControlProblem], policy: LinearPolicy, progress: Progress) -> None:
-    quadratic, features, horizon = Quadratic(policy.dynamics), policy.features, problem.grid.horizon
+def fit(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> None:
+    quadratic, features, horizon = Quadratic(policy.dynamics), policy.features, setup.grid.horizon
     letters, depth = 1 + len(features.columns), len(features.words[-1])
     words = ((), *all_words(letters, depth + 1))
-    expected = _expected_signature(problem, policy, required_depth(quadratic, depth), progress)
-    parts = _linear_functionals(problem, policy, quadratic, words)
+    expected = _expected_signature(setup, policy, required_depth(quadratic, depth), progress)
+    parts = _linear_functionals(setup, policy, quadratic, words)
     form = torch.zeros(parts.shape[2], parts.shape[2], dtype=torch.float64)
     # The signature's time runs from 0 to 1, so an integral in real time gains the horizon.
     for weights, suffix in ((horizon * quadratic.running, (TIME,)), (quadratic.terminal, ())):
@@ -44,12 +44,12 @@ def fit(problem: Problem[ControlProblem], policy: LinearPolicy, progress: Progre
 
 
 def _expected_signature(
-    problem: Problem[ControlProblem], policy: LinearPolicy, depth: int, progress: Progress
+    setup: Setup[ControlProblem], policy: Policy, depth: int, progress: Progress
 ) -> dict[Word, float]:
-    features, steps = policy.features, problem.fine_grid.steps
-    words, count = all_words(1 + len(features.columns), depth), problem.paths.count(Stream.TRAIN)
+    features, steps = policy.features, setup.fine_grid.steps
+    words, count = all_words(1 + len(features.columns), depth), setup.paths.count(Stream.TRAIN)
     total, done = policy.weights.new_zeros(len(words)), 0
-    for batch in problem.batches(Stream.TRAIN, width=8 + len(words) // steps):
+    for batch in setup.sampler.batches(Stream.TRAIN, footprint=8 + len(words) // steps):
         total += features.terms(features.augment(batch.channels.double()), words, steps)[1].sum(1)
         done += len(batch)
         progress("expected signature", done / count)
@@ -57,21 +57,21 @@ def _expected_signature(
 
 
 def _linear_functionals(
-    problem: Problem[ControlProblem],
-    policy: LinearPolicy,
+    setup: Setup[ControlProblem],
+    policy: Policy,
     quadratic: Quadratic,
     words: tuple[Word, ...],
 ) -> Tensor:
     """P with z = (1, Y, U) = Σ P[:, w, p] · ⟨w, S⟩ · (1, ℓ)[p], for the policy's coefficients ℓ."""
-    dynamics, features, horizon = policy.dynamics, policy.features, problem.grid.horizon
+    dynamics, features, horizon = policy.dynamics, policy.features, setup.grid.horizon
     index = {word: position for position, word in enumerate(words)}
     states = slice(1, 1 + dynamics.states)
     shape = len(quadratic.running), len(words), 1 + policy.weights.numel()
     parts = torch.zeros(shape, dtype=torch.float64)
     parts[0, 0, 0] = 1
-    parts[states, 0, 0] = problem.payoff.initial_state(dynamics.drive(problem.example.channels)[0])[
-        :, 0
-    ]
+    parts[states, 0, 0] = setup.payoff.initial_state(
+        dynamics.drive(setup.sampler.example().channels)[0]
+    )[:, 0]
     parts[states, index[TIME,], 0] = horizon * quadratic.drift[:, 0]
     for driver in range(dynamics.drivers):
         column = features.columns.index(driver)

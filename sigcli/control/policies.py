@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from sigcli.approximators.base import Network, network_inputs, standard_clock
 from sigcli.control.dynamics import Dynamics, Feedback, Trajectory
+from sigcli.control.problem import ControlProblem
 from sigcli.core.linalg import inverse_root, whitening
-from sigcli.features import Features
-from sigcli.payoffs.control import ControlProblem
-from sigcli.problem import Problem
+from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
+from sigcli.solving.features import Features
+from sigcli.solving.setup import Setup
 
 WHITENING_RIDGE = 1e-7
 SPECTRAL_CUTOFF = 1e-13
@@ -19,7 +19,7 @@ SPECTRAL_CUTOFF = 1e-13
 class Policy(nn.Module, ABC):
     """U = offset + scale · (a function of order one), then clipped to the bounds."""
 
-    width: int
+    footprint: int
     """About how many numbers a path and step need at once."""
     weights: Tensor
     """If the policy is linear: its coefficients on (1, features) and then on the state, as one
@@ -111,7 +111,7 @@ class LinearPolicy(Policy):
 
     def __init__(self, dynamics: Dynamics, features: Features, closed_loop: bool) -> None:
         super().__init__(dynamics, features, closed_loop)
-        self.width = 2 * features.size + 16
+        self.footprint = 2 * features.size + 16
         self.weights = nn.Parameter(torch.zeros(dynamics.controls, sum(self.columns)))
         self.register_buffer("basis", torch.eye(1 + features.size))
 
@@ -137,7 +137,7 @@ class TimeVaryingPolicy(Policy):
     def __init__(self, dynamics: Dynamics, features: Features, closed_loop: bool) -> None:
         super().__init__(dynamics, features, closed_loop)
         shape = dynamics.grid.steps, dynamics.controls
-        self.width = 4 * features.size + 16
+        self.footprint = 4 * features.size + 16
         self.whitener = _Whitener(dynamics.grid.steps, features.size)
         self.weights = nn.Parameter(torch.zeros(*shape, sum(self.columns)))
 
@@ -163,13 +163,11 @@ class DeepPolicy(Policy):
 
     clock: Tensor
 
-    def __init__(
-        self, problem: Problem[ControlProblem], features: Features, closed_loop: bool
-    ) -> None:
-        super().__init__(Dynamics(problem), features, closed_loop)
-        network, steps = problem.approximator, problem.grid.steps
+    def __init__(self, setup: Setup[ControlProblem], features: Features, closed_loop: bool) -> None:
+        super().__init__(Dynamics(setup), features, closed_loop)
+        network, steps = setup.approximator, setup.grid.steps
         assert isinstance(network, Network) and network.width
-        self.width = network.width + features.size + 16
+        self.footprint = network.width + features.size + 16
         self.whitener = _Whitener(steps, features.size)
         elapsed = torch.arange(steps) / steps
         clock = standard_clock(elapsed, elapsed.sqrt(), (1 - elapsed).sqrt())

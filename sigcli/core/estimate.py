@@ -1,6 +1,6 @@
 """A Monte Carlo mean with its standard error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,23 @@ class Estimate:
         return f"{self.rounded(self.value)} ± {self.rounded(self.stderr)}"
 
 
-def main_estimates(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
-    """Those that answer the job's question, and that `tolerance` applies to."""
-    names = ("lower", "upper", "improvement" if "improvement" in estimates else "cost")
-    return {name: estimates[name] for name in names if name in estimates}
+@dataclass(frozen=True)
+class Quantity:
+    """What reports need to know of an estimate. A result stores this beside its numbers."""
+
+    label: str
+    main: bool = False
+    """Whether it answers the job's question. `tolerance` applies to those that do."""
+    panel: str = ""
+    """Quantities with the same panel share their axes in the plot of a sweep."""
+    unit: str = ""
+    share_of: str = ""
+    """Another estimate, in percent of which this one is shown too."""
+    references: dict[str, str] = field(default_factory=dict)
+    """The names of the exact values that it is shown beside, and what each is called."""
 
 
-def main_error(estimates: dict[str, Estimate]) -> float:
-    return max(estimate.stderr for estimate in main_estimates(estimates).values())
+def main_estimates(
+    estimates: dict[str, Estimate], quantities: dict[str, Quantity]
+) -> dict[str, Estimate]:
+    return {name: value for name, value in estimates.items() if quantities[name].main}

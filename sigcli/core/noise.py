@@ -36,11 +36,11 @@ class Noise:
         first: int = 0,
         dtype: torch.dtype = torch.float32,
         device: torch.device | str = "cpu",
-        fan: float = 0.0,
+        widening: float = 0.0,
     ) -> None:
-        """With `fan`, each path's normals get a drift of their own, so that paths spread further:
-        the variance of their sum grows by the factor 1 + fan². It is for training only."""
-        self._fan = fan
+        """With `widening`, each path's normals get a drift of their own, so that paths spread
+        further: the variance of their sum grows by 1 + widening². It is for training only."""
+        self._widening = widening
         self.paths, self.stream, self.first = paths, stream, first
         self.dtype, self.device = dtype, torch.device(device)
         self._block = BLOCK_PATHS[self.device.type]
@@ -57,8 +57,8 @@ class Noise:
     def normal(self, *shape: int) -> Tensor:
         """Independent standard normals, as (*shape, paths)."""
         normals = self._draw(torch.randn, shape)
-        if self._fan and shape:
-            normals += self._fan / shape[0] ** 0.5 * self._draw(torch.randn, shape[1:])
+        if self._widening and shape:
+            normals += self._widening / shape[0] ** 0.5 * self._draw(torch.randn, shape[1:])
         return normals
 
     def uniform(self, *shape: int) -> Tensor:

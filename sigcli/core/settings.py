@@ -20,7 +20,8 @@ class Settings(BaseModel):
 
     def summary(self, *omitted: str) -> str:
         """The keys that are set and their values, for people to read."""
-        values = self.model_dump(mode="json", exclude=set(omitted), exclude_none=True)
+        hidden = {key for key, field in type(self).model_fields.items() if not field.repr}
+        values = self.model_dump(mode="json", exclude={*omitted, *hidden}, exclude_none=True)
         return ", ".join(
             f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}"
             for key, value in values.items()
@@ -32,10 +33,10 @@ class Settings(BaseModel):
         return self.model_copy(update=missing)
 
 
-def within(interval: str, meaning: str = "") -> BeforeValidator:
+def within(interval: str, remark: str = "") -> BeforeValidator:
     """Annotates a number with its range, such as "(0, 1]". Fractions like "1/16" are accepted."""
     low, high = (float(end) for end in interval[1:-1].split(","))
-    message = f"must be in {interval}{meaning and f' ({meaning})'}"
+    message = f"must be in {interval}{remark and f' ({remark})'}"
 
     def check(value: Any) -> Any:
         try:

@@ -1,16 +1,16 @@
 """What a model must and may provide."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
 from sigcli.core.grid import Grid
 from sigcli.core.linalg import running_sum
 from sigcli.core.noise import Noise
-from sigcli.core.settings import Positive, Rate, Settings
+from sigcli.core.settings import Positive, Rate
+from sigcli.core.source import Source
 
 
 class GaussianLaw(NamedTuple):
@@ -22,46 +22,17 @@ class GaussianLaw(NamedTuple):
     """(steps + 1, steps)"""
 
 
-class Model(Settings):
+class Model(Source):
     """A process. Only `simulate` is required; the rest lets solvers and reports do more."""
 
-    traded: ClassVar[bool] = False
-    """Whether the underlying channels are prices under the pricing measure."""
     proportional: ClassVar[bool] = False
     """Whether scaling `spot` scales every price path, which is how `delta` is computed."""
-    matrices: ClassVar[int] = 0
+    step_matrices: ClassVar[int] = 0
     """How many (steps, steps) float64 matrices it holds at once, for the memory budget."""
 
     @abstractmethod
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
         """`noise.paths` paths on the grid, in the dtype and on the device of `noise`."""
-
-    @property
-    def channel_names(self) -> tuple[str, ...]:
-        return ("price",) if self.traded else ("x",)
-
-    @property
-    def underlyings(self) -> int:
-        """How many of the leading channels a payoff sees, as its prices or as its driver."""
-        return 1
-
-    @property
-    def signature_channels(self) -> tuple[str, ...]:
-        """The channels that enter the signature by default."""
-        return self.channel_names
-
-    @property
-    def discount_rate(self) -> float:
-        return 0.0
-
-    @property
-    def roughness(self) -> float:
-        """The Hurst index of the underlying channels."""
-        return 0.5
-
-    def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
-        """Features that sum up the past, each (steps + 1, paths), from the channels so far."""
-        return [*channels.unbind(1)]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         """More functions of each step's noise with conditional mean zero, each (steps, paths)."""
@@ -70,25 +41,6 @@ class Model(Settings):
     def least_steps(self, horizon: float) -> int:
         """The coarsest grid that is accurate enough to be the default."""
         return 1
-
-    def fixed_steps(self) -> int | None:
-        """The number of steps, if the model has only one grid."""
-        return None
-
-    def available_paths(self) -> int | None:
-        """The number of paths, if finite. `noise.first` then numbers them over all streams."""
-        return None
-
-    def stored_facts(self) -> dict[str, Any]:
-        """What a stored rule must keep beside the model's keys."""
-        return {}
-
-    def restored(self, facts: dict[str, Any]) -> "Model":
-        """The model that a stored rule computes its features with."""
-        return self
-
-    def check(self, grid: Grid) -> None:
-        """Raise an `InputError` if the model has no meaning on this grid."""
 
     def gaussian_law(self, grid: Grid) -> GaussianLaw | None:
         """The law of the underlying channels in float64, if they are independent and Gaussian."""
@@ -118,5 +70,4 @@ class TradedModel(Model):
 
         Taken from the returns, since differences of rounded prices do not have mean zero.
         """
-        discounts = torch.exp(-self.rate * grid.times(prices)[:-1, None])
-        return excess_returns.expm1() * prices[:-1] * discounts
+        return excess_returns.expm1() * prices[:-1] * self.discounts(grid.times(prices)[:-1, None])

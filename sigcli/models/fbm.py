@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from sigcli.core.batch import Batch
@@ -17,6 +18,7 @@ from sigcli.core.settings import NonNegative, Real, within
 from sigcli.models.base import GaussianLaw, Model
 from sigcli.models.forecasts import (
     WINDOW_POWERS,
+    WindowPowers,
     forecast_weights,
     per_observation,
 )
@@ -29,12 +31,13 @@ class FBM(Model):
     circulant embedding it reveals one normal a step, as a martingale needs.
     """
 
-    matrices = 6
+    step_matrices = 6
 
     hurst: Annotated[float, within("(0, 1]")] = 0.25
     scale: NonNegative = 1.0
     start: Real = 0.0
     dimension: Annotated[int, within("[1, 100]")] = 1
+    windows: WindowPowers = Field(WINDOW_POWERS, repr=False)
 
     @property
     def channel_names(self) -> tuple[str, ...]:
@@ -61,7 +64,9 @@ class FBM(Model):
         if self.hurst in (0.5, 1):
             # The process is Markov, so its level says all.
             return super().state(channels, grid)
-        weights = _forecast_weights(self.hurst, grid.steps, channels.dtype, channels.device)
+        weights = _forecast_weights(
+            self.hurst, self.windows, grid.steps, channels.dtype, channels.device
+        )
         features = []
         for path in channels.unbind(1):
             moves = path.diff(dim=0)
@@ -109,13 +114,13 @@ def _level_factor(
 
 @lru_cache(maxsize=1)
 def _forecast_weights(
-    hurst: float, steps: int, dtype: torch.dtype, device: torch.device
+    hurst: float, windows: WindowPowers, steps: int, dtype: torch.dtype, device: torch.device
 ) -> list[CausalMatrix]:
     increments = _increment_factor(hurst, steps)
     levels = running_sum(increments)[1:]
     # A normal that moves nothing has no weight, so any pivot serves in its place.
     increments.diagonal().masked_fill_(increments.diagonal() == 0, 1)
-    changes = (forecast_weights(levels, power).sub_(levels) for power in WINDOW_POWERS)
+    changes = (forecast_weights(levels, power).sub_(levels) for power in windows)
     # Below this size a weight is rounding error.
     weights = (per_observation(change, increments).hardshrink(1e-10) for change in changes)
     return [CausalMatrix(matrix, dtype, device) for matrix in weights]

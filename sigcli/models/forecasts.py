@@ -1,15 +1,20 @@
 """State features for processes with memory: conditional means of their own future.
 
-A short signature resolves a singular kernel poorly, and these few numbers resolve it well.
+A rough kernel puts most of its weight on the latest moves, which a signature of low depth cannot
+single out. These few numbers weigh the past as the kernel does.
 """
+
+from typing import Annotated
 
 import torch
 from torch import Tensor
 
 from sigcli.core.linalg import running_sum
+from sigcli.core.settings import within
 
-# Each forecast averages over the next (steps left) ** power steps.
+WindowPowers = tuple[Annotated[float, within("[0, 1]")], ...]
 WINDOW_POWERS = (0.0, 1 / 3, 2 / 3, 1.0)
+"""Each forecast averages over the next (steps left) ** power steps."""
 
 
 def forecast_weights(response: Tensor, power: float) -> Tensor:

@@ -15,6 +15,7 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor
 
 from sigcli.core.batch import Batch
@@ -28,6 +29,7 @@ from sigcli.core.settings import Correlation, within
 from sigcli.models.base import TradedModel
 from sigcli.models.forecasts import (
     WINDOW_POWERS,
+    WindowPowers,
     forecast_weights,
     per_observation,
 )
@@ -43,7 +45,7 @@ class Heston(TradedModel):
     """
 
     proportional = True
-    matrices = 2
+    step_matrices = 2
 
     v0: Variance = 0.04
     kappa: Annotated[float, within("[0, 1000]")] = 1.5
@@ -142,10 +144,11 @@ class Heston(TradedModel):
 class RoughHeston(Heston):
     """Heston with the variance's drift and diffusion convolved with t^(H−1/2) / Γ(H+1/2)."""
 
-    matrices = 6
+    step_matrices = 6
 
     kappa: Annotated[float, within("[0, 1000]")] = 0.3
     hurst: Annotated[float, within("(0, 0.5]")] = 0.1
+    windows: WindowPowers = Field(WINDOW_POWERS[1:], repr=False)
 
     @property
     def alpha(self) -> float:
@@ -200,7 +203,7 @@ def _tables(
 
 @lru_cache(maxsize=1)
 def _forecasts(
-    model: Heston, grid: Grid, dtype: torch.dtype, device: torch.device
+    model: RoughHeston, grid: Grid, dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, list[CausalMatrix], list[Tensor]]:
     """The mean variance; and for each window, weights on past surprises and the mean."""
     integrals, kernel = _step_integrals(model, grid)
@@ -208,7 +211,7 @@ def _forecasts(
     # Fast reversion can leave only rounding of a shock after one step, and that must not divide.
     response.diagonal().clamp_(min=1e-8 * float(kernel[0]))
     weights, means = [], []
-    for power in WINDOW_POWERS[1:]:
+    for power in model.windows:
         on_surprises = per_observation(forecast_weights(response, power), response)
         weights.append(CausalMatrix(on_surprises, dtype, device))
         mean = forecast_weights(curve[1:, None], power)[:, 0]

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Annotated, Any
 
 import torch
-from pydantic import ValidatorFunctionWrapHandler, field_validator
+from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 from torch import Tensor
 
 from sigcli.core.batch import Batch
@@ -18,7 +18,7 @@ from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, Positive, within
 from sigcli.models.base import TradedModel
-from sigcli.models.forecasts import WINDOW_POWERS, forecast_weights
+from sigcli.models.forecasts import WINDOW_POWERS, WindowPowers, forecast_weights
 
 Variance = Annotated[float, within("(0, 25]")]
 
@@ -32,12 +32,13 @@ class RoughBergomi(TradedModel):
     """
 
     proportional = True
-    matrices = 5
+    step_matrices = 5
 
     forward_variance: Variance | tuple[tuple[Positive, Variance], ...] = 0.04
     eta: Annotated[float, within("[0, 10]")] = 1.9
     rho: Correlation = -0.9
     hurst: Annotated[float, within("(0, 0.5]")] = 0.07
+    windows: WindowPowers = Field(WINDOW_POWERS, repr=False)
 
     @field_validator("forward_variance", mode="wrap")
     @classmethod
@@ -146,7 +147,7 @@ def _tables(
     spread[1:] += model._local_size(grid) ** 2
     response = lower_toeplitz(kernel)
     weights = [
-        CausalMatrix(forecast_weights(response, power), dtype, device) for power in WINDOW_POWERS
+        CausalMatrix(forecast_weights(response, power), dtype, device) for power in model.windows
     ]
     centre = model._curve(grid).log() - spread / 2
     return CausalMatrix(response, dtype, device), centre.to(device, dtype), weights

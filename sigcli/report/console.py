@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from sigcli.storage.results import Result
+from sigcli.runs.results import Result
 
 if TYPE_CHECKING:
     import pandas as pd

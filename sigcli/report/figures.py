@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from sigcli.storage.files import write_atomically
+from sigcli.runs.files import write_atomically
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from sigcli.report import console
 from sigcli.report.pooling import Cell, cells_of
-from sigcli.storage.files import write_atomically
-from sigcli.storage.plan import Sweep
+from sigcli.runs.files import write_atomically
+from sigcli.runs.plan import Sweep
 
 if TYPE_CHECKING:
     from sigcli.report.formats import Table

@@ -5,7 +5,6 @@ import pandas as pd
 from sigcli.report.formats import Table
 from sigcli.report.pooling import Cell
 
-METHODS = {"linear_control": "linear", "deep_control": "deep"}
 AXES = {"solver", "solver.time_varying", "model.hurst", "signature.depth"}
 COLUMNS = ["method", "depth", "hurst", "value", "stderr", "paper", "optimum"]
 
@@ -18,28 +17,26 @@ def has_paper_layout(cells: list[Cell]) -> bool:
     return (
         on_axes
         and any(c.seeds for c in cells)
-        and not any("lower" in c.result.estimates for c in cells)
+        and all(len(c.result.main_estimates()) < 2 for c in cells)
     )
 
 
 def paper_frame(cells: list[Cell]) -> pd.DataFrame:
-    """`table.csv`, with the columns `label` (H as typed) and `quantity` beside its own."""
+    """`table.csv`, with the columns `label` (H as typed), `quantity` and `unit` beside its own."""
     rows = []
-    for cell in cells:
+    for cell in (cell for cell in cells if cell.seeds):
         values, result = cell.job.values, cell.result
-        varying = cell.job.config["solver"].get("time_varying")
         row = {
-            "method": "time_varying"
-            if varying
-            else METHODS.get(values["solver"], values["solver"]),
+            "method": result.method,
             "depth": values["signature.depth"],
             "hurst": float(values["model.hurst"]),
             "label": cell.job.labels["model.hurst"],
             "paper": result.published.get("value"),
         }
         for name, estimate in result.main_estimates().items():
-            row |= {"quantity": name, "value": estimate.value, "stderr": estimate.stderr}
+            row |= {"value": estimate.value, "stderr": estimate.stderr}
             row |= {"optimum": result.references.get(name)}
+            row |= {"quantity": result.quantities[name].label, "unit": result.quantities[name].unit}
         rows.append(row)
     return pd.DataFrame(rows).astype({"paper": float, "optimum": float})
 
@@ -47,8 +44,7 @@ def paper_frame(cells: list[Cell]) -> pd.DataFrame:
 def paper_table(cells: list[Cell]) -> Table:
     frame = paper_frame(cells)
     problem = next(cell.result.problem["problem"] for cell in cells if cell.seeds)
-    is_cost = (frame.quantity == "cost").any()
-    digits = 4 if is_cost else 3
+    digits = 3 if frame.unit[0] else 4
     labels = dict(sorted(zip(frame.hurst, frame.label, strict=True)))
 
     def entry(value: float, paper: float = float("nan")) -> str:
@@ -62,9 +58,9 @@ def paper_table(cells: list[Cell]) -> Table:
         for depth, row in block.groupby("depth"):
             entries = dict(zip(row.hurst, map(entry, row.value, row.paper), strict=True))
             name = "" if blocks[-1] else method.replace("_", " ")
-            blocks[-1].append([name, str(depth), *(entries.get(hurst, "") for hurst in labels)])
+            blocks[-1].append([name, str(depth), *(entries.get(hurst, "n/a") for hurst in labels)])
     caption = (
-        f"{problem}. {'Expected cost' if is_cost else 'Percent over the benchmark'} on "
+        f"{problem}. {(frame.unit[0] or frame.quantity[0]).capitalize()} on "
         f"{cells[0].job.config['steps']} steps"
         f"{', with the published value in brackets' * bool(frame.paper.notna().any())}. "
         f"Standard errors are at most {frame.stderr.max():.5f}."

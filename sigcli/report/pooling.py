@@ -5,8 +5,8 @@ import statistics
 from dataclasses import dataclass, replace
 
 from sigcli.core.estimate import Estimate
-from sigcli.storage.plan import PlannedJob, Sweep
-from sigcli.storage.results import Result
+from sigcli.runs.plan import PlannedJob, Sweep
+from sigcli.runs.results import Result
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import pandas as pd
 from sigcli.core.estimate import Estimate
 from sigcli.report.figures import figure, logarithmic, series_style
 from sigcli.report.pooling import Cell
-from sigcli.storage.results import Result
+from sigcli.runs.results import Result
 
-Quantity = Callable[[Result], Estimate | None]
+Reading = Callable[[Result], Estimate | None]
 Z_95 = 1.96
 
 
@@ -40,7 +40,7 @@ def draw_sweep(path: Path, cells: list[Cell]) -> None:
                 logarithmic(axes.xaxis)
             axes.set_xticks(ticks, list(positions))
             axes.set(xlabel=across, ylabel=title)
-            if title.startswith(("gap", "seconds")):
+            if title.endswith(("(percent)", "seconds")):
                 _scale_positive(axes)
         if len(series) > 1:
             handles = row[0].get_legend_handles_labels()
@@ -50,9 +50,8 @@ def draw_sweep(path: Path, cells: list[Cell]) -> None:
 def draw_distances(path: Path, frame: pd.DataFrame) -> None:
     """From `paper_frame`: each method's distance to the optimum against the depth."""
     frame = frame.dropna(subset=["value", "optimum"])
-    sign = 1 if (frame.quantity == "cost").any() else -1
     # A distance within two standard errors of zero is drawn at that resolution.
-    frame = frame.assign(distance=(sign * (frame.value - frame.optimum)).clip(Z_95 * frame.stderr))
+    frame = frame.assign(distance=(frame.value - frame.optimum).abs().clip(Z_95 * frame.stderr))
     hursts = sorted(set(frame.hurst))
     with figure(path, frame.method.nunique(), share_y=True) as row:
         for axes, (method, block) in zip(row, frame.groupby("method", sort=False), strict=True):
@@ -63,24 +62,26 @@ def draw_distances(path: Path, frame: pd.DataFrame) -> None:
                 title=method.replace("_", " "), xlabel="depth N", xticks=sorted(set(block.depth))
             )
         logarithmic(row[0].yaxis)
-        row[0].set_ylabel(f"distance to the optimum{' (percentage points)' * (sign < 0)}")
+        in_percent = bool(frame.unit.str.contains("percent").any())
+        row[0].set_ylabel(f"distance to the optimum{' (percentage points)' * in_percent}")
         row[0].figure.legend(*row[0].get_legend_handles_labels(), loc="outside right center")
 
 
-def _panels(results: list[Result]) -> dict[str, list[Quantity]]:
-    def named(name: str) -> Quantity:
-        return lambda result: result.estimates.get(name)
+def _panels(results: list[Result]) -> dict[str, list[Reading]]:
+    def reading(name: str, relative: bool) -> Reading:
+        return lambda r: (
+            r.share(name) if relative and name in r.estimates else r.estimates.get(name)
+        )
 
-    names = {name for result in results for name in result.main_estimates()}
-    panels: dict[str, list[Quantity]] = {}
-    if "upper" in names:
-        panels["lower (filled) and upper bound"] = [named("lower"), named("upper")]
-        relative = all(result.gap_percent() for result in results if "gap" in result.estimates)
-        panels["gap (percent)" if relative else "gap"] = [
-            Result.gap_percent if relative else named("gap")
-        ]
-        names -= {"lower", "upper"}
-    panels |= {name.replace("lower", "lower bound"): [named(name)] for name in sorted(names)}
+    quantities = {name: r.quantities[name] for r in results for name in r.estimates}
+    panels: dict[str, list[Reading]] = {}
+    for panel in dict.fromkeys(
+        quantity.panel for quantity in quantities.values() if quantity.panel
+    ):
+        names = [name for name, quantity in quantities.items() if quantity.panel == panel]
+        relative = all(r.share(name) for r in results for name in names if name in r.estimates)
+        title = " (filled) and ".join(quantities[name].label for name in names)
+        panels[title + " (percent)" * relative] = [reading(name, relative) for name in names]
     return panels | {"seconds": [lambda result: Estimate(result.seconds["total"], 0)]}
 
 

@@ -27,9 +27,10 @@ def _figures(cell: Cell, pooled: bool) -> dict[str, str]:
         return {"status": result.status}
     main = result.main_estimates()
     figures = {name: str(estimate) for name, estimate in main.items()}
-    if "gap" in result.estimates:
-        gap = result.gap_percent()
-        figures["gap"] = f"{gap.value:.3f}%" if gap else f"{result.estimates['gap'].value:.2g}"
+    for name, estimate in result.estimates.items():
+        if result.quantities[name].share_of:
+            share = result.share(name)
+            figures[name] = f"{share.value:.3f}%" if share else f"{estimate.value:.2g}"
     for name in main.keys() & result.references.keys():
         figures["optimum"] = main[name].rounded(result.references[name])
     if result.published:

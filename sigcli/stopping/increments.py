@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.stopping.contract import StoppingProblem
+from sigcli.models.base import Model
+from sigcli.stopping.exercise import StoppingSetup
 
 Martingale = Literal["full", "brownian", "none"]
 
@@ -29,18 +30,18 @@ class StepNoise(NamedTuple):
 
 
 def step_noise(
-    problem: StoppingProblem, batch: Batch, martingale: Martingale, with_extras: bool
+    setup: StoppingSetup, batch: Batch, martingale: Martingale, with_extras: bool
 ) -> StepNoise:
     if martingale == "none":
-        nothing = batch.channels.new_empty(problem.payoff.exercise_dates, 0, len(batch))
+        nothing = batch.channels.new_empty(setup.payoff.exercise_dates, 0, len(batch))
         return StepNoise(nothing, nothing)
     assert batch.innovations is not None
     if martingale == "brownian":
         return StepNoise(batch.innovations, batch.innovations[:, :0])
     normals = batch.innovations[:, :0] if batch.normals is None else batch.normals
     terms = [*batch.innovations.unbind(1)]
-    if with_extras:
-        terms += problem.model.extra_innovations(batch, problem.grid)
+    if with_extras and isinstance(setup.model, Model):
+        terms += setup.model.extra_innovations(batch, setup.grid)
     terms += [normal.square().sub_(1) for normal in normals.unbind(1)]
     if normals.shape[1] <= MAX_CROSSED_NORMALS:
         terms += [first * second for first, second in combinations(normals.unbind(1), 2)]

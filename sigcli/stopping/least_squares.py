@@ -11,20 +11,20 @@ that differ on a few paths only, then get no wild coefficients."""
 GRAM_PATHS = {"cpu": 2**13, "cuda": 2**18}
 
 
-def improve(
+def conjugate_gradients(
     guess: Tensor,
     basis: Tensor,
     noise: Tensor,
     targets: Tensor,
     penalty: Tensor,
-    stages: list[tuple[int, int]],
+    passes: list[tuple[int, int]],
 ) -> Tensor:
     """From a (targets, noise, basis) guess towards the W that minimises, for each target,
     |target − noiseᵀ W basis|² summed over the paths, plus the penalty and the ridge.
 
     The noise is nearly independent of the features, so the normal matrix is nearly the Kronecker
     product of two small ones. With that as the preconditioner a few steps of conjugate gradients
-    do, and the large matrix is never formed. Each stage is a count of leading noise terms and of
+    do, and the large matrix is never formed. Each pass is a count of leading noise terms and of
     steps: taking the large effects out first keeps them from leaking into the rare hinges.
     """
     claims, paths = targets.shape
@@ -46,7 +46,7 @@ def improve(
     errors = targets - predict(guess, noise)
     noise, weights = noise_root @ noise, noise_root @ noise_gram.to(basis.dtype) @ guess
     start = weights.clone()
-    for count, steps in stages:
+    for count, steps in passes:
         active, terms = weights[:, :count], noise[:count]
         direction, size = torch.zeros_like(active), active.new_zeros(())
         earlier = active.new_zeros(claims, steps, active[0].numel())

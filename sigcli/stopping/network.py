@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from sigcli.approximators.base import Network, network_inputs, standard_clock
-from sigcli.approximators.training import LearningCurve, Sample, Schedule, train
 from sigcli.core.batch import Batch
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.stopping.contract import Offers, StoppingProblem, first_true
+from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
+from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
+from sigcli.stopping.exercise import OPTION, Rewards, StoppingSetup, first_true
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
-from sigcli.stopping.rule import AMERICAN, StoppingRule, Valuation
+from sigcli.stopping.valuer import Valuation, Valuer
 
 HINGE_SHIFTS = (-2.0, -2.0, 0.0)
 """The hinges start in both tails and in the middle. Training moves a knot only slowly."""
@@ -26,7 +26,7 @@ GAP_WEIGHT = {"full": 0.2, "brownian": 5.0, "none": 0.0}
 """α·ΔW cannot hedge a step well, and the coefficients that fit best then do not bound best."""
 
 
-class NetworkRule(StoppingRule):
+class NetworkValuer(Valuer):
     """For each claim, the network gives the continuation value and a coefficient for each centred
     term. For the option it also gives hinges, each with its own size, direction and knot."""
 
@@ -40,15 +40,15 @@ class NetworkRule(StoppingRule):
     value_scale: Tensor
     hinge_start: Tensor
 
-    def __init__(self, problem: StoppingProblem, martingale: Martingale) -> None:
-        super().__init__(problem, martingale)
-        network = problem.approximator
+    def __init__(self, setup: StoppingSetup, martingale: Martingale) -> None:
+        super().__init__(setup, martingale)
+        network = setup.approximator
         assert isinstance(network, Network) and network.width
         self.hinges = len(HINGE_SHIFTS) if self.normal_count else 0
         self.sizes = [self.claims * (1 + self.term_count), self.hinges * (2 + self.normal_count)]
         self.register_buffer("clock", _clock(self.features.rows, self.rows_per_date))
         self.network = network.build(self.clock.shape[1] + self.features.size, sum(self.sizes))
-        self.width = network.width + self.features.size + sum(self.sizes)
+        self.footprint = network.width + self.features.size + sum(self.sizes)
         # Steps can differ widely in how much they reveal: at H = 1, the first reveals everything.
         self.log_gains = torch.nn.Parameter(torch.zeros(self.features.rows, 1, 1))
         self.register_buffer("centres", torch.zeros(self.features.size, 1))
@@ -78,36 +78,37 @@ class NetworkRule(StoppingRule):
             increments * (self.value_scale / math.sqrt(rows) * self.log_gains.exp()),
         )
 
-    def fit(self, problem: StoppingProblem, progress: Progress) -> LearningCurve:
-        network = problem.approximator
+    def fit(self, setup: StoppingSetup, progress: Progress) -> LearningCurve:
+        network = setup.approximator
         assert isinstance(network, Network) and network.updates and network.learning_rate
-        self._fit_scales(problem, problem.scaling_sample(self.features.size + self.term_count))
+        self._fit_scales(setup, setup.sampler.scaling_sample(self.features.size + self.term_count))
 
-        def samples(stream: Stream, width: int) -> Iterator[Sample]:
+        def samples(stream: Stream, footprint: int) -> Iterator[Sample]:
             return (
-                self.training_sample(problem, batch) for batch in problem.batches(stream, width)
+                self.training_sample(setup, batch)
+                for batch in setup.sampler.batches(stream, footprint)
             )
 
         def validate() -> Tensor:
             scores = [
-                self._shortfall(self.value(features, StepNoise(terms, normals)), Offers(*offered))
-                for features, terms, normals, *offered in samples(Stream.VALIDATION, self.width)
+                self._shortfall(self.value(features, StepNoise(terms, normals)), Rewards(*rewards))
+                for features, terms, normals, *rewards in samples(Stream.VALIDATION, self.footprint)
             ]
             return torch.cat(scores)
 
-        schedule = Schedule(network.updates, network.learning_rate, batch_paths(self.features.rows))
+        training = Training(network.updates, network.learning_rate, batch_paths(self.features.rows))
         return train(
             self,
             lambda: samples(Stream.TRAIN, self.features.size),
             self._loss,
             validate,
-            schedule.limited_to(problem.paths.count(Stream.TRAIN)),
+            training.limited_to(setup.paths.count(Stream.TRAIN)),
             progress,
         )
 
-    def _fit_scales(self, problem: StoppingProblem, batch: Batch) -> None:
+    def _fit_scales(self, setup: StoppingSetup, batch: Batch) -> None:
         self.features.fit(batch.channels)
-        features, terms, _, rewards, _ = self.training_sample(problem, batch)
+        features, terms, _, rewards, _ = self.training_sample(setup, batch)
         spread = features.double().std((0, 2))
         resolved = spread > self.features.resolution(batch.channels).mean(0)
         self.centres[:, 0] = features.mean((0, 2))
@@ -125,34 +126,33 @@ class NetworkRule(StoppingRule):
         Every step of every path is a regression target, which teaches far faster than the one
         maximum a path of the dual objective.
         """
-        valuation, offered = self.value(sample[0], StepNoise(*sample[1:3])), Offers(*sample[3:])
+        valuation, rewards = self.value(sample[0], StepNoise(*sample[1:3])), Rewards(*sample[3:])
         continuation, fitted = valuation.continuation, valuation.continuation + valuation.increments
         with torch.no_grad():
-            stop = offered.exercised(continuation[:, AMERICAN])[1:]
-            stops = torch.stack([stop, torch.zeros_like(stop)][: self.claims], dim=1)
-            stops[-1] = stop[-1]
-            following = torch.where(stops, offered.rewards[1:, None], continuation.roll(-1, 0))
+            values, stops = rewards.choose(continuation, continuation)
+            following = torch.cat([values[1:], rewards.values[-1:, None].expand_as(values[:1])])
+            held = torch.cat([~stops[1:], torch.zeros_like(stops[:1])])
             decay = math.exp(-1 / (LOOK_AHEAD[self.martingale] * len(fitted)))
-            targets = fitted + _sum_ahead(following - fitted, (~stops).to(fitted.dtype) * decay)
+            targets = fitted + _sum_ahead(following - fitted, held.to(fitted.dtype) * decay)
         errors = (((targets - fitted) / self.value_scale).square().mean((0, 2)) + 1e-20).sqrt()
-        loss = errors[AMERICAN] + EUROPEAN_WEIGHT * errors[1:].sum()
+        loss = errors[OPTION] + EUROPEAN_WEIGHT * errors[1:].sum()
         if self.hedged:
-            gap = self._shortfall(valuation, offered).mean() / self.value_scale
+            gap = self._shortfall(valuation, rewards).mean() / self.value_scale
             loss = loss + GAP_WEIGHT[self.martingale] * gap
         return loss
 
-    def _shortfall(self, valuation: Valuation, offered: Offers) -> Tensor:
+    def _shortfall(self, valuation: Valuation, rewards: Rewards) -> Tensor:
         """For each path the gap or, without a martingale, minus the reward."""
-        martingale = valuation.increments[:, AMERICAN].cumsum(0)
-        stop = offered.exercised(valuation.continuation[:, AMERICAN])
-        lower, upper = offered.bounds(
+        martingale = valuation.increments[:, OPTION].cumsum(0)
+        stop = rewards.exercised(valuation.continuation[:, OPTION])
+        lower, upper = rewards.bounds(
             torch.nn.functional.pad(martingale, (0, 0, 1, 0)), first_true(stop)
         )
         return upper - lower if self.hedged else -lower
 
 
 def batch_paths(rows: int) -> int:
-    return Schedule.paths_for(SAMPLES_PER_UPDATE, rows)
+    return Training.paths_for(SAMPLES_PER_UPDATE, rows)
 
 
 def _clock(rows: int, rows_per_date: int) -> Tensor:

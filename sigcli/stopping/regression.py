@@ -5,23 +5,22 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from sigcli.approximators.base import Basis
-from sigcli.approximators.training import LearningCurve
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.stopping.contract import StoppingProblem
+from sigcli.solving.approximators.base import Basis
+from sigcli.solving.approximators.training import LearningCurve
+from sigcli.solving.sampler import Sampler
+from sigcli.stopping.exercise import OPTION, Rewards, StoppingSetup
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
-from sigcli.stopping.least_squares import improve
-from sigcli.stopping.rule import AMERICAN, StoppingRule, Valuation
+from sigcli.stopping.least_squares import conjugate_gradients
+from sigcli.stopping.valuer import Valuation, Valuer
 
-SIGNATURE_CLIP = 5.0
-"""Signature terms are polynomials of the path; one outlier should not set their coefficients."""
-FAN = 0.9
+WIDENING = 0.9
 NEVER = 1e30
 """A continuation value that no reward reaches."""
 
 
-class RegressionRule(StoppingRule):
+class RegressionValuer(Valuer):
     """Fits the next value as φ(features)ᵀ W ψ(noise), with ψ = (1, centred terms, centred hinges).
 
     The column of W that meets the 1 is the continuation value, and the rest is the martingale.
@@ -37,14 +36,15 @@ class RegressionRule(StoppingRule):
     knots: Tensor
     weights: Tensor
 
-    def __init__(self, problem: StoppingProblem, martingale: Martingale) -> None:
-        super().__init__(problem, martingale)
-        assert isinstance(problem.approximator, Basis)
+    def __init__(self, setup: StoppingSetup, martingale: Martingale) -> None:
+        super().__init__(setup, martingale)
+        assert isinstance(setup.approximator, Basis)
         rows, size = self.features.rows, self.features.size
-        self.expansion = problem.approximator.build(size, self.features.states)
+        self.expansion = setup.approximator.build(size, self.features.states)
         knots = torch.linspace(-2, 2, 7) if self.normal_count == 1 else torch.linspace(-1, 1, 3)
         self.noise_size = 1 + self.term_count + self.normal_count * len(knots)
-        self.width = self.expansion.size + 3 * self.noise_size
+        self.footprint = self.expansion.size + 3 * self.noise_size
+        self.clip: float = setup.layout["clip"]
         self.register_buffer("knots", knots[:, None])
         self.register_buffer("centres", torch.zeros(rows, size, 1))
         self.register_buffer("scales", torch.zeros(rows, size, 1))
@@ -55,47 +55,47 @@ class RegressionRule(StoppingRule):
     def stored_per_path(self) -> int:
         """How many numbers of each training path the fit holds at once."""
         per_row = self.features.size + self.term_count + self.normal_count + 2
-        return self.features.rows * per_row + 4 * self.width
+        return self.features.rows * per_row + 4 * self.footprint
 
     def value(self, features: Tensor, noise: StepNoise) -> Valuation:
         coefficients = self.weights @ self._basis(features, slice(None))
         return self._combine(coefficients, self._noise_basis(noise))
 
     @torch.no_grad()
-    def fit(self, problem: StoppingProblem, progress: Progress) -> LearningCurve:
-        if self.martingale == "full" and self.normal_count == problem.example.sources:
+    def fit(self, setup: StoppingSetup, progress: Progress) -> LearningCurve:
+        sampler = setup.sampler
+        if self.martingale == "full" and self.normal_count == sampler.example().sources:
             # These terms explain nearly all of each step, so the fit hardly depends on the law of
             # the paths. Wider paths then teach it the tails, where an option may have its value.
-            problem = replace(problem, fan=FAN)
-        sample = problem.scaling_sample(self.features.size)
+            sampler = replace(sampler, widening=WIDENING)
+        sample = sampler.scaling_sample(self.features.size)
         self.features.fit(sample.channels)
         resolution = self.features.resolution(sample.channels)[..., None]
-        features, terms, normals, rewards, allowed = self._training_set(problem, progress)
-        targets = rewards[-1].repeat(self.claims, 1)
+        features, terms, normals, *offers = self._training_set(setup, sampler, progress)
+        rewards = Rewards(*offers)
+        targets = rewards.values[-1].repeat(self.claims, 1)
         penalty = self.expansion.penalty
-        stages = self._stages()
+        passes = self._passes()
         weights = self.weights.new_zeros(self.claims, self.noise_size, self.expansion.size)
         for row in reversed(range(self.features.rows)):
             here = slice(row, row + 1)
             # Only the paths that face a decision matter to a rule without a martingale.
-            used = None if self.hedged else allowed[row].to(features.dtype)
+            used = None if self.hedged else rewards.allowed[row].to(features.dtype)
             self._fit_scales(features[row], used, resolution[row], row)
             basis = self._basis(features[here], here)
             noise = self._noise_basis(StepNoise(terms[here], normals[here]))
             if used is None:
                 # The next row's fit is so near that the steps of all rows add up.
-                weights = improve(weights, basis[0], noise[0], targets, penalty, stages)
+                weights = conjugate_gradients(weights, basis[0], noise[0], targets, penalty, passes)
             else:
-                weights = improve(
-                    torch.zeros_like(weights), basis[0] * used, noise[0], targets, penalty, stages
+                weights = conjugate_gradients(
+                    torch.zeros_like(weights), basis[0] * used, noise[0], targets, penalty, passes
                 )
                 # If no path was in the money, nothing is known that would justify stopping.
-                weights[AMERICAN, 0, 0] += ~used.any() * NEVER
+                weights[OPTION, 0, 0] += ~used.any() * NEVER
             self.weights[row] = weights.flatten(0, 1)
             continuation, increments = self._combine(self.weights[here] @ basis, noise)
-            targets -= increments[0]
-            stop = allowed[row] & (rewards[row] >= continuation[0, AMERICAN])
-            targets[AMERICAN] = torch.where(stop, rewards[row], targets[AMERICAN])
+            targets = rewards.choose(continuation, targets - increments, here)[0][0]
             progress("fitting", 1 - row / self.features.rows)
         return []
 
@@ -111,18 +111,20 @@ class RegressionRule(StoppingRule):
         spread = mean((features - self.centres[row]).square_()).sqrt()
         self.scales[row] = torch.where(spread > resolution, 1 / spread, 0)
 
-    def _stages(self) -> list[tuple[int, int]]:
+    def _passes(self) -> list[tuple[int, int]]:
         if not self.hedged:
             return [(1, 2)]
         # Few rows differ more from each other, and can afford more steps each.
         effort = min(max(48 // self.features.rows, 1), 8)
         return [(1, 1), (2, 2 * effort), (self.noise_size, 4 * effort)]
 
-    def _training_set(self, problem: StoppingProblem, progress: Progress) -> list[Tensor]:
-        count, first = problem.paths.count(Stream.TRAIN), 0
+    def _training_set(
+        self, setup: StoppingSetup, sampler: Sampler, progress: Progress
+    ) -> list[Tensor]:
+        count, first = setup.paths.count(Stream.TRAIN), 0
         stored: list[Tensor] = []
-        for batch in problem.batches(Stream.TRAIN, self.features.size):
-            parts = self.training_sample(problem, batch)
+        for batch in sampler.batches(Stream.TRAIN, self.features.size):
+            parts = self.training_sample(setup, batch)
             stored = stored or [part.new_empty(*part.shape[:-1], count) for part in parts]
             for whole, part in zip(stored, parts, strict=True):
                 whole[..., first : first + len(batch)] = part
@@ -132,7 +134,7 @@ class RegressionRule(StoppingRule):
 
     def _basis(self, features: Tensor, rows: slice) -> Tensor:
         standardised = (features - self.centres[rows]).mul_(self.scales[rows])
-        standardised[:, self.features.first_word :].clamp_(-SIGNATURE_CLIP, SIGNATURE_CLIP)
+        standardised[:, self.features.first_word :].clamp_(-self.clip, self.clip)
         basis: Tensor = self.expansion(standardised)
         return basis
 

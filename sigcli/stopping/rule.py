@@ -1,80 +1,76 @@
-"""What a fitted stopping rule offers, whichever approximator is inside."""
+"""A stopping rule: scored, applied and shown."""
 
-from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from dataclasses import replace
+from functools import partial
 
-from torch import Tensor, nn
+import numpy as np
+import torch
+from torch import Tensor
 
-from sigcli.approximators.training import LearningCurve, Sample
-from sigcli.core.batch import Batch
 from sigcli.core.errors import InputError
+from sigcli.core.figures import Figures, learning_figure
+from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.stopping.contract import StoppingProblem, offers, steps_per_date, underlying_on_dates
-from sigcli.stopping.increments import Martingale, StepNoise, step_noise
+from sigcli.solving.approximators.training import LearningCurve
+from sigcli.solving.rule import Answers, References, Rule
+from sigcli.solving.scoring import Evaluation, score
+from sigcli.stopping.bounds import decisions, measure_bounds
+from sigcli.stopping.display import QUANTITIES, exercise_figure
+from sigcli.stopping.exercise import StoppingSetup, first_true, underlying_on_dates
+from sigcli.stopping.payoffs import StoppingPayoff
+from sigcli.stopping.valuer import Valuer
 
-AMERICAN, EUROPEAN = 0, 1
+SHOWN_PATHS = 2048
+SHOWN_POINTS = 20_000
 
 
-class Valuation(NamedTuple):
-    """Both are (rows, claims, paths), discounted to today."""
+class StoppingRule(Rule[StoppingPayoff, Valuer]):
+    def evaluate(self, progress: Progress) -> Evaluation:
+        measure = partial(measure_bounds, self.setup, self.module)
+        found = score(self.setup, measure, self.module.footprint, progress, QUANTITIES)
+        if not self.module.hedged:
+            return found
+        lower, upper = found.estimates["lower"], found.estimates["upper"]
+        low, high = lower.value - 1.96 * lower.stderr, upper.value + 1.96 * upper.stderr
+        return replace(found, interval={"low": low, "high": high})
 
-    continuation: Tensor
-    increments: Tensor
-    """The martingale's change over the row's step."""
+    def apply(self, channels: Tensor) -> Answers:
+        setup, schedule = self.setup, self.setup.payoff.schedule(self.setup.grid)
+        underlying, continuation = underlying_on_dates(setup, channels), self.module(channels)
+        rewards, stop = decisions(setup, self.module, underlying, continuation)
+        discounts = schedule.discounts(setup.model, channels)
+        decision = np.where(stop, "exercise", "hold").astype(object)
+        decision[-1, (rewards.values[-1] <= 0).numpy() & setup.payoff.nonnegative] = "lapse"
+        continuation = torch.nn.functional.pad(continuation, (0, 0, 0, 1), value=torch.nan)
+        columns = {
+            "payoff": (rewards.values / discounts).double().numpy(),
+            "continuation": (continuation / discounts).double().numpy(),
+            "decision": decision,
+        }
+        return Answers(schedule.on_dates(torch.arange(len(channels))).tolist(), columns)
 
+    def figures(self, curve: LearningCurve, references: References) -> Figures:
+        setup, valuer = self.setup, self.module
+        paths = range(min(SHOWN_PATHS, setup.paths.count(Stream.TEST)))
+        levels, stops = [], []
+        for batch in setup.sampler.batches(Stream.TEST, valuer.footprint, paths):
+            underlying = underlying_on_dates(setup, batch.channels)
+            rewards, stop = decisions(setup, valuer, underlying, valuer(batch.channels))
+            stop[-1] = rewards.values[-1] > 0 if setup.payoff.nonnegative else True
+            levels.append(setup.payoff.level(underlying).cpu())
+            stops.append(stop.cpu())
+        level, stop = torch.cat(levels, dim=1), torch.cat(stops, dim=1)
+        # One past the last date stands for "never".
+        exercised = torch.bincount(first_true(stop)[0], minlength=len(stop) + 1) / len(paths)
+        shown = slice(max(SHOWN_POINTS // len(stop), 1))
+        dates = setup.payoff.schedule(setup.grid).on_dates(setup.grid.times())
+        arrays = (part.numpy() for part in (dates, level[:, shown], stop[:, shown], exercised))
+        learning = learning_figure(curve, *(("gap", 1) if valuer.hedged else ("lower bound", -1)))
+        return {"exercise": exercise_figure(setup.payoff.level_name, *arrays)} | learning
 
-class StoppingRule(nn.Module, ABC):
-    """Continuation values, and the coefficients of a martingale that hedges them.
-
-    With a martingale its rows are the steps, and it values two claims: the option and its European
-    twin, whose hedge sharpens that estimate. Without one its rows are the dates.
-    """
-
-    with_extras: ClassVar[bool]
-    """Whether the martingale uses the model's `extra_innovations`."""
-    width: int
-    """About how many numbers a path and step need at once."""
-
-    def __init__(self, problem: StoppingProblem, martingale: Martingale) -> None:
-        super().__init__()
-        self.martingale = martingale
-        self.hedged = martingale != "none"
-        self.claims = 2 if self.hedged else 1
-        self.rows_per_date = steps_per_date(problem) if self.hedged else 1
-        self.features = problem.features(steps_per_date(problem) // self.rows_per_date)
-        noise = step_noise(problem, problem.example, martingale, self.with_extras)
-        self.term_count, self.normal_count = noise.terms.shape[1], noise.normals.shape[1]
-
-    @abstractmethod
-    def value(self, features: Tensor, noise: StepNoise) -> Valuation:
-        """From (rows, size, paths) features and each row's noise."""
-
-    @abstractmethod
-    def fit(self, problem: StoppingProblem, progress: Progress) -> LearningCurve: ...
-
-    def check_noise(self, problem: StoppingProblem) -> None:
-        """Refuse another problem whose model does not feed this rule's martingale."""
-        noise = step_noise(problem, problem.example, self.martingale, self.with_extras)
-        if (noise.terms.shape[1], noise.normals.shape[1]) != (self.term_count, self.normal_count):
+    def check_serves(self, setup: StoppingSetup) -> None:
+        if any(setup.layout[key] != self.setup.layout[key] for key in ("terms", "normals")):
             raise InputError(
-                f"model={problem.model.label()}: has other innovations than the stored martingale "
+                f"model={setup.model.label()}: has other innovations than the stored martingale "
                 "was fitted on; a rule from solver=primal can be scored on it"
             )
-
-    def inputs(self, problem: StoppingProblem, batch: Batch) -> tuple[Tensor, StepNoise]:
-        noise = step_noise(problem, batch, self.martingale, self.with_extras)
-        return self.features(batch.channels), noise
-
-    def training_sample(self, problem: StoppingProblem, batch: Batch) -> Sample:
-        """The features, the terms, the normals, the rewards and where they are allowed, by row."""
-        features, noise = self.inputs(problem, batch)
-        offered = offers(problem, underlying_on_dates(problem, batch.channels))
-        return features, *noise, *offered.spread(self.rows_per_date)
-
-    def forward(self, channels: Tensor) -> Tensor:
-        """From channels to the discounted continuation values on all dates but the last."""
-        features = self.features(channels)
-        counts = self.term_count, self.normal_count
-        silence = (features.new_zeros(len(features), n, features.shape[2]) for n in counts)
-        valuation = self.value(features, StepNoise(*silence))
-        return valuation.continuation[:: self.rows_per_date, AMERICAN]

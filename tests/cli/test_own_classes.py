@@ -8,7 +8,7 @@ import torch
 
 import sigcli
 from sigcli import Batch
-from sigcli.runner import settle
+from sigcli.runs.runner import settle
 from tests.helpers import TINY, assert_brackets
 
 

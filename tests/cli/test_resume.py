@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from sigcli.storage import files
+from sigcli.runs import files
 
 SWEEP = "run -m model=fragile --config-dir . model.spot=90,95,100,105 payoff.exercise_dates=4 steps=4 paths.train=512 paths.test=512 hardware.dtype=float64"  # fmt: skip
 FRAGILE = '''

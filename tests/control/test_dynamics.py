@@ -54,7 +54,7 @@ def uncontrolled(payoff, model, steps, refinement, device):
         hardware=hardware,
     )
     problem = job.solver.plan(job)
-    dynamics, channels = Dynamics(problem), problem.sample(Stream.TEST, 64).channels
+    dynamics, channels = Dynamics(problem), problem.sampler.sample(Stream.TEST, 64).channels
     return channels, dynamics.run(*dynamics.drive(channels), dynamics.constant(0.0, channels))
 
 
@@ -111,7 +111,7 @@ def test_the_loop_agrees_with_the_vectorised_form(device, payoff):
         hardware=sigcli.Hardware(device=device),
     )
     problem = job.solver.plan(job)
-    dynamics, batch = Dynamics(problem), problem.sample(Stream.TEST, 5)
+    dynamics, batch = Dynamics(problem), problem.sampler.sample(Stream.TEST, 5)
     controls, driver = batch.normals.transpose(0, 1), dynamics.drive(batch.channels)
     looped = dynamics.run(*driver, lambda step, _: controls[:, step])
     torch.testing.assert_close(tuple(looped), tuple(dynamics.run(*driver, controls)))

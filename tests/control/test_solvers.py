@@ -162,7 +162,7 @@ def test_bounds_hold_and_cost_something(device):
     result, rule = solve(
         price(0.1), payoff, LinearControl(updates=150), device, 2**14, 4096, steps=20
     )
-    controls = rule.module(rule.problem.sample(Stream.TEST, 500).channels).controls
+    controls = rule.rule.module(rule.rule.setup.sampler.sample(Stream.TEST, 500).channels).controls
     assert (controls.min(), controls.max()) == (0, 2)
     assert (
         0.1 < result.estimates["improvement"].value < result.references["unconstrained_improvement"]
@@ -194,7 +194,7 @@ def test_standard_errors_with_control_variates_are_honest():
     assert statistics.stdev(values) == pytest.approx(
         statistics.fmean(e.stderr for e in found), rel=0.3
     )
-    plain = rule.module(rule.problem.sample(Stream.PILOT, 200_000).channels).cost
+    plain = rule.rule.module(rule.rule.setup.sampler.sample(Stream.PILOT, 200_000).channels).cost
     mean_cost = -(1 - 0.001 * 0.1 / 0.101) * (1 + statistics.fmean(values) / 100)
     assert plain.mean().item() == pytest.approx(
         mean_cost, abs=4 * plain.std().item() / 200_000**0.5
@@ -214,9 +214,9 @@ def test_standard_errors_with_control_variates_are_honest():
 def test_changing_the_future_changes_no_control_so_far(device, solver):
     signature = Signature(refinement=2, with_state=True)
     _, rule = solve(FBM(), Tracking(), solver, device, 256, 16, steps=8, signature=signature)
-    channels = rule.problem.sample(Stream.TEST, 16).channels
+    channels = rule.rule.setup.sampler.sample(Stream.TEST, 16).channels
     altered = torch.cat([channels[:9], channels[9:].roll(1, -1)])
-    first, second = (rule.module(paths).controls for paths in (channels, altered))
+    first, second = (rule.rule.module(paths).controls for paths in (channels, altered))
     assert torch.equal(first[:, :5], second[:, :5])
     assert not torch.equal(first[:, 5], second[:, 5])
 

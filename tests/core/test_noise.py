@@ -25,4 +25,4 @@ def test_streams_blocks_and_seeds_are_uncorrelated(device):
 
 
 def test_fan_widens_the_sum_of_the_steps():
-    assert_mean(Noise(20_000, fan=0.5).normal(16).sum(0).square(), 16 * 1.25)
+    assert_mean(Noise(20_000, widening=0.5).normal(16).sum(0).square(), 16 * 1.25)

@@ -69,9 +69,8 @@ FORMS = {
 def dealt(file, **keys):
     """All of the file's paths, in the order in which they are dealt out."""
     model = Recorded(file=file, **keys)
-    grid = sigcli.Grid(1, model.fixed_steps())
-    model.check(grid)
-    return model.simulate(sigcli.Noise(model.available_paths()), grid).channels.numpy()
+    model.check(sigcli.Grid(1, model.steps))
+    return model.read(0, model.size).numpy()
 
 
 @pytest.fixture
@@ -174,7 +173,7 @@ def test_paths_made_elsewhere_give_the_right_bound_and_are_never_shared(tmp_path
     seen = [
         tuple(path)
         for stream in (Stream.TRAIN, Stream.VALIDATION, Stream.TEST)
-        for batch in rule.problem.batches(stream)
+        for batch in rule.rule.setup.sampler.batches(stream)
         for path in batch.channels[-3:, 0].T.tolist()
     ]
     assert len(seen) == len(set(seen)) == 100_000

@@ -6,10 +6,10 @@ import torch
 import sigcli
 from sigcli import FBM, GBM, Call, Execution, Heston, Put, RoughHeston, Tracking
 from sigcli.control.dynamics import Dynamics
-from sigcli.references.continuous_tracking import tracking_optimum
-from sigcli.references.european import european_price
-from sigcli.references.grid_optimum import grid_optimum
-from sigcli.references.published import published
+from sigcli.control.references.continuous_tracking import tracking_optimum
+from sigcli.control.references.grid_optimum import grid_optimum
+from sigcli.control.references.published import published
+from sigcli.stopping.references.european import european_price
 from tests import oracles
 from tests.helpers import assert_mean
 
@@ -82,7 +82,7 @@ def test_the_grid_optimum_tends_to_the_continuous_one():
 def test_the_optimal_control_earns_the_optimum_without_seeing_the_future():
     signature = sigcli.Signature(refinement=3)
     problem = problem_of(FBM(dimension=2), Tracking(y0=1), horizon=2, steps=6, signature=signature)
-    batch, dynamics = problem.sample(0, 50_000), Dynamics(problem)
+    batch, dynamics = problem.sampler.sample(0, 50_000), Dynamics(problem)
     normals = batch.normals.double()
     optimum = grid_optimum(problem, normals)
     assert_mean(dynamics.run(*dynamics.drive(batch.channels), optimum.control).cost, optimum.cost)

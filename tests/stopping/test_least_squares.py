@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from sigcli.stopping.least_squares import improve
+from sigcli.stopping.least_squares import conjugate_gradients
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -24,6 +24,6 @@ def test_the_fit_is_the_least_squares_one_however_long_it_runs(device, dtype, ki
     best = design @ (torch.linalg.pinv(design, rtol=1e-9) @ target)
     guess, penalty = torch.zeros(1, 2, len(basis)), torch.zeros(len(basis), len(basis))
     arguments = (part.to(device, dtype) for part in (guess, basis, noise, target[None], penalty))
-    weights = improve(*arguments, stages=[(1, 1), (2, steps)]).cpu().double()
+    weights = conjugate_gradients(*arguments, passes=[(1, 1), (2, steps)]).cpu().double()
     torch.testing.assert_close(design @ weights.flatten(), best, rtol=0, atol=1e-3)
     assert (design * weights.flatten()).square().mean(0).sqrt().max() < 5

@@ -43,7 +43,7 @@ def test_each_term_is_unpredictable(case, device):
         hardware=sigcli.Hardware(device=device),
     )
     problem = Dual().plan(job)
-    batch = problem.sample(Stream.TEST, 100_000)
+    batch = problem.sampler.sample(Stream.TEST, 100_000)
     terms = step_noise(problem, batch, "full", with_extras=True).terms
     known = batch.channels[:-1]
     assert_mean(terms.sum(0), 0)
@@ -53,15 +53,17 @@ def test_each_term_is_unpredictable(case, device):
 
 def test_the_fitted_martingale_has_mean_zero(fitted):
     with torch.no_grad():
-        batch = fitted.problem.sample(Stream.TEST, 30_000)
-        increments = fitted.module.value(*fitted.module.inputs(fitted.problem, batch)).increments
+        batch = fitted.rule.setup.sampler.sample(Stream.TEST, 30_000)
+        increments = fitted.rule.module.value(
+            *fitted.rule.module.inputs(fitted.rule.setup, batch)
+        ).increments
     assert increments.std() > 0.01
     assert_mean(increments.cumsum(0), 0)
 
 
 def test_changing_the_future_changes_nothing_so_far(fitted):
-    problem, rule, now = fitted.problem, fitted.module, 5
-    batch = problem.sample(Stream.TEST, 64)
+    problem, rule, now = fitted.rule.setup, fitted.rule.module, 5
+    batch = problem.sampler.sample(Stream.TEST, 64)
 
     def spliced(values, first_changed):
         return torch.cat([values[:first_changed], values[first_changed:].roll(1, -1)])

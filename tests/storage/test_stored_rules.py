@@ -40,7 +40,7 @@ def test_a_stored_rule_is_the_fitted_one(cli, device, overrides):
     cli("evaluate fit plots=false hydra.run.dir=again")
     assert sigcli.Result.load(Path("again")).estimates == fitted.estimates
     rule = sigcli.load("fit")
-    path = rule.problem.sample(Stream.TEST, 1).channels[:, :, 0].numpy()
+    path = rule.rule.setup.sampler.sample(Stream.TEST, 1).channels[:, :, 0].numpy()
     whole = rule(path)
     for seen in (1, 6):
         part = rule(path[:seen])
@@ -81,10 +81,10 @@ def test_another_rate_leaves_the_decisions_unchanged(cli):
 
     rule = sigcli.load(sigcli.run(*FEW_DATES.split(), *TINY.split()).folder)
     other = rule.job.solver.plan(rule.job.model_copy(update={"model": sigcli.GBM(rate=0.5)}))
-    channels = rule.problem.sample(Stream.TEST, 500).channels
+    channels = rule.rule.setup.sampler.sample(Stream.TEST, 500).channels
     stops = [
-        decisions(problem, rule.module, channels[::2], rule.module(channels))[1]
-        for problem in (rule.problem, other)
+        decisions(problem, rule.rule.module, channels[::2], rule.rule.module(channels))[1]
+        for problem in (rule.rule.setup, other)
     ]
     assert stops[0][:-1].any()
     assert torch.equal(*stops)
@@ -112,9 +112,9 @@ def test_damaged_and_newer_files(cli):
     file = Path("fit/rule.safetensors")
     file.write_bytes(file.read_bytes()[:-10])
     assert "truncated" in cli("evaluate fit", status=2).err
-    save_file({"weights": np.zeros(1)}, file, {"format": "2"})
+    save_file({"weights": np.zeros(1)}, file, {"format": "3"})
     assert "newer release" in cli("evaluate fit", status=2).err
-    Path("fit/result.json").write_text(json.dumps({"format": 2}))
+    Path("fit/result.json").write_text(json.dumps({"format": 3}))
     assert "newer release" in cli("resume fit", status=2).err
 
 

@@ -1,0 +1,44 @@
+"""How the estimates and the paths of a policy are shown."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sigcli.core.estimate import Quantity
+from sigcli.core.figures import Panel, Series
+
+SHOWN_PATHS = 3
+
+
+def quantities(has_benchmark: bool) -> dict[str, Quantity]:
+    def optima(name: str) -> dict[str, str]:
+        return {
+            name: "optimum",
+            f"unconstrained_{name}": "optimum without bounds",
+            f"continuous_{name}": "in continuous time",
+        }
+
+    unit, main = "percent over the benchmark", "improvement" if has_benchmark else "cost"
+    return {
+        name: Quantity(label, name == main, name * (name == main), unit, references=optima(name))
+        for name, label, unit in (
+            ("cost", "expected cost", ""),
+            ("improvement", "improvement", unit),
+        )
+    }
+
+
+def controls_figure(benchmark_name: str, samples: dict[str, NDArray[Any]]) -> list[Panel]:
+    """From the `times`, and (times, paths) values of the `driver`, `state` and `control`."""
+    times = samples["times"]
+    panels = [
+        Panel("time", name, [Series("line", times[: len(samples[name])], samples[name], label)])
+        for name, label in (("driver", ""), ("state", ""), ("control", "learnt"))
+    ]
+    if "optimal" in samples:
+        panels[2].series.append(Series("pale line", times[:-1], samples["optimal"], "optimal"))
+    if "benchmark" in samples:
+        level = np.full(2, samples["benchmark"])
+        panels[2].series.append(Series("dotted line", times[[0, -1]], level, benchmark_name, 6))
+    return panels

@@ -1,0 +1,46 @@
+"""Case study 2 of "Stochastic Control with Signatures"."""
+
+import torch
+from torch import Tensor
+
+from sigcli.control.problem import ControlProblem
+from sigcli.core.grid import Grid
+from sigcli.core.settings import Positive
+from sigcli.core.source import Source
+
+
+class Execution(ControlProblem):
+    """Sell an inventory Q at the rate U and the price X. The cost is minus the proceeds,
+    ∫ X U − impact · U² dt + Q_T X_T − terminal_penalty · Q_T²."""
+
+    linear_quadratic = True
+    benchmark_name = "TWAP"
+
+    impact: Positive = 0.001
+    terminal_penalty: Positive = 0.1
+    inventory: Positive = 1.0
+
+    def initial_state(self, driver: Tensor) -> Tensor:
+        return torch.cat([torch.full_like(driver, self.inventory), driver])
+
+    def drift(self, state: Tensor, control: Tensor) -> Tensor:
+        return torch.cat([-control, torch.zeros_like(control)])
+
+    def diffusion(self, state: Tensor, move: Tensor) -> Tensor:
+        return torch.cat([torch.zeros_like(move), move])
+
+    def running_cost(self, time: Tensor, state: Tensor, control: Tensor) -> Tensor:
+        price, rate = state[1], control[0]
+        return rate * (self.impact * rate - price)
+
+    def terminal_cost(self, state: Tensor) -> Tensor:
+        inventory, price = state.unbind()
+        return inventory * (self.terminal_penalty * inventory - price)
+
+    def benchmark(self, horizon: float) -> float:
+        """TWAP: the best constant rate when the price has no drift."""
+        penalty = self.terminal_penalty
+        return self.inventory * penalty / (self.impact + horizon * penalty)
+
+    def check(self, model: Source, grid: Grid) -> None:
+        self.require_one_underlying(model)

@@ -1,0 +1,37 @@
+"""A problem with a nonlinear drift and noise that depends on the state."""
+
+import torch
+from torch import Tensor
+
+from sigcli.control.problem import ControlProblem
+from sigcli.core.settings import NonNegative, Positive, Real
+
+
+class Harvest(ControlProblem):
+    """Harvest a population with effort U: dY = Y (growth · (1 − Y) − U) dt + noise · Y Σ dXⁱ.
+
+    Y is in units of the carrying capacity. The cost is ∫ effort_cost · U² − U Y dt, less
+    stock_value · Y_T.
+    """
+
+    control_bounds: tuple[Real | None, Real | None] | None = (0.0, 2.0)
+    y0: Positive = 0.5
+    growth: NonNegative = 2.0
+    noise: NonNegative = 0.3
+    effort_cost: Positive = 0.2
+    stock_value: NonNegative = 0.5
+
+    def initial_state(self, driver: Tensor) -> Tensor:
+        return torch.full_like(driver[:1], self.y0)
+
+    def drift(self, state: Tensor, control: Tensor) -> Tensor:
+        return state * (self.growth * (1 - state) - control)
+
+    def diffusion(self, state: Tensor, move: Tensor) -> Tensor:
+        return self.noise * state * move.sum(0)
+
+    def running_cost(self, time: Tensor, state: Tensor, control: Tensor) -> Tensor:
+        return control[0] * (self.effort_cost * control[0] - state[0])
+
+    def terminal_cost(self, state: Tensor) -> Tensor:
+        return -self.stock_value * state[0]

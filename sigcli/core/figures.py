@@ -1,0 +1,39 @@
+"""Figures as plain data. A rule says what to show, and `report` knows how to draw it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Series:
+    kind: Literal["line", "pale line", "dotted line", "marked line", "points", "stairs"]
+    x: NDArray[Any]
+    """For stairs, their edges."""
+    y: NDArray[Any]
+    """A line may have a column for each of several paths, which then take the colours in turn."""
+    label: str = ""
+    colour: int = 0
+
+
+@dataclass(frozen=True)
+class Panel:
+    xlabel: str
+    ylabel: str
+    series: list[Series]
+    title: str = ""
+
+
+Figures = dict[str, list[Panel]]
+"""Each figure's file name, and its row of panels."""
+
+
+def learning_figure(curve: Any, label: str, sign: int = 1) -> Figures:
+    """From (updates, validation score) pairs. The untrained rule's would flatten the rest."""
+    if not len(curve):
+        return {}
+    updates, scores = np.asarray(curve)[1:].T
+    line = Series("marked line", updates, sign * scores)
+    return {"learning_curve": [Panel("updates", f"{label} on validation paths", [line])]}

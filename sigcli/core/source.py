@@ -1,0 +1,50 @@
+"""What every source of paths provides, be it a process or a file."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from sigcli.core.grid import Grid
+from sigcli.core.settings import Settings
+
+
+class Source(Settings):
+    """The base of `Model` and `DataSet`."""
+
+    traded: ClassVar[bool] = False
+    """Whether the underlying channels are prices."""
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return ("price",) if self.traded else ("x",)
+
+    @property
+    def underlyings(self) -> int:
+        """How many of the leading channels a payoff sees, as its prices or as its driver."""
+        return 1
+
+    @property
+    def signature_channels(self) -> tuple[str, ...]:
+        """The channels that enter the signature by default."""
+        return self.channel_names
+
+    @property
+    def discount_rate(self) -> float:
+        return 0.0
+
+    @property
+    def roughness(self) -> float:
+        """The Hurst index of the underlying channels."""
+        return 0.5
+
+    def discounts(self, times: Tensor) -> Tensor:
+        """Today's value of one unit of money that is paid at each of these times."""
+        return torch.exp(-self.discount_rate * times)
+
+    def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
+        """Features that sum up the past, each (steps + 1, paths), from the channels so far."""
+        return [*channels.unbind(1)]
+
+    def check(self, grid: Grid) -> None:
+        """Raise an `InputError` if the source has no meaning on this grid."""

@@ -1,0 +1,94 @@
+"""Checks of a user's model.
+
+The statistical checks matter most: noise that is off centre or a step early gives bounds that look
+tight and are wrong.
+"""
+
+import torch
+from torch import Tensor
+
+from sigcli.core.batch import Batch
+from sigcli.core.checks import Fault, blaming, check_series, expect
+from sigcli.core.grid import Grid
+from sigcli.core.noise import Noise, Stream
+from sigcli.models.base import Model, TradedModel
+
+PATHS = 2048
+ALARM = 7.0
+"""Standard errors. Even over thousands of steps, chance does not reach this."""
+
+
+def check_model(model: Model, grid: Grid, dtype: torch.dtype) -> None:
+    with blaming(model, "simulate"):
+        batch, again = (model.simulate(Noise(PATHS, 0, Stream.PILOT, 0, dtype), grid) for _ in "ab")
+        if not isinstance(batch, Batch):
+            raise Fault(f"must return a sigcli.Batch, not {type(batch).__name__}")
+        shape = grid.steps + 1, len(model.channel_names), PATHS
+        expect(batch.channels, shape, "channels as (steps + 1, len(channel_names), paths)", dtype)
+        if not torch.equal(batch.channels, again.channels):
+            raise Fault("must draw all its random numbers from `noise`")
+        for name, noise in (("innovations", batch.innovations), ("normals", batch.normals)):
+            if noise is not None:
+                count = noise.shape[1] if isinstance(noise, Tensor) and noise.ndim == 3 else 1
+                expect(noise, (grid.steps, count, PATHS), f"{name} as (steps, count, paths)", dtype)
+                _check_centred(noise, batch.channels, name)
+        if batch.normals is not None:
+            _check_standard(batch.normals.double())
+    _check_claims(model, batch, grid)
+    with blaming(model, "state"):
+        check_series(lambda channels: model.state(channels, grid), batch.channels)
+    if batch.innovations is not None:
+        with blaming(model, "extra_innovations"):
+            for term in model.extra_innovations(batch, grid):
+                expect(term, (grid.steps, PATHS), "each term as (steps, paths)", dtype)
+                _check_centred(term[:, None], batch.channels, "terms")
+
+
+def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
+    """A subclass inherits its parent's claims, and a new `simulate` can make them false."""
+    underlying = batch.channels[:, : model.underlyings].double()
+
+    def matches(expected: Tensor) -> bool:
+        return bool((underlying - expected).norm() <= 1e-4 * underlying.norm())
+
+    with blaming(model, "gaussian_law"):
+        if law := model.gaussian_law(grid):
+            assert batch.normals is not None, "it needs the batch's normals"
+            moves = torch.tensordot(law.factor, batch.normals.double(), dims=1)
+            if not matches(law.mean[:, None, None] + moves):
+                raise Fault("is not the law of `simulate`; override it to return None")
+    with blaming(model, "proportional"):
+        if isinstance(model, TradedModel) and model.proportional:
+            noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
+            doubled = model.model_copy(update={"spot": 2 * model.spot}).simulate(noise, grid)
+            if not matches(doubled.channels[:, : model.underlyings] / 2):
+                raise Fault("is True, but prices do not scale with `spot`; set it to False")
+
+
+def _check_centred(noise: Tensor, channels: Tensor, name: str) -> None:
+    """Neither a constant, nor the level or the last move of any channel, predicts the noise."""
+    known = channels[:-1].double()
+    predictors = [
+        known - known.median(2, keepdim=True).values,
+        known.diff(dim=0, prepend=known[:1]),
+    ]
+    signs = torch.cat([torch.ones_like(known[:, :1]), *predictors], dim=1).sign()
+    sums, squares = noise.double() @ signs.mT, noise.double().square() @ signs.square().mT
+    alarms = _alarming(sums, squares).any(0)
+    if alarms[0]:
+        raise Fault(f"gives {name} whose mean is not zero")
+    if alarms.any():
+        raise Fault(f"gives {name} that the past predicts; row j must be the noise from j to j + 1")
+
+
+def _check_standard(normals: Tensor) -> None:
+    crossed = (normals * normals.roll(1, dims=1))[:, 1:]
+    centred = torch.cat([normals.square() - 1, normals.abs() - (2 / torch.pi) ** 0.5, crossed], 1)
+    if _alarming(centred.sum(2), centred.square().sum(2)).any():
+        raise Fault("gives normals that are not independent and standard; do not scale them")
+
+
+def _alarming(sums: Tensor, squares: Tensor) -> Tensor:
+    """Whether sums of terms with mean zero are too large, on any one step or over all steps."""
+    on_a_step = (sums.abs() > ALARM * squares.sqrt()).any(0)
+    return on_a_step | (sums.sum(0).abs() > ALARM * squares.sum(0).sqrt())

@@ -1,1 +1,0 @@
-"""What is being optimised: rewards to stop, and control problems."""

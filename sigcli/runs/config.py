@@ -1,0 +1,122 @@
+"""A job to plain data and back. Each fault becomes one line that names its key."""
+
+import json
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+from pydantic import ValidationError
+
+import sigcli
+from sigcli.core.errors import InputError, suggest
+from sigcli.core.hardware import Hardware
+from sigcli.core.settings import Settings
+from sigcli.core.source import Source
+from sigcli.solving.approximators.base import Approximator
+from sigcli.solving.features import Signature
+from sigcli.solving.job import Job, Solver
+from sigcli.solving.payoff import Payoff
+from sigcli.solving.sampler import Paths
+
+GROUPS: dict[str, type[Settings]] = {
+    "model": Source,
+    "payoff": Payoff,
+    "solver": Solver,
+    "approximator": Approximator,
+}
+SECTIONS: dict[str, type[Settings]] = {"hardware": Hardware, "signature": Signature, "paths": Paths}
+
+
+def job_from(config: dict[str, Any]) -> Job:
+    parts: dict[str, Any] = {}
+    problems: list[str] = []
+    for name in GROUPS | SECTIONS:
+        try:
+            parts[name] = _part(name, config.get(name) or {})
+        except InputError as error:
+            problems += error.problems
+    try:
+        job = Job(
+            **{key: value for key, value in config.items() if key not in GROUPS | SECTIONS} | parts
+        )
+    except ValidationError as error:
+        problems += _describe(error, Job, "", "the config", skip="missing")
+    if problems:
+        raise InputError(*problems)
+    return job
+
+
+def config_of(job: Job) -> dict[str, Any]:
+    config: dict[str, Any] = {}
+    for name, part in job:
+        config[name] = part.model_dump(mode="json") if isinstance(part, Settings) else part
+        if name in GROUPS and part is not None:
+            module = type(part).__module__
+            home = "sigcli" if module.startswith("sigcli.") else module
+            config[name] = {"_target_": f"{home}.{type(part).__name__}"} | config[name]
+    return config
+
+
+def _part(name: str, section: Any) -> Settings | None:
+    if not isinstance(section, dict):
+        raise InputError(
+            f"{name}={_show(section)}: is a section; set its keys, as in {name}.KEY=VALUE"
+        )
+    values = {key: value for key, value in section.items() if key != "_target_"}
+    if name == "approximator" and not section:
+        return None
+    cls = SECTIONS.get(name) or _locate(name, section.get("_target_"))
+    try:
+        return cls(**values)
+    except ValidationError as error:
+        owner = f"{name}={cls.label()}" if name in GROUPS else name
+        raise InputError(*_describe(error, cls, f"{name}.", owner)) from None
+
+
+def _locate(group: str, target: Any) -> type[Settings]:
+    """The class that `_target_` names. Nothing is called unless it is a class of this group."""
+    key = f"{group}._target_={target}"
+    if not isinstance(target, str) or "." not in target:
+        raise InputError(f"{key}: must be module.Class; choose a {group} with {group}=NAME")
+    module, _, name = target.rpartition(".")
+    try:
+        cls = getattr(sigcli if module == "sigcli" else import_module(module), name)
+    except Exception as error:
+        raise InputError(
+            f"{key}: cannot be imported ({type(error).__name__}: {error}); "
+            "a class of your own needs --config-dir with its folder"
+        ) from error
+    if not (isinstance(cls, type) and issubclass(cls, GROUPS[group])):
+        raise InputError(f"{key}: must be a subclass of one of sigcli's {group} classes")
+    if missing := sorted(cls.__abstractmethods__):
+        raise InputError(f"{key}: must define the method {' and '.join(missing)}")
+    return cls
+
+
+def _describe(
+    error: ValidationError, cls: type[Settings], prefix: str, owner: str, skip: str = ""
+) -> Iterator[str]:
+    seen = set()
+    for fault in error.errors():
+        key = str(fault["loc"][0]) if fault["loc"] else ""
+        if fault["type"] == skip or key in seen:
+            continue
+        seen.add(key)
+        message = fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        if fault["type"] == "extra_forbidden":
+            yield f"{owner} has no key '{key}'; {suggest(key, cls.model_fields)}"
+        elif fault["type"] == "missing":
+            yield f"{prefix}{key}: must be given"
+        elif key:
+            yield f"{prefix}{key}={_show(fault['input'])}: {message}"
+        else:
+            yield f"{owner}: {message}"
+
+
+def _show(value: Any) -> str:
+    """As it would be typed on the command line."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return (
+        value if isinstance(value, str) else json.dumps(value, default=str, separators=(",", ":"))
+    )

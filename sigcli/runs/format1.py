@@ -1,0 +1,67 @@
+"""The files of format 1, turned into those of the present format as they are read.
+
+Format 1 knew two families, and left to the code what later formats store.
+"""
+
+from dataclasses import asdict
+from typing import Any
+
+from sigcli.control.display import controls_figure, quantities
+from sigcli.core.figures import Figures, learning_figure
+from sigcli.stopping.display import QUANTITIES, exercise_figure
+
+METHODS = {
+    "LinearControl": "linear",
+    "DeepControl": "deep",
+    "ExpectedSignature": "expected_signature",
+}
+WINDOWS = [0, 1 / 3, 2 / 3, 1]
+
+
+def result(content: dict[str, Any]) -> dict[str, Any]:
+    estimates, solver = content["estimates"], content["config"]["solver"]
+    known = QUANTITIES | quantities("improvement" in estimates)
+    name = solver["_target_"].removeprefix("sigcli.")
+    content["method"] = (
+        "time_varying" if solver.get("time_varying") else METHODS.get(name, name.lower())
+    )
+    content["quantities"] = {name: asdict(known[name]) for name in estimates}
+    if "upper" in estimates:
+        content["interval"] = {
+            end: estimates[bound]["value"] + errors * estimates[bound]["stderr"]
+            for end, bound, errors in (("low", "lower", -1.96), ("high", "upper", 1.96))
+        }
+    return content
+
+
+def figures(samples: dict[str, Any], labels: dict[str, Any], has_gap: bool) -> Figures:
+    curve = samples.pop("learning_curve", [])
+    if "stop" not in samples:
+        controls = controls_figure(labels["benchmark"], samples)
+        return {"controls": controls} | learning_figure(curve, "cost")
+    learning = learning_figure(curve, *(("gap", 1) if has_gap else ("lower bound", -1)))
+    return {"exercise": exercise_figure(labels["level"], **samples)} | learning
+
+
+def rule(arrays: dict[str, Any], stored: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    from sigcli.runs.config import job_from
+
+    config, facts = stored["config"], stored["model"]
+    job = job_from(config)
+    if hasattr(job.model, "windows"):
+        config["model"]["windows"] = WINDOWS[hasattr(job.model, "kappa") :]
+    if hasattr(job.approximator, "reach"):
+        config["approximator"]["reach"] = 4.0
+    layout = {"terms": 0, "normals": 0}
+    if hasattr(job.solver, "martingale"):
+        anywhere = job.hardware.model_copy(update={"device": "cpu", "memory_gb": 1e5})
+        native = job.signature.model_copy(update={"backend": "native"})
+        layout = job.solver.plan(
+            job.model_copy(update={"hardware": anywhere, "signature": native})
+        ).layout
+    return arrays, {
+        "config": config,
+        "channels": facts.get("channels") or job.model.channel_names,
+        "layout": layout | {"clip": 5.0},
+        "fingerprint": facts.get("content"),
+    }

@@ -1,0 +1,112 @@
+"""One job: fit, evaluate, store."""
+
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress, silent
+from sigcli.runs.config import config_of
+from sigcli.runs.fitted import FittedRule, fingerprint_of
+from sigcli.runs.provenance import provenance
+from sigcli.runs.results import Result
+from sigcli.runs.tensors import save_figures
+from sigcli.solving.approximators.training import LearningCurve
+from sigcli.solving.features import Signature
+from sigcli.solving.job import Job
+from sigcli.solving.rule import References
+from sigcli.solving.setup import Setup
+
+
+def settle(job: Job) -> tuple[Job, Setup[Any]]:
+    """The job with every default filled in, and its setup. Bad input is refused here."""
+    job.check_own_classes()
+    setup = job.solver.plan(job)
+    parts = {"approximator": setup.approximator, "paths": setup.paths, "steps": setup.grid.steps}
+    return job.model_copy(update=parts | {"signature": Signature(**dict(setup.signature))}), setup
+
+
+def solve(
+    job: Job,
+    folder: str | Path | None = None,
+    rule: FittedRule | None = None,
+    progress: Progress = silent,
+) -> tuple[Result, FittedRule]:
+    """Fit a rule, or take the given one, and score it on fresh paths.
+
+    With a folder, the rule and the result are stored there: the result last, so that a folder with
+    a result is whole.
+    """
+    start = perf_counter()
+    job.hardware.check_available()
+    with job.hardware.activate():
+        job, setup = settle(rule.adapt(job) if rule else job)
+        curve: LearningCurve = []
+        scored_only = rule is not None
+        if rule is None:
+            scored = job.solver.new_rule(setup)
+            curve = job.solver.fit_rule(scored, progress)
+            scored.module.eval()
+            rule = FittedRule(job, scored, fingerprint_of(job))
+        else:
+            rule.check_serves(job, setup)
+            scored = rule.rule.under(setup)
+        fitted = perf_counter()
+        with torch.no_grad():
+            found = scored.evaluate(progress)
+            evaluated = perf_counter()
+            references = _references(job, setup)
+            figures = scored.figures(curve, references)
+        result = Result(
+            status="ok",
+            problem=_statement(job, setup, rule),
+            estimates=found.estimates,
+            quantities={name: found.quantities[name] for name in found.estimates},
+            interval=found.interval,
+            method=job.solver.method,
+            references=references.exact,
+            published={} if scored_only else references.published,
+            notes=found.notes,
+            paths={"train": rule.job.paths.count(Stream.TRAIN), "test": found.paths},
+            provenance=provenance(job),
+            config=config_of(job),
+            seconds={
+                "fit": fitted - start,
+                "evaluate": evaluated - fitted,
+                "total": perf_counter() - start,
+            },
+        )
+    if folder is not None:
+        folder = Path(folder)
+        save_figures(folder, figures)
+        rule.save(folder)
+        result.save(folder)
+    return replace(result, folder=folder), rule
+
+
+def _references(job: Job, setup: Setup[Any]) -> References:
+    if job.payoff.references is None:
+        return References({}, {})
+    references: References = import_module(job.payoff.references).compare(setup, job.solver)
+    return references
+
+
+def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:
+    signature = setup.signature
+    method = [
+        job.solver.describe(setup),
+        f"{signature.kind} of depth {signature.depth}{' and state' * bool(signature.with_state)}",
+        f"{setup.grid.steps} steps",
+    ]
+    statement = {
+        "problem": setup.payoff.describe(setup.grid),
+        "model": f"{job.model.label()}: {job.model.summary()}",
+        "method": ", ".join(method),
+    }
+    if rule.job.model != job.model:
+        statement["fitted on"] = f"{rule.job.model.label()}: {rule.job.model.summary()}"
+    return statement

@@ -1,0 +1,81 @@
+"""Named arrays in safetensors files, which run no code on loading: rules and plots' samples."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from sigcli.core.errors import InputError
+from sigcli.core.figures import Figures, Panel, Series
+from sigcli.runs import format1
+from sigcli.runs.files import FORMAT, DamagedFileError, check_format, write_atomically
+from sigcli.runs.results import Result
+
+RULE_FILE = "rule.safetensors"
+SAMPLES_FILE = "samples.safetensors"
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def save_arrays(path: Path, arrays: Arrays, description: dict[str, Any]) -> None:
+    metadata = {"format": str(FORMAT), "description": json.dumps(description)}
+    contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
+    write_atomically(path, save(contiguous, metadata))
+
+
+def load_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            check_format(path, metadata["format"])
+            names = file.keys()
+            description = json.loads(metadata["description"]) | {"format": int(metadata["format"])}
+            return {name: file.get_tensor(name) for name in names}, description
+    except (OSError, SafetensorError, KeyError, json.JSONDecodeError) as error:
+        raise DamagedFileError(f"{path}: is missing, truncated or damaged ({error})") from error
+
+
+def save_figures(folder: Path, figures: Figures) -> None:
+    arrays: Arrays = {}
+
+    def set_aside(array: NDArray[Any]) -> str:
+        arrays[name := str(len(arrays))] = array
+        return name
+
+    panels = {name: [asdict(panel) for panel in row] for name, row in figures.items()}
+    described = json.loads(json.dumps(panels, default=set_aside))
+    save_arrays(folder / SAMPLES_FILE, arrays, {"figures": described})
+
+
+def load_figures(folder: Path, result: Result) -> Figures:
+    arrays, description = load_arrays(folder / SAMPLES_FILE)
+    if description["format"] == 1:
+        return format1.figures(arrays, description, "gap" in result.estimates)
+
+    def panel(series: list[dict[str, Any]], **texts: str) -> Panel:
+        lines = [
+            replace(Series(**keys), x=arrays[keys["x"]], y=arrays[keys["y"]]) for keys in series
+        ]
+        return Panel(series=lines, **texts)
+
+    return {name: [panel(**keys) for keys in row] for name, row in description["figures"].items()}
+
+
+def load_rule(folder: Path) -> tuple[Arrays, dict[str, Any]]:
+    if not (folder / RULE_FILE).exists():
+        raise InputError(f"{folder}: holds no {RULE_FILE}; name the folder of one finished job")
+    return load_arrays(folder / RULE_FILE)
+
+
+def holds_rule(folder: Path) -> bool:
+    """Whether the rule is there and whole."""
+    try:
+        load_arrays(folder / RULE_FILE)
+    except DamagedFileError:
+        return False
+    return True

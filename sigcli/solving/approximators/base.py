@@ -1,0 +1,106 @@
+"""The two kinds of approximator: bases, fitted by least squares, and networks, by descent."""
+
+from abc import abstractmethod
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+
+from sigcli.core.checks import expect
+from sigcli.core.settings import Settings, within
+
+
+class Approximator(Settings):
+    """The base of `Basis` and `Network`."""
+
+    @abstractmethod
+    def check_methods(self) -> None:
+        """Try a user's `build`, before any work."""
+
+
+class Expansion(nn.Module):
+    """Standardised (rows, features, paths) to basis functions (rows, size, paths)."""
+
+    penalty: Tensor
+    """(size, size): least squares adds wᵀ · penalty · w to the sum of squared errors."""
+
+    def __init__(self, penalty: Tensor) -> None:
+        super().__init__()
+        self.size = len(penalty)
+        self.register_buffer("penalty", penalty, persistent=False)
+
+
+class Basis(Approximator):
+    """Linear in its coefficients. Each step gets its own regression."""
+
+    @abstractmethod
+    def build(self, features: int, states: int) -> Expansion:
+        """For `features` inputs, of which the first `states` are state features."""
+
+    def check_methods(self) -> None:
+        expansion = self.build(5, 2)
+        expect(expansion(torch.zeros(4, 5, 7)), (4, expansion.size, 7), "(rows, size, paths)")
+
+
+class Network(Approximator):
+    """One network for all steps, which sees the time too. The solver fills keys left as None."""
+
+    width: Annotated[int, within("[1, 4096]")] | None = None
+    layers: Annotated[int, within("[1, 64]")] | None = None
+    updates: Annotated[int, within("[1, 1e8]")] | None = None
+    learning_rate: Annotated[float, within("(0, 1e6]")] | None = None
+
+    @abstractmethod
+    def build(self, inputs: int, outputs: int) -> nn.Module:
+        """A module from (samples, inputs) to (samples, outputs), best with outputs near 0."""
+
+    def check_methods(self) -> None:
+        network = self.with_defaults(width=8, layers=2).build(5, 3)
+        expect(network(torch.zeros(7, 5)), (7, 3), "(samples, outputs)")
+
+    def training_memory(self, samples: int) -> tuple[float, str, str]:
+        """For `Hardware.require`: activations of a minibatch, and weights with their moments."""
+        assert self.width and self.layers
+        numbers = self.width * self.layers * (6 * samples + 8 * self.width)
+        return (
+            4 * numbers,
+            f"approximator.width={self.width}",
+            "use a smaller network or fewer steps",
+        )
+
+
+class Dense(nn.Linear):
+    """`nn.Linear`, run as a 1×1 convolution on large CPU batches.
+
+    torch gives convolutions to oneDNN, which on AMD processors is twice as fast as its BLAS.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.is_cpu or input.dtype != torch.float32 or len(input) < 2048:
+            return super().forward(input)
+        image = input.reshape(1, len(input), 1, -1).permute(0, 3, 1, 2)
+        output = nn.functional.conv2d(image, self.weight[:, :, None, None], self.bias)
+        return output.permute(0, 2, 3, 1).reshape(len(input), -1)
+
+
+def zero_output(inputs: int, outputs: int) -> Dense:
+    """A last layer that starts at zero, so that training starts from the solver's plain guess."""
+    layer = Dense(inputs, outputs)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def network_inputs(clock: Tensor, features: Tensor) -> Tensor:
+    """(rows, clock size) and (rows, features, paths) to (rows, paths, clock size + features)."""
+    rows, size, paths = features.shape
+    # Two block copies take a fraction of the time that `cat` needs to interleave short rows.
+    inputs = features.new_empty(rows, paths, clock.shape[1] + size)
+    inputs[:, :, : clock.shape[1]] = clock[:, None]
+    inputs[:, :, clock.shape[1] :] = features.mT
+    return inputs
+
+
+def standard_clock(*features_of_time: Tensor) -> Tensor:
+    clock = torch.stack(features_of_time, dim=1)
+    return (clock - clock.mean(0)) / (clock.std(0, correction=0) + 1e-6)

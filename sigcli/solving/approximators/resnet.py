@@ -1,0 +1,33 @@
+"""A residual network with squeeze-and-excitation gates."""
+
+from torch import Tensor, nn
+
+from sigcli.solving.approximators.base import Dense, Network, zero_output
+
+SQUEEZE_RATIO = 4
+
+
+class Resnet(Network):
+    """An input layer, then `layers − 1` gated residual blocks of `width` units, at least one."""
+
+    def build(self, inputs: int, outputs: int) -> nn.Module:
+        assert self.width and self.layers
+        blocks = [_GatedBlock(self.width) for _ in range(max(self.layers - 1, 1))]
+        first = Dense(inputs, self.width), nn.SiLU()
+        return nn.Sequential(*first, *blocks, zero_output(self.width, outputs))
+
+
+class _GatedBlock(nn.Module):
+    """x + s · F(x), with the gate s = σ(W₂ ReLU(W₁ F(x))) computed through a narrow layer."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        narrow = max(width // SQUEEZE_RATIO, 1)
+        self.transform = nn.Sequential(Dense(width, width), nn.SiLU(), Dense(width, width))
+        self.gate = nn.Sequential(
+            Dense(width, narrow), nn.ReLU(), Dense(narrow, width), nn.Sigmoid()
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        change = self.transform(x)
+        return x.addcmul(change, self.gate(change))

@@ -1,0 +1,147 @@
+"""Stochastic descent with validation and early stopping, for stopping rules and policies alike."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sigcli.core.errors import NumericalError
+from sigcli.core.progress import Progress
+from sigcli.solving.approximators.soap import Soap
+
+Sample = tuple[Tensor, ...]
+"""Tensors with paths along their last axis."""
+LearningCurve = list[tuple[int, float]]
+"""The validation score after each of several numbers of updates."""
+
+MAX_EPOCHS = 20
+VALIDATIONS = 10
+REFRESH_EVERY = 20
+WARM_UP = 0.02
+
+
+@dataclass(frozen=True)
+class Training:
+    updates: int
+    learning_rate: float
+    batch_paths: int
+
+    @staticmethod
+    def paths_for(samples: int, steps: int) -> int:
+        """The size of a minibatch with about so many path-steps: a power of two, at least 8."""
+        return 1 << max(round(math.log2(samples / steps)), 3)
+
+    def limited_to(self, paths: int) -> "Training":
+        """No more than MAX_EPOCHS passes over the training paths, after which it only memorises."""
+        batch_paths = min(self.batch_paths, paths)
+        updates = min(self.updates, MAX_EPOCHS * (paths // batch_paths))
+        return Training(updates, self.learning_rate, batch_paths)
+
+    def rate(self, update: int) -> float:
+        """A short ramp up, then a straight line down to zero."""
+        ramp = update / max(WARM_UP * self.updates, 5)
+        return self.learning_rate * min(ramp, 1 - (update - 1) / self.updates)
+
+
+def train(
+    module: nn.Module,
+    epoch: Callable[[], Iterable[Sample]],
+    loss: Callable[..., Tensor],
+    validate: Callable[[], Tensor],
+    training: Training,
+    progress: Progress,
+) -> LearningCurve:
+    """Minimise `loss(*minibatch)`, and leave `module` in its last state that validated well.
+
+    `epoch()` streams the training set, and `validate()` scores each validation path, lower being
+    better. `loss` must not wait for the device.
+
+    The early stop is chosen in hindsight. While the learning rate is high the score wanders, and
+    several rises in a row say nothing about overfitting.
+    """
+    optimizer = Soap(module.parameters())
+    rate = next(module.parameters()).new_zeros(())
+
+    def descend(*minibatch: Tensor) -> None:
+        module.zero_grad()
+        loss(*minibatch).backward()
+        optimizer.step(rate)
+
+    step = _Replayed(descend) if rate.is_cuda else descend
+    minibatches = _minibatches(epoch, training.batch_paths)
+    curve: LearningCurve = []
+    kept: Tensor | None = None
+    for update in range(training.updates + 1):
+        if update:
+            rate.fill_(training.rate(update) * optimizer.bias_correction(update))
+            step(*next(minibatches))
+            if update % REFRESH_EVERY == 0 or update in (2, 5, 10):
+                optimizer.refresh()
+                progress("training", update / training.updates)
+        if update % math.ceil(training.updates / VALIDATIONS) and update < training.updates:
+            continue
+        with torch.no_grad():
+            scores = validate().double()
+        curve.append((update, float(scores.mean())))
+        _check_convergence(curve, training)
+        if kept is None or not _clearly_positive(scores - kept):
+            kept, kept_state = scores, copy.deepcopy(module.state_dict())
+    module.load_state_dict(kept_state)
+    return curve
+
+
+def _clearly_positive(differences: Tensor) -> bool:
+    """Later states have seen more data, so noise alone should not bring back an earlier one."""
+    return bool(differences.mean() > 2 * differences.std() / math.sqrt(len(differences)))
+
+
+def _check_convergence(curve: LearningCurve, training: Training) -> None:
+    (_, first), (update, score) = curve[0], curve[-1]
+    if not math.isfinite(first):
+        raise NumericalError("the objective is not finite before training: the paths overflow")
+    if not math.isfinite(score) or score - first > 1e6 * (abs(first) or math.inf):
+        raise NumericalError(
+            f"training diverged: the validation score went from {first:.4g} to {score:.4g} by "
+            f"update {update}; use a learning_rate below {training.learning_rate:g}, or check that "
+            "the problem has a finite optimum"
+        )
+
+
+def _minibatches(epoch: Callable[[], Iterable[Sample]], size: int) -> Iterator[Sample]:
+    """Exactly `size` paths at a time, in order, however the stream is cut."""
+    pending: Sample = ()
+    while True:
+        for sample in epoch():
+            if pending and pending[0].shape[-1]:
+                sample = tuple(torch.cat(pair, -1) for pair in zip(pending, sample, strict=True))
+            whole = sample[0].shape[-1] // size * size
+            for first in range(0, whole, size):
+                yield tuple(part[..., first : first + size] for part in sample)
+            pending = tuple(part[..., whole:] for part in sample)
+
+
+class _Replayed:
+    """Runs a step as a CUDA graph. Launching its hundreds of small kernels one by one costs more
+    than running them."""
+
+    EAGER_CALLS = 3
+
+    def __init__(self, step: Callable[..., None]) -> None:
+        self._step, self._calls = step, 0
+        self._inputs: Sample = ()
+        self._graph = torch.cuda.CUDAGraph()
+
+    def __call__(self, *inputs: Tensor) -> None:
+        self._calls += 1
+        if self._calls <= self.EAGER_CALLS:
+            return self._step(*inputs)
+        if not self._inputs:
+            self._inputs = tuple(part.clone() for part in inputs)
+            with torch.cuda.graph(self._graph):
+                self._step(*self._inputs)
+        for fixed, part in zip(self._inputs, inputs, strict=True):
+            fixed.copy_(part)
+        return self._graph.replay()

@@ -1,0 +1,124 @@
+"""A job as the user states it, and the solver interface that turns it into a fitted rule."""
+
+import math
+from abc import abstractmethod
+from typing import Annotated, Any, TypeVar
+
+import torch
+
+from sigcli.core.checks import blaming, is_users
+from sigcli.core.grid import Grid
+from sigcli.core.hardware import Hardware
+from sigcli.core.progress import Progress
+from sigcli.core.settings import Positive, Settings, Steps, within
+from sigcli.data.dataset import DataSet
+from sigcli.models.base import Model
+from sigcli.models.checks import PATHS, check_model
+from sigcli.solving.approximators.base import Approximator
+from sigcli.solving.approximators.training import LearningCurve
+from sigcli.solving.features import SettledSignature, Signature
+from sigcli.solving.payoff import Payoff
+from sigcli.solving.rule import Rule
+from sigcli.solving.sampler import Paths, Sampler
+from sigcli.solving.setup import Setup
+
+PayoffT = TypeVar("PayoffT", bound=Payoff)
+
+
+class Solver(Settings):
+    """A method that fits the rules of one family of problems."""
+
+    @property
+    def method(self) -> str:
+        """Its block in a table with the paper's layout."""
+        return self.label()
+
+    @abstractmethod
+    def plan(self, job: "Job") -> Setup[Any]:
+        """Settle the job's defaults, and raise an `InputError` if it cannot be solved."""
+
+    @abstractmethod
+    def build(self, setup: Setup[Any]) -> Rule[Any, Any]:
+        """The rule before fitting, on the CPU. A stored rule is loaded into this."""
+
+    @abstractmethod
+    def fit_rule(self, rule: Any, progress: Progress) -> LearningCurve:
+        """Fit `rule` in place, on the training and validation paths of its setup."""
+
+    def describe(self, setup: Setup[Any]) -> str:
+        """The method, in a few words."""
+        return self.label()
+
+    def new_rule(self, setup: Setup[Any]) -> Rule[Any, Any]:
+        """`build`, with the job's seed, dtype and device."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(setup.seed)
+            return self.build(setup).under(setup)
+
+
+class Job(Settings):
+    """The whole config of one run. A key that is None is left to the solver."""
+
+    model: Model | DataSet
+    payoff: Payoff
+    solver: Solver
+    approximator: Approximator | None = None
+    hardware: Hardware = Hardware()
+    signature: Signature = Signature()
+    paths: Paths = Paths()
+    seed: Annotated[int, within("[0, 1e18]")] = 0
+    horizon: Annotated[float, within("[1e-9, 100]", "years")] = 1.0
+    steps: Steps | None = None
+    tolerance: Positive | None = None
+    plots: bool | None = None
+
+    def steps_for(self, least: int, multiple: int = 1) -> int:
+        """The user's steps, or the file's, or enough for both the model and the solver."""
+        if isinstance(self.model, DataSet):
+            return self.steps or max(self.model.steps // self.signature.refinement, 1)
+        least = max(least, self.model.least_steps(self.horizon))
+        return self.steps or math.ceil(least / multiple) * multiple
+
+    def setup(
+        self,
+        payoff: PayoffT,
+        steps: int,
+        signature: Signature,
+        approximator: Approximator,
+        channel_names: tuple[str, ...] | None = None,
+    ) -> Setup[PayoffT]:
+        """With a solver's choices, but for the path counts. It is checked, unless it is that of a
+        stored rule, which brings its `channel_names`."""
+        if signature.channels is None:
+            signature = signature.with_defaults(channels=self.model.signature_channels)
+        setup = Setup(
+            model=self.model,
+            payoff=payoff,
+            grid=Grid(self.horizon, steps),
+            signature=SettledSignature(**dict(signature)),
+            approximator=approximator,
+            paths=self.paths,
+            hardware=self.hardware,
+            seed=self.seed,
+            tolerance=self.tolerance,
+            channel_names=channel_names or self.model.channel_names,
+        )
+        if channel_names is None:
+            setup.check()
+        return setup
+
+    def check_own_classes(self) -> None:
+        """Try the user's own classes before any work, so that a mistake names its method."""
+        model, payoff = self.model, self.payoff
+        if is_users(model) or is_users(payoff):
+            grid = Grid(
+                self.horizon, model.steps if isinstance(model, DataSet) else payoff.trial_steps
+            )
+            payoff.check(model, grid)
+            if isinstance(model, Model) and is_users(model):
+                check_model(model, grid, self.hardware.torch_dtype)
+            batch = Sampler(model, grid, self.paths, self.hardware, 0).example(PATHS)
+            payoff.check_methods(batch.channels[:, : model.underlyings], grid)
+        if self.approximator is not None and is_users(self.approximator):
+            with blaming(self.approximator, "build"), torch.random.fork_rng(devices=[]):
+                self.approximator.check_methods()

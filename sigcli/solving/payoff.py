@@ -1,0 +1,49 @@
+"""What all payoffs share."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from torch import Tensor
+
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
+from sigcli.core.settings import Settings
+from sigcli.core.source import Source
+
+
+class Payoff(Settings):
+    """What is being optimised. Each family of problems has its own subclass."""
+
+    references: ClassVar[str | None] = None
+    """A module whose `compare(setup, solver)` gives the known values. It is named here, and
+    imported only once a rule is scored, so that no solver can read one."""
+
+    @property
+    def trial_steps(self) -> int:
+        """The steps of the paths that `check_methods` gets."""
+        return 32
+
+    def state(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
+        """What the payoff remembers of the values so far, each (steps + 1, paths)."""
+        return []
+
+    def shape_features(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
+        """Features like `state` that add no information, but make the value easier to fit."""
+        return []
+
+    def check(self, model: Source, grid: Grid) -> None:
+        """Raise an `InputError` if the payoff has no meaning with this model and grid."""
+
+    def check_methods(self, underlying: Tensor, grid: Grid) -> None:
+        """Try a user's methods on (steps + 1, underlyings, paths) values, before any work."""
+
+    @abstractmethod
+    def describe(self, grid: Grid) -> str:
+        """The contract or problem, in one line."""
+
+    def require_one_underlying(self, model: Source) -> None:
+        if model.underlyings > 1:
+            raise InputError(
+                f"payoff={self.label()}: needs one underlying, and model={model.label()} has "
+                f"{model.underlyings}; `sigcli list` says which payoffs take several"
+            )

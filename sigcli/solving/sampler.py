@@ -1,0 +1,118 @@
+"""The training, validation and test paths of a job, in batches that fit its memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from sigcli.core.batch import Batch
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
+from sigcli.core.hardware import Hardware
+from sigcli.core.noise import BLOCK_PATHS, Noise, Stream
+from sigcli.core.settings import Settings, within
+from sigcli.data.dataset import DataSet
+from sigcli.models.base import Model
+
+PathCount = Annotated[int, within("[2, 1e10]")]
+
+# Path-steps simulated at once, and numbers worked on at once. The CPU's sizes suit its caches.
+SIMULATED = {"cpu": 2**21, "cuda": 2**26}
+WORKED_ON = {"cpu": 2**22, "cuda": 2**29}
+SIMULATION_COPIES = 12
+"""A bound on the temporaries of a simulation, per channel."""
+
+
+class Paths(Settings):
+    """Path counts. A key that is None is left to the solver."""
+
+    train: PathCount | None = None
+    validation: PathCount | None = None
+    test: PathCount | None = None
+    max_test: PathCount = 100_000_000
+
+    def count(self, stream: Stream) -> int:
+        count: int = getattr(self, stream.name.lower())
+        return count
+
+    def settled(self, source: Model | DataSet, train: int, validation: int, test: int) -> "Paths":
+        """With these defaults for the counts. A data set's paths are split, never shared."""
+        if isinstance(source, Model):
+            train = self.train or train
+            validation = min(validation, max(train // 8, 256))
+            return self.with_defaults(train=train, validation=validation, test=test)
+        train = self.train or min(train, source.size // 2)
+        spare = source.size - train - (self.test or 2)
+        paths = self.with_defaults(
+            train=train, validation=max(min(validation, train // 8, spare), 2)
+        )
+        rest = source.size - train - paths.count(Stream.VALIDATION)
+        paths = paths.with_defaults(test=max(rest, 2))
+        if paths.count(Stream.TEST) > rest:
+            raise InputError(
+                f"paths.train={train}, paths.validation={paths.validation} and "
+                f"paths.test={paths.test}: must add up to at most the model's {source.size:,} paths"
+            )
+        return paths.model_copy(update={"max_test": min(paths.max_test, rest)})
+
+
+@dataclass(frozen=True)
+class Sampler:
+    source: Model | DataSet
+    grid: Grid
+    paths: Paths
+    hardware: Hardware
+    seed: int
+    widening: float = 0.0
+    """See `Noise`. Only a fit sets it, on its own copy."""
+
+    def check_memory(self, cause: str) -> None:
+        steps = self.grid.steps
+        matrices = self.source.step_matrices if isinstance(self.source, Model) else 0
+        self.hardware.require(
+            8 * matrices * steps**2 + BLOCK_PATHS["cpu"] * self._simulation_bytes,
+            cause,
+            f"model={self.source.label()} must simulate fewer than {steps} steps",
+        )
+
+    def batches(
+        self, stream: Stream, footprint: int = 1, paths: range | None = None
+    ) -> Iterator[Batch]:
+        """The stream's paths, in batches with room for `footprint` numbers per path and step."""
+        paths = range(self.paths.count(stream)) if paths is None else paths
+        device, steps = self.hardware.device, self.grid.steps
+        budget, block = self.hardware.budget_bytes(), BLOCK_PATHS[device]
+        simulated = int(min(SIMULATED[device] / steps, budget / 4 / self._simulation_bytes))
+        simulated = max(simulated // block, 1) * block
+        worked_on = max(int(min(WORKED_ON[device], budget / 64) / (steps * footprint)), 1)
+        # A power of two divides blocks and minibatches evenly.
+        worked_on = 1 << (worked_on.bit_length() - 1)
+        for first in range(paths.start // block * block, paths.stop, simulated):
+            count = min(simulated, paths.stop - first)
+            batch = self.sample(stream, count, first)
+            yield from batch.select(slice(max(paths.start - first, 0), None)).split(worked_on)
+
+    def sample(self, stream: Stream, paths: int, first: int = 0) -> Batch:
+        """Some of the stream's paths as one batch. `first` starts a block."""
+        dtype, device = self.hardware.torch_dtype, self.hardware.device
+        if isinstance(self.source, DataSet):
+            first += sum(self.paths.count(earlier) for earlier in Stream if earlier < stream)
+            return Batch(self.source.read(first, paths).to(device, dtype))
+        noise = Noise(paths, self.seed, stream, first, dtype, device, self.widening)
+        return self.source.simulate(noise, self.grid)
+
+    def scaling_sample(self, features: int) -> Batch:
+        """Enough training paths to fit the scale of so many features a step."""
+        affordable = max(2**24 // (self.grid.steps * features), 32)
+        return self.sample(Stream.TRAIN, min(self.paths.count(Stream.TRAIN), 4096, affordable))
+
+    def example(self, paths: int = 2) -> Batch:
+        """A few paths on the CPU, for planning. A cluster's login node has no GPU."""
+        dtype = self.hardware.torch_dtype
+        if isinstance(self.source, DataSet):
+            return Batch(self.source.read(0, paths).to(dtype))
+        return self.source.simulate(Noise(paths, self.seed, Stream.PILOT, dtype=dtype), self.grid)
+
+    @property
+    def _simulation_bytes(self) -> int:
+        numbers = SIMULATION_COPIES * len(self.source.channel_names) * self.grid.steps
+        return numbers * self.hardware.torch_dtype.itemsize

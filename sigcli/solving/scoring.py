@@ -1,0 +1,96 @@
+"""Means and standard errors over the test paths, which no fit has seen."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sigcli.core.batch import Batch
+from sigcli.core.errors import NumericalError
+from sigcli.core.estimate import Estimate, Quantity, main_estimates
+from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress
+from sigcli.solving.setup import Setup
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    estimates: dict[str, Estimate]
+    quantities: dict[str, Quantity]
+    paths: int
+    interval: dict[str, float] | None = None
+    """`low` and `high`, where the estimates bracket a price."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Tally:
+    """Running moments in float64, kept on the device, around the first batch's mean."""
+
+    def __init__(self, resolution: float) -> None:
+        """`resolution` is the samples' relative rounding error, which no averaging removes."""
+        self.resolution, self.count = resolution, 0
+        self._names: list[str] = []
+        self._shift = self._moments = torch.zeros(())
+
+    def add(self, samples: dict[str, Tensor]) -> None:
+        values = torch.stack([sample.double() for sample in samples.values()])
+        if not self.count:
+            self._names, self._shift = list(samples), values.mean(1, keepdim=True)
+        centred = values - self._shift
+        self._moments = self._moments + torch.stack([centred.sum(1), centred.square().sum(1)], 1)
+        self.count += values.shape[1]
+
+    def estimates(self) -> dict[str, Estimate]:
+        estimates = {}
+        rows = torch.cat([self._shift, self._moments / self.count], dim=1).tolist()
+        for name, (shift, mean, square) in zip(self._names, rows, strict=True):
+            if not math.isfinite(square):
+                raise NumericalError(
+                    f"'{name}' is not finite on some test paths: the model or the dynamics "
+                    "overflow; try milder parameters, more steps or hardware.dtype=float64"
+                )
+            sampling = math.sqrt(max(square - mean**2, 0) / (self.count - 1))
+            value = shift + mean
+            estimates[name] = Estimate(value, math.hypot(sampling, self.resolution * value))
+        return estimates
+
+
+@torch.no_grad()
+def score(
+    setup: Setup[Any],
+    measure: Callable[[Batch], dict[str, Tensor]],
+    footprint: int,
+    progress: Progress,
+    quantities: dict[str, Quantity],
+    summarise: Callable[[dict[str, Estimate]], dict[str, Estimate]] = dict,
+) -> Evaluation:
+    """The means of what `measure` gives for each path.
+
+    With a tolerance, paths are added until the main estimates reach it, up to `paths.max_test`.
+    """
+    # Rounding builds up over the steps, and the part that all paths share does not average out.
+    rounding = torch.finfo(setup.hardware.torch_dtype).eps * math.sqrt(setup.fine_grid.steps)
+    tally = Tally(rounding)
+    wanted = setup.paths.count(Stream.TEST)
+    while True:
+        activity = "refining" if tally.count else "evaluating"
+        paths = range(tally.count, wanted)
+        for batch in setup.sampler.batches(Stream.TEST, footprint, paths):
+            tally.add(measure(batch))
+            progress(activity, (tally.count - paths.start) / len(paths))
+        estimates = summarise(tally.estimates())
+        error = max(main.stderr for main in main_estimates(estimates, quantities).values())
+        if not setup.tolerance or error <= setup.tolerance:
+            return Evaluation(estimates, quantities, wanted)
+        if wanted >= setup.paths.max_test:
+            note = (
+                f"tolerance={setup.tolerance:g} was not reached: the standard error is "
+                f"{error:.2g} at the cap of {wanted:,} test paths (paths.max_test)"
+            )
+            return Evaluation(estimates, quantities, wanted, notes=[note])
+        # The error is itself an estimate, so aim a little past it.
+        needed = 1.1 * wanted * (error / setup.tolerance) ** 2
+        wanted = math.ceil(min(needed, setup.paths.max_test))

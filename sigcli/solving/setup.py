@@ -1,0 +1,62 @@
+"""A job with every default settled."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Self, TypeVar
+
+from sigcli.core.grid import Grid
+from sigcli.core.hardware import Hardware
+from sigcli.data.dataset import DataSet
+from sigcli.models.base import GaussianLaw, Model
+from sigcli.signatures.words import Word
+from sigcli.solving.approximators.base import Approximator
+from sigcli.solving.features import Features, SettledSignature
+from sigcli.solving.payoff import Payoff
+from sigcli.solving.sampler import Paths, Sampler
+
+PayoffT = TypeVar("PayoffT", bound=Payoff, covariant=True)
+
+
+@dataclass(frozen=True)
+class Setup(Generic[PayoffT]):
+    """What a solver's `plan` makes of a job, and what its rule is built from."""
+
+    model: Model | DataSet
+    payoff: PayoffT
+    grid: Grid
+    signature: SettledSignature
+    approximator: Approximator
+    paths: Paths
+    hardware: Hardware
+    seed: int
+    tolerance: float | None
+    channel_names: tuple[str, ...]
+    layout: dict[str, Any] = field(default_factory=dict)
+    """Plain data that planning found and `Solver.build` needs. It is stored with the rule."""
+
+    @property
+    def fine_grid(self) -> Grid:
+        """The grid that paths are simulated on."""
+        return Grid(self.grid.horizon, self.grid.steps * self.signature.refinement)
+
+    @property
+    def sampler(self) -> Sampler:
+        return Sampler(self.model, self.fine_grid, self.paths, self.hardware, self.seed)
+
+    def check(self) -> None:
+        self.payoff.check(self.model, self.grid)
+        self.signature.check(self.model)
+        self.sampler.check_memory(f"steps={self.grid.steps}")
+        self.model.check(self.fine_grid)
+
+    def with_paths(self, train: int, validation: int, test: int) -> Self:
+        """With these defaults for the path counts."""
+        return replace(self, paths=self.paths.settled(self.model, train, validation, test))
+
+    def features(self, every: int, words: tuple[Word, ...] | None = None) -> Features:
+        """Those of every `every`-th simulated step, with all the signature's words or these."""
+        words = self.signature.words if words is None else words
+        parts = self.model, self.payoff, self.fine_grid, every, self.channel_names
+        return Features(self.signature, words, *parts, self.hardware.torch_dtype)
+
+    def gaussian_law(self) -> GaussianLaw | None:
+        return self.model.gaussian_law(self.fine_grid) if isinstance(self.model, Model) else None

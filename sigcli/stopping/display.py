@@ -1,0 +1,37 @@
+"""How the estimates and the decisions of a stopping rule are shown."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sigcli.core.estimate import Quantity
+from sigcli.core.figures import Panel, Series
+
+QUANTITIES = {
+    "lower": Quantity("lower bound", main=True, panel="price"),
+    "upper": Quantity("upper bound", main=True, panel="price"),
+    "gap": Quantity("gap", panel="gap", share_of="upper"),
+    "european": Quantity("European price", references={"european": "exact"}),
+    "delta": Quantity("delta"),
+}
+
+
+def exercise_figure(
+    name: str, dates: NDArray[Any], level: NDArray[Any], stop: NDArray[Any], exercised: NDArray[Any]
+) -> list[Panel]:
+    """`exercised` is the share of paths that stop on each date, and then of those that never do."""
+    # Spreading each date's points sideways shows their density.
+    offsets = np.linspace(-0.35, 0.35, level.shape[1]) * min(dates[1], dates[-1] / 30)
+    times = dates[:, None] + offsets
+    points = [
+        Series("points", times[chosen], level[chosen], label, colour)
+        for chosen, label, colour in ((~stop, "hold", 5), (stop, "exercise", 1))
+    ]
+    edges = np.append(dates, dates[-1] + dates[1]) - dates[1] / 2
+    stairs = Series("stairs", edges, 100 * exercised[:-1], colour=1)
+    never = f" ({exercised[-1]:.0%} are never exercised)" if exercised[-1] else ""
+    return [
+        Panel("time", name, points, "The rule's decision on test paths"),
+        Panel("time", "percent of paths", [stairs], f"Exercise times{never}"),
+    ]

@@ -1,0 +1,93 @@
+"""Rewards that can be claimed once, on one of a set of dates."""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar
+
+from torch import Tensor
+
+from sigcli.core.checks import Fault, blaming, check_series
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
+from sigcli.core.settings import NonNegative, Steps
+from sigcli.core.source import Source
+from sigcli.solving.payoff import Payoff
+from sigcli.stopping.schedule import Schedule
+
+
+class StoppingPayoff(Payoff):
+    """Exercise is allowed at each k · horizon / exercise_dates from `first_exercise` on."""
+
+    references = "sigcli.stopping.references"
+
+    nonnegative: ClassVar[bool] = False
+    """Whether rewards are never negative, so that stopping early for nothing is never needed."""
+
+    level_name: ClassVar[str] = "underlying"
+
+    exercise_dates: Steps = 50
+    first_exercise: NonNegative = 0.0
+
+    @abstractmethod
+    def reward(self, underlying: Tensor) -> Tensor:
+        """(dates + 1, assets, paths) values to the (dates + 1, paths) undiscounted rewards."""
+
+    def level(self, underlying: Tensor) -> Tensor:
+        """(dates + 1, paths): the quantity that plots show the exercise region in."""
+        return underlying[:, 0]
+
+    @property
+    def trial_steps(self) -> int:
+        return self.exercise_dates * (2 if self.exercise_dates <= 100 else 1)
+
+    def schedule(self, grid: Grid) -> Schedule:
+        return Schedule(grid, self.exercise_dates, self.first_exercise)
+
+    def check(self, model: Source, grid: Grid) -> None:
+        dates = self.exercise_dates
+        if grid.steps % dates:
+            raise InputError(
+                f"steps={grid.steps}: must be a multiple of payoff.exercise_dates={dates}, "
+                f"such as {math.ceil(grid.steps / dates) * dates}; or set payoff.exercise_dates"
+            )
+        if self.schedule(grid).first > dates:
+            raise InputError(
+                f"payoff.first_exercise={self.first_exercise:g}: must be in [0, {grid.horizon:g}], "
+                "not after the horizon"
+            )
+
+    def check_methods(self, underlying: Tensor, grid: Grid) -> None:
+        with blaming(self, "reward"):
+            on_dates = self.schedule(grid).on_dates(underlying)
+            check_series(lambda values: [self.reward(values)], on_dates)
+            if self.nonnegative and (self.reward(on_dates) < 0).any():
+                raise Fault("is negative, though the class says `nonnegative`")
+        with blaming(self, "state"):
+            check_series(lambda values: self.state(values, grid), underlying)
+        with blaming(self, "shape_features"):
+            check_series(lambda values: self.shape_features(values, grid), underlying)
+
+    def describe(self, grid: Grid) -> str:
+        first = self.schedule(grid).first
+        dates = self.exercise_dates + 1 - max(first, 1)
+        start = f"from {first * grid.horizon / self.exercise_dates:g}" if first else "and today"
+        parts = [
+            f"Bermudan {self.label().replace('_', ' ')}",
+            self.summary("exercise_dates", "first_exercise"),
+            f"horizon {grid.horizon:g}",
+            f"{dates} exercise date{'s' * (dates != 1)} {start}",
+        ]
+        return ", ".join(filter(None, parts))
+
+
+class Identity(StoppingPayoff):
+    """The reward is the process itself."""
+
+    exercise_dates: Steps = 100
+
+    def reward(self, underlying: Tensor) -> Tensor:
+        return underlying[:, 0]
+
+    def check(self, model: Source, grid: Grid) -> None:
+        super().check(model, grid)
+        self.require_one_underlying(model)

@@ -1,1 +1,0 @@
-"""The run folder: its plan, results and stored rules."""
