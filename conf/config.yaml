@@ -12,26 +12,27 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-# A key that is null is left to the solver. The job's folder records what it chose.
-seed: 0 # training, validation and test paths are independent streams of it
-horizon: 1.0 # T, in years
-steps: null # a multiple of the exercise dates
-tolerance: null # add test paths until the main standard errors are below this
-plots: null # on for a single run, off for the jobs of a sweep
+# A key that is null is left to the solver. The job's folder records what it chose. `sigcli list NAME`
+# explains the keys of NAME, such as job, paths, signature or heston.
+seed: 0
+horizon: 1.0
+steps: null
+tolerance: null
+plots: null
 
 paths:
   train: null
   validation: null
   test: null
-  max_test: 1e8 # where `tolerance` gives up
+  max_test: 1e8
 
 signature:
-  depth: null # the truncation level N
-  kind: null # signature or logsignature
-  channels: null # which of the model's channels enter, beside time
-  refinement: 1 # sub-steps of the path within one control step
-  with_state: null # whether the model's state features join the signature's
-  backend: native # or signatory
+  depth: null
+  kind: null
+  channels: null
+  refinement: 1
+  with_state: null
+  backend: native
 
 hydra:
   run:

@@ -1,6 +1,6 @@
 # A multilayer perceptron.
 _target_: sigcli.MLP
-width: null # units in a hidden layer
-layers: null # hidden layers
-updates: null # steps of stochastic descent
+width: null
+layers: null
+updates: null
 learning_rate: null

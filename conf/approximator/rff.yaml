@@ -1,5 +1,5 @@
 # Ridge regression on random Fourier features of a Gaussian kernel.
 _target_: sigcli.RFF
 features: 128
-bandwidth: 0.7 # in standard deviations, times the root of the number of inputs
+bandwidth: 0.7
 ridge: 0.001

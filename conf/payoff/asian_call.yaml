@@ -1,5 +1,5 @@
 # A call on the mean price so far, on a traded model with one asset.
 _target_: sigcli.AsianCall
 strike: 100.0
-exercise_dates: 50 # equally spaced up to the horizon, beside today
-first_exercise: 0.0 # no exercise before this time
+exercise_dates: 50
+first_exercise: 0.0

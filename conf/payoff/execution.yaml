@@ -1,6 +1,6 @@
 # Control: sell an inventory with market impact (Table 2), for any model with one underlying.
 _target_: sigcli.Execution
-impact: 0.001 # the paper's κ
-terminal_penalty: 0.1 # its κ_T
+impact: 0.001
+terminal_penalty: 0.1
 inventory: 1.0
-control_bounds: null # [low,high] for the rate of selling
+control_bounds: null

@@ -1,3 +1,3 @@
 # Lower and upper bounds from a martingale. For the options and identity, with any approximator.
 _target_: sigcli.Dual
-martingale: full # or brownian, which keeps to α·ΔW
+martingale: full

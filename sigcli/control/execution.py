@@ -17,8 +17,11 @@ class Execution(ControlProblem):
     benchmark_name = "TWAP"
 
     impact: Positive = 0.001
+    """The price's temporary drop for each unit of the rate of selling: the paper's κ."""
     terminal_penalty: Positive = 0.1
+    """The cost of the squared inventory that is left at the horizon: the paper's κ_T."""
     inventory: Positive = 1.0
+    """The amount to sell."""
 
     def initial_state(self, driver: Tensor) -> Tensor:
         return torch.cat([torch.full_like(driver, self.inventory), driver])

@@ -15,11 +15,17 @@ class Harvest(ControlProblem):
     """
 
     control_bounds: tuple[Real | None, Real | None] | None = (0.0, 2.0)
+    """The effort stays in [low, high]. None leaves an end open."""
     y0: Positive = 0.5
+    """The population at the start, in units of the carrying capacity."""
     growth: NonNegative = 2.0
+    """The growth rate of a small population."""
     noise: NonNegative = 0.3
+    """The population's relative response to the driver."""
     effort_cost: Positive = 0.2
+    """The cost of the squared effort."""
     stock_value: NonNegative = 0.5
+    """What a unit that is left at the horizon is worth."""
 
     def initial_state(self, driver: Tensor) -> Tensor:
         return torch.full_like(driver[:1], self.y0)

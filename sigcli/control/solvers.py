@@ -97,10 +97,15 @@ class LinearControl(ControlSolver):
     """A policy that is linear in the signature."""
 
     fit: Literal["auto", "direct", "sgd"] = "auto"
+    """A direct solve, or stochastic gradient descent. `auto` is direct wherever possible."""
     time_varying: bool = False
+    """Whether each step has its own coefficients, on the terms that are linear in the path."""
     closed_loop: bool = False
+    """Whether the policy also sees the controlled state."""
     updates: Annotated[int, within("[1, 1e8]")] | None = None
+    """The steps of `fit=sgd`."""
     learning_rate: Annotated[float, within("(0, 1e6]")] | None = None
+    """The learning rate of `fit=sgd`."""
 
     @property
     def method(self) -> str:
@@ -174,6 +179,7 @@ class DeepControl(ControlSolver):
     """The paper's network on the log-signature: two hidden layers of 30 plus its dimension."""
 
     closed_loop: bool = False
+    """Whether the policy also sees the controlled state."""
 
     @property
     def method(self) -> str:

@@ -14,7 +14,9 @@ class Tracking(ControlProblem):
     default_steps = 1000
 
     control_penalty: Positive = 0.1
+    """The cost of the squared speed: the paper's κ."""
     y0: Real = 0.0
+    """The tracking error at the start."""
 
     def controls(self, drivers: int) -> int:
         return drivers

@@ -1,4 +1,4 @@
-"""Where a job runs, and how much memory it may use there."""
+"""The device, its threads and its memory budget."""
 
 import os
 from collections.abc import Iterator
@@ -14,10 +14,16 @@ CPU_MEMORY_GB = 1.5
 
 
 class Hardware(Settings):
+    """Where a job runs, and how much memory it may use there."""
+
     device: Literal["cpu", "cuda"] = "cpu"
+    """The processor, or one NVIDIA GPU."""
     threads: Annotated[int, within("[1, 1024]")] | None = None
+    """The processor's threads. Left out, one for each core that is granted."""
     dtype: Literal["float32", "float64"] = "float32"
+    """The precision of paths and networks. Sums are always in float64."""
     memory_gb: Annotated[float, within("[0.01, 100000]")] | None = None
+    """The budget for paths and features. Left out, 1.5, or on a GPU half of what is free."""
 
     @property
     def torch_dtype(self) -> torch.dtype:

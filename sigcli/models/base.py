@@ -53,8 +53,11 @@ class TradedModel(Model):
     traded = True
 
     spot: Positive = 100.0
+    """Today's price."""
     rate: Rate = 0.05
+    """The interest rate a year, continuously compounded."""
     dividend: Rate = 0.0
+    """The continuous dividend yield a year."""
 
     @property
     def discount_rate(self) -> float:

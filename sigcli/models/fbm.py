@@ -34,9 +34,13 @@ class FBM(Model):
     step_matrices = 6
 
     hurst: Annotated[float, within("(0, 1]")] = 0.25
+    """The Hurst index H. Below 1/2 the paths are rougher than Brownian motion's."""
     scale: NonNegative = 1.0
+    """The standard deviation at time 1."""
     start: Real = 0.0
+    """The value at time 0."""
     dimension: Annotated[int, within("[1, 100]")] = 1
+    """The number of independent channels."""
     windows: WindowPowers = Field(WINDOW_POWERS, repr=False)
 
     @property

@@ -22,8 +22,11 @@ class GBM(TradedModel):
     proportional = True
 
     volatility: Annotated[float, within("[0, 5]", "20% is 0.2")] = 0.2
+    """The standard deviation of the log return over a year."""
     assets: Annotated[int, within("[1, 100]")] = 1
+    """The number of assets."""
     correlation: Correlation = 0.0
+    """The correlation of each pair of assets."""
 
     @property
     def channel_names(self) -> tuple[str, ...]:

@@ -48,10 +48,15 @@ class Heston(TradedModel):
     step_matrices = 2
 
     v0: Variance = 0.04
+    """Today's variance."""
     kappa: Annotated[float, within("[0, 1000]")] = 1.5
+    """The speed of mean reversion."""
     theta: Variance = 0.04
+    """The long-run variance."""
     vol_of_vol: Annotated[float, within("[0, 10]")] = 0.3
+    """The volatility of the variance."""
     rho: Correlation = -0.7
+    """The correlation of price and variance."""
 
     @property
     def alpha(self) -> float:
@@ -147,7 +152,9 @@ class RoughHeston(Heston):
     step_matrices = 6
 
     kappa: Annotated[float, within("[0, 1000]")] = 0.3
+    """The speed of mean reversion: El Euch and Rosenbaum's λ. Their λν is `vol_of_vol`."""
     hurst: Annotated[float, within("(0, 0.5]")] = 0.1
+    """The Hurst index H of the variance. At 1/2 this is Heston's model."""
     windows: WindowPowers = Field(WINDOW_POWERS[1:], repr=False)
 
     @property

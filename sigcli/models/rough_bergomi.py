@@ -35,9 +35,13 @@ class RoughBergomi(TradedModel):
     step_matrices = 5
 
     forward_variance: Variance | tuple[tuple[Positive, Variance], ...] = 0.04
+    """The expected variance: a number, or piecewise flat as [[until, value], …]."""
     eta: Annotated[float, within("[0, 10]")] = 1.9
+    """The volatility of the variance."""
     rho: Correlation = -0.9
+    """The correlation of price and variance. Above 0 the price is no martingale."""
     hurst: Annotated[float, within("(0, 0.5]")] = 0.07
+    """The Hurst index H of the variance."""
     windows: WindowPowers = Field(WINDOW_POWERS, repr=False)
 
     @field_validator("forward_variance", mode="wrap")

@@ -23,11 +23,17 @@ class Signature(Settings):
     """Which features a rule sees. A key that is None is left to the solver."""
 
     depth: Annotated[int, within(f"[1, {MAX_DEPTH}]")] | None = None
+    """The truncation level N. Left out, 2 for stopping and 3 for control."""
     kind: Literal["signature", "logsignature"] | None = None
+    """Left out, the signature for linear rules and the log-signature for networks."""
     channels: tuple[str, ...] | None = None
+    """The model's channels that enter beside time, such as [price,variance]."""
     refinement: Annotated[int, within("[1, 1000]")] = 1
+    """The sub-steps of the path within one control step."""
     with_state: bool | None = None
+    """Whether the state features join the signature's. Left out, they do for stopping only."""
     backend: Literal["native", "signatory"] = "native"
+    """Which library computes signatures. Signatory needs `make signatory`."""
 
     @field_validator("channels", mode="before")
     @classmethod

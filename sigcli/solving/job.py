@@ -60,17 +60,29 @@ class Job(Settings):
     """The whole config of one run. A key that is None is left to the solver."""
 
     model: Model | DataSet
+    """The process, or the file, that the paths come from."""
     payoff: Payoff
+    """The contract to price, or the problem to solve."""
     solver: Solver
+    """The method that fits the rule."""
     approximator: Approximator | None = None
+    """The function of the features that is fitted. Left out, the one that measures best."""
     hardware: Hardware = Hardware()
+    """Where the job runs."""
     signature: Signature = Signature()
+    """The features that the rule sees."""
     paths: Paths = Paths()
+    """The numbers of paths."""
     seed: Annotated[int, within("[0, 1e18]")] = 0
+    """Training, validation and test paths are independent streams of it."""
     horizon: Annotated[float, within("[1e-9, 100]", "years")] = 1.0
+    """The final time T, in years."""
     steps: Steps | None = None
+    """The simulation's steps, a multiple of any exercise dates. Left out, enough for the model."""
     tolerance: Positive | None = None
+    """Adds test paths until the standard errors of the main estimates are below it."""
     plots: bool | None = None
+    """Whether the job draws its plots. Left out, a single run does and a sweep's jobs do not."""
 
     def steps_for(self, least: int, multiple: int = 1) -> int:
         """The user's steps, or the file's, or enough for both the model and the solver."""

@@ -26,9 +26,13 @@ class Paths(Settings):
     """Path counts. A key that is None is left to the solver."""
 
     train: PathCount | None = None
+    """The paths that the rule is fitted to."""
     validation: PathCount | None = None
+    """The paths on which the fit is checked while it trains."""
     test: PathCount | None = None
+    """The fresh paths that give the estimates."""
     max_test: PathCount = 100_000_000
+    """The number of test paths at which `tolerance` gives up."""
 
     def count(self, stream: Stream) -> int:
         count: int = getattr(self, stream.name.lower())

@@ -21,6 +21,7 @@ class Option(StoppingPayoff):
     many_assets: ClassVar[bool] = False
 
     strike: Positive = 100.0
+    """The strike price."""
 
     def expected_level(self, prices: Tensor, grid: Grid) -> Tensor:
         """At each step, the final level if prices stayed where they are."""

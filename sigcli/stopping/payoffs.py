@@ -26,7 +26,9 @@ class StoppingPayoff(Payoff):
     level_name: ClassVar[str] = "underlying"
 
     exercise_dates: Steps = 50
+    """The number of equally spaced dates up to the horizon, beside today."""
     first_exercise: NonNegative = 0.0
+    """There is no exercise before this time, in years."""
 
     @abstractmethod
     def reward(self, underlying: Tensor) -> Tensor:

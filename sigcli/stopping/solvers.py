@@ -142,6 +142,7 @@ class Dual(StoppingSolver):
     """Both bounds, from a martingale in the model's innovations."""
 
     martingale: Literal["full", "brownian"] = "full"
+    """`full` uses all of the model's innovations, and `brownian` keeps to α·ΔW."""
 
     @property
     def increments(self) -> Martingale:

@@ -46,9 +46,13 @@ class Network(Approximator):
     """One network for all steps, which sees the time too. The solver fills keys left as None."""
 
     width: Annotated[int, within("[1, 4096]")] | None = None
+    """The units in a hidden layer."""
     layers: Annotated[int, within("[1, 64]")] | None = None
+    """The number of hidden layers."""
     updates: Annotated[int, within("[1, 1e8]")] | None = None
+    """The steps of stochastic gradient descent."""
     learning_rate: Annotated[float, within("(0, 1e6]")] | None = None
+    """The learning rate at its peak."""
 
     @abstractmethod
     def build(self, inputs: int, outputs: int) -> nn.Module:

@@ -16,7 +16,9 @@ class Linear(Basis):
     """
 
     knots: Annotated[int, within("[0, 1000]")] | None = None
+    """The cells of each spline, or 0 for no splines."""
     smoothing: Annotated[float, within("[0, 1e12]")] = 1.0
+    """The penalty on the splines' curvature, in paths."""
     reach: Annotated[float, within("(0, 100]")] = 4.0
     """The splines cover this many standard deviations on each side, and are flat beyond."""
 

@@ -17,8 +17,11 @@ class RFF(Basis):
     """
 
     features: Annotated[int, within("[1, 8192]")] = 128
+    """The number of random cosines."""
     bandwidth: Positive = 0.7
+    """The kernel's width in standard deviations, times the root of the number of inputs."""
     ridge: NonNegative = 1e-3
+    """The penalty on the squared coefficients."""
 
     def build(self, features: int, states: int) -> Expansion:
         return _Cosines(features, self.features, self.bandwidth, self.ridge)
