@@ -1,12 +1,14 @@
-"""Signature and log-signature streams, beside pySigLib, iisignature and Signatory.
+"""The public signature functions in every mode, beside pySigLib and, for streams, two others.
 
-Every library gets float32 paths in its own layout and all the cores that it can use.
+Every library gets the same float32 (batch, time, channel) paths and torch's number of threads.
+Where a library has several ways to a result, the fastest counts.
 """
 
 import argparse
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from importlib.util import find_spec
 
 import torch
@@ -14,114 +16,165 @@ from torch import Tensor
 
 import sigcli
 from benchmarks.timing import print_header, print_row, seconds
-from sigcli.signatures.program import compile_program
-from sigcli.signatures.words import all_words, lyndon_words
+from sigcli.signatures.words import word_count
 
-SHAPES = [(2, 3), (2, 5), (3, 3), (3, 4), (6, 3)]
+SHAPES = ["2,3", "2,5", "3,4", "4,3", "4,4", "4,5", "6,3", "6,4", "8,3", "8,5"]
+OTHERS_SHAPES = ["2,3", "3,4", "6,3"]
+MODES = ["every prefix", "final", "forward and backward", "one long path", "one short path"]
+POINTS, LONG_POINTS = 100, 100_000
+# Past this many terms pySigLib takes minutes to prepare the tables that join log-signatures.
+MAX_JOINED_TERMS = 600
 Work = Callable[[], object]
 
 
-def pysiglib_stream(path: Tensor, depth: int, logarithm: bool) -> Work:
+@dataclass
+class Case:
+    path: Tensor
+    depth: int
+    logarithm: bool
+    mode: str
+
+    def work(self, transform: Callable[[Tensor], Tensor]) -> Work:
+        if self.mode != "forward and backward":
+            return partial(transform, self.path)
+        tracked = self.path.clone().requires_grad_()
+        seeds = torch.randn(transform(self.path).shape, device=self.path.device)
+        return lambda: torch.autograd.grad(transform(tracked), tracked, seeds)
+
+
+def make_case(shape: str, logarithm: bool, mode: str, device: str) -> Case:
+    """A batch is as large as keeps a stream within 0.5 GB on the CPU, and 16 GB on a GPU."""
+    channels, depth = map(int, shape.split(","))
+    most, terms = (4096, 2**20) if device == "cpu" else (131072, 2**25)
+    batch = min(most, 1 << (terms * 5 // 4 // word_count(channels, depth)).bit_length() - 1)
+    points = LONG_POINTS if mode == "one long path" else POINTS
+    steps = torch.randn(1 if mode.startswith("one") else batch, points, channels, device=device)
+    return Case(steps.cumsum(1) / points**0.5, depth, logarithm, mode)
+
+
+def ours(case: Case) -> list[Work]:
+    transform = sigcli.logsignature if case.logarithm else sigcli.signature
+    return [case.work(partial(transform, depth=case.depth, stream=case.mode == "every prefix"))]
+
+
+def pysiglib(case: Case) -> list[Work]:
+    import pysiglib
+
+    channels, threads = case.path.shape[2], torch.get_num_threads()
+    if case.logarithm:
+        pysiglib.prepare_log_sig(channels, case.depth, method=1)
+    if case.mode == "every prefix":
+        return pysiglib_streams(case, threads)
+    library = pysiglib.torch_api if case.mode == "forward and backward" else pysiglib
+    transform = partial(library.log_sig if case.logarithm else library.sig, degree=case.depth)
+    counts = {1, threads} if len(case.path) == 1 else {threads}
+    return [case.work(partial(transform, n_jobs=count)) for count in counts]
+
+
+def pysiglib_streams(case: Case, threads: int) -> list[Work]:
     """pySigLib has no one call for every prefix, so each step is joined to the last result."""
     import pysiglib
 
-    batch, _, channels = path.shape
-    steps = [step.clone() for step in path.diff(dim=1).transpose(0, 1).contiguous()]
-    if logarithm:
-        pysiglib.prepare_log_sig(channels, depth, method=3)
-    join = pysiglib.log_sig_join if logarithm else pysiglib.sig_join
-    length = (pysiglib.log_sig_length if logarithm else pysiglib.sig_length)(channels, depth)
+    shape = case.path.shape[2], case.depth
+    steps = [step.clone() for step in case.path.diff(dim=1).transpose(0, 1).contiguous()]
 
-    def work() -> list[Tensor]:
-        values = [path.new_zeros(batch, length)]
+    def joined(join: Callable[..., Tensor], length: int, read: Callable[..., Tensor]) -> object:
+        state, rows = case.path.new_zeros(len(case.path), length), []
         for step in steps:
-            values.append(join(values[-1], step, channels, depth, n_jobs=-1))
-        return values
+            state = join(state, step, *shape, n_jobs=threads)
+            rows.append(read(state))
+        return rows
 
-    return work
+    signatures = partial(joined, pysiglib.sig_join, pysiglib.sig_length(*shape))
+    if not case.logarithm:
+        return [partial(signatures, lambda state: state)]
+    works = [partial(signatures, lambda s: pysiglib.sig_to_log_sig(s, *shape, n_jobs=threads))]
+    if word_count(*shape) <= MAX_JOINED_TERMS:
+        pysiglib.prepare_log_sig(*shape, method=3)
+        length = pysiglib.log_sig_length(*shape)
+        works.append(partial(joined, pysiglib.log_sig_join, length, lambda state: state))
+    return works
 
 
-def iisignature_stream(path: Tensor, depth: int, logarithm: bool) -> Work:
+def signatory(case: Case) -> list[Work]:
+    import signatory
+
+    transform = signatory.logsignature if case.logarithm else signatory.signature
+    return [partial(transform, case.path, case.depth, stream=True)]
+
+
+def iisignature(case: Case) -> list[Work]:
     """iisignature can neither stream nor join log-signatures, so each prefix is a call."""
     import iisignature
 
-    values = path.numpy()
-    if not logarithm:
-        return partial(iisignature.sig, values, depth, 2)
-    basis = iisignature.prepare(path.shape[2], depth)
-    ends = range(2, path.shape[1] + 1)
-    return lambda: [iisignature.logsig(values[:, :end], basis) for end in ends]
+    values = case.path.numpy()
+    if not case.logarithm:
+        return [partial(iisignature.sig, values, case.depth, 2)]
+    basis = iisignature.prepare(values.shape[2], case.depth)
+    ends = range(2, values.shape[1] + 1)
+    return [lambda: [iisignature.logsig(values[:, :end], basis) for end in ends]]
 
 
-def signatory_stream(path: Tensor, depth: int, logarithm: bool) -> Work:
-    import signatory
-
-    transform = signatory.logsignature if logarithm else signatory.signature
-    return partial(transform, path, depth, stream=True)
-
-
-PEERS = {
-    "pysiglib": pysiglib_stream,
-    "iisignature": iisignature_stream,
-    "signatory": signatory_stream,
-}
-
-
-def compare(path: Tensor, depth: int, logarithm: bool, peers: list[str]) -> None:
-    _, points, channels = path.shape
+def rates(
+    clock: Callable[[], float], *entries: tuple[Callable[[Case], list[Work]], Case]
+) -> list[float]:
+    """Each library's million path-steps a second on its case."""
 
     def finish(work: Work) -> None:
         work()
-        if path.is_cuda:
+        if entries[0][1].path.is_cuda:
             torch.cuda.synchronize()
 
-    words = (lyndon_words if logarithm else all_words)(channels, depth)
-    run = import_module(f"sigcli.signatures.{path.device.type}").run
-    arguments = compile_program(channels, words, logarithm), path.permute(1, 2, 0).contiguous(), 1
-    buffer = run(*arguments)
-    transform = sigcli.logsignature if logarithm else sigcli.signature
-    # iisignature takes one path at a time, so a few paths show its rate.
-    samples = [path[:64] if name == "iisignature" else path for name in peers]
-    works = [PEERS[name](s, depth, logarithm) for name, s in zip(peers, samples, strict=True)]
-    works += partial(run, *arguments, buffer), partial(transform, path, depth, True)
-    works.append(partial(buffer.fill_, 1.0))
-    times = seconds(*(partial(finish, work) for work in works))
-    *others, kernel, public, limit = (
-        len(sample) * (points - 1) / time / 1e6
-        for sample, time in zip(samples + [path] * 3, times, strict=True)
-    )
-    print_row(
-        [f"{'log-signature' if logarithm else 'signature'} {channels}, {depth}"]
-        + [f"{value:,.1f}" for value in (*others, kernel, public, limit)]
-        + [f"{value / max(others):.1f}x" for value in (kernel, public)]
-    )
+    ways = [library(case) for library, case in entries]
+    works = [partial(finish, work) for way in ways for work in way]
+    times = iter(seconds(*works, rounds=3, turn=0.08, clock=clock))
+    return [
+        case.path[:, 1:, 0].numel() / min(next(times) for _ in way) / 1e6
+        for (_, case), way in zip(entries, ways, strict=True)
+    ]
+
+
+def figure(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--paths", type=int, default=4096)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--shapes", nargs="+", default=SHAPES, metavar="CHANNELS,DEPTH")
+    parser.add_argument("--modes", nargs="+", default=MODES, choices=MODES)
+    parser.add_argument("--busy", action="store_true", help="one thread, timed by its CPU time")
+    parser.add_argument("--alone", action="store_true", help="time no other library")
     options = parser.parse_args()
-    wanted = list(PEERS) if options.device == "cpu" else ["pysiglib"]
-    peers = [name for name in wanted if find_spec(name)]
-    print_header(
-        f"Million path-steps a second: {options.paths:,} paths of {options.steps} steps on "
-        f"{options.device}. Not installed: {', '.join(sorted({*wanted} - {*peers})) or 'none'}.",
-        [
-            "channels, depth",
-            *peers,
-            "kernel",
-            "public",
-            "write limit",
-            "kernel/best",
-            "public/best",
-        ],
-    )
-    for logarithm in (False, True):
-        for channels, depth in SHAPES:
-            steps = torch.randn(options.paths, options.steps + 1, channels, device=options.device)
-            compare(steps.cumsum(1) / options.steps**0.5, depth, logarithm, peers)
+    clock = time.process_time if options.busy else time.perf_counter
+    if options.busy:
+        torch.set_num_threads(1)
+    kinds = {False: "signature", True: "log-signature"}
+
+    libraries = [ours] if options.alone else [ours, pysiglib]
+    title = f"Million path-steps a second on {options.device}, and the ratio to pySigLib's."
+    print_header(title, ["channels, depth", *options.modes])
+    for logarithm, kind in kinds.items():
+        for shape in options.shapes:
+            cells = [f"{kind} {shape.replace(',', ', ')}"]
+            for mode in options.modes:
+                case = make_case(shape, logarithm, mode, options.device)
+                own, *peers = rates(clock, *((library, case) for library in libraries))
+                cells.append(figure(own) + "".join(f" ({own / peer:.1f}x)" for peer in peers))
+            print_row(cells)
+
+    others = [library for library in (signatory, iisignature) if find_spec(library.__name__)]
+    if options.device != "cpu" or options.alone or options.shapes != SHAPES or not others:
+        return
+    title = "Our speed on every prefix, as a multiple of each library's."
+    print_header(title, ["channels, depth", *(library.__name__ for library in others)])
+    for logarithm, kind in kinds.items():
+        for shape in OTHERS_SHAPES:
+            case = make_case(shape, logarithm, "every prefix", "cpu")
+            # iisignature takes one path at a time, so a few paths show its rate.
+            cases = {iisignature: Case(case.path[:8], case.depth, logarithm, case.mode)}
+            own, *peers = rates(clock, *((each, cases.get(each, case)) for each in (ours, *others)))
+            print_row([f"{kind} {shape.replace(',', ', ')}", *(f"{own / p:.1f}x" for p in peers)])
 
 
 if __name__ == "__main__":

@@ -8,16 +8,21 @@ from collections.abc import Callable, Sequence
 TURN_SECONDS = 0.3
 
 
-def seconds(*works: Callable[[], object], rounds: int = 5) -> list[float]:
+def seconds(
+    *works: Callable[[], object],
+    rounds: int = 5,
+    turn: float = TURN_SECONDS,
+    clock: Callable[[], float] = time.perf_counter,
+) -> list[float]:
     """The shortest time of each piece of work. They take turns, so that a busy spell of the
     machine falls on all alike, and each repeats until its turn is over."""
     best = [math.inf] * len(works)
     for _ in range(rounds):
         for index, work in enumerate(works):
-            turn_ends = time.perf_counter() + TURN_SECONDS
-            while (start := time.perf_counter()) < turn_ends:
+            turn_ends = clock() + turn
+            while (start := clock()) < turn_ends:
                 work()
-                best[index] = min(best[index], time.perf_counter() - start)
+                best[index] = min(best[index], clock() - start)
     return best
 
 

@@ -41,7 +41,7 @@ class Dynamics:
     """
 
     def __init__(self, setup: Setup[ControlProblem]) -> None:
-        self.payoff, self.grid = setup.payoff, setup.grid
+        self.payoff, self.grid, self.memory_gb = setup.payoff, setup.grid, setup.hardware.memory_gb
         self.refinement, self.drivers = setup.signature.refinement, setup.model.underlyings
         self.controls = self.payoff.controls(self.drivers)
         self.states = len(self.payoff.initial_state(torch.ones(self.drivers, 1).double()))
@@ -63,7 +63,9 @@ class Dynamics:
             return driver[0], driver[:: self.refinement].diff(dim=0).transpose(0, 1)
         pieces = driver.unfold(0, self.refinement + 1, self.refinement).permute(3, 1, 0, 2)
         words = all_words(self.drivers, self.order)
-        signatures = stream(pieces.flatten(2), words, every=self.refinement)[1]
+        signatures = stream(
+            pieces.flatten(2), words, every=self.refinement, memory_gb=self.memory_gb
+        )[1]
         return driver[0], signatures.unflatten(1, (self.grid.steps, -1))
 
     def run(self, start: Tensor, moves: Tensor, control: Tensor | Feedback) -> Trajectory:

@@ -1,152 +1,114 @@
-"""Runs a program on the CPU: vector lanes across paths, threads across tiles of paths.
+"""Runs a program on the CPU: chooses the kernels' mode, and shares the paths among threads."""
 
-The program is data, so one compilation serves every channel count and depth.
-"""
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from collections.abc import Sequence
-from functools import cache, lru_cache, partial
-from typing import Any
-
-import numba
 import numpy as np
 import torch
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
-from numpy.typing import NDArray
 from torch import Tensor
 
 from sigcli.core.memory import empty
-from sigcli.signatures.program import MultiplyAdd, Program
+from sigcli.signatures import bytecode, kernels
+from sigcli.signatures.adjoint import differentiate
+from sigcli.signatures.interpreter import BLOCKED, JOINED, WIDE, Array, Code
+from sigcli.signatures.program import Program
 from sigcli.signatures.threads import share
+from sigcli.signatures.transfers import CACHE_LINE_BYTES
+from sigcli.signatures.vectors import LANES
 
-Array = NDArray[Any]
-
-CACHE_LINE_BYTES = 64
-LANES = 16
-MAX_PRODUCTS = 3
 # A wide tile writes long runs of memory; a narrow one keeps its registers in the cache.
 TILE_BYTES = 2**19
-MAX_TILE_PATHS = 512
+MAX_TILE_VECTORS = 32
+# Blocks are as long as lets the registers in use fit in the first-level cache. An odd number of
+# cache lines spreads them over its sets.
+REGISTER_BYTES = 33 * CACHE_LINE_BYTES
+# Rows closer than this are best written by wide tiles, as is the one row of a very short path.
+MIN_ROW_STEPS, MIN_PATH_STEPS = 64, 8
+# A step costs this much more in JOINED mode, and a row as much as this many further steps.
+JOINED_COST, JOINED_ROW_STEPS = 1.6, 100
+# From here on a backward pass is JOINED, which saves the terms of one path, and less often.
+LONG_STEPS = 1024
+# About 0.1 ms of work, which is what it can take to wake a thread.
+PART_OPERATIONS = 2**22
+PARTS_PER_THREAD = 4
 
 
-def run(program: Program, path: Tensor, every: int, out: Tensor | None = None) -> Tensor:
-    """See `sigcli.signatures.stream.stream`. `out` is a buffer to write into."""
-    points, _, paths = path.shape
-    values = path.detach().numpy()
-    if out is None:
-        shape = ((points - 1) // every + 1, len(program.outputs), paths)
-        out = empty(shape, path.dtype, path.device)
-    threads = torch.get_num_threads()
-    tile = min(TILE_BYTES // (program.registers * values.itemsize), MAX_TILE_PATHS)
-    tile = max(min(tile, -(-paths // threads)) // LANES, 1) * LANES
-    work = partial(_kernel(), values, out.numpy(), *_tables(program), every, tile)
-    share(work, range(0, paths, tile), threads)
-    return out
+class _Plan(NamedTuple):
+    mode: int
+    span: int
+    tile: int
+    part: int
+    """The number of paths that a thread takes at a time."""
 
 
-@lru_cache(maxsize=32)
-def _tables(program: Program) -> tuple[Array, Array, Array, Array]:
-    initial = np.zeros(program.registers)
-    initial[list(program.constants)] = list(program.constants.values())
-    update, readout = _fused(program.update_in_place), _fused(program.readout)
-    return initial, update, readout, np.array(program.outputs, np.int64)
+def run(program: Program, path: Tensor, initial: Tensor | None, every: int, lead: int) -> Tensor:
+    """See `sigcli.signatures.backends.run`."""
+    values = path.numpy(force=True)
+    points, _, paths = values.shape
+    shape = (lead + (points - 1) // every, len(program.outputs), paths)
+    # Rows shorter than a vector gain nothing from being aligned, and a small call saves time.
+    if paths < LANES:
+        out = np.empty(shape, values.dtype)
+    else:
+        out = empty(shape, path.dtype, path.device).numpy()
+    if lead:
+        out[0] = 0
+    plan = _plan(program, values.shape, values.itemsize, every, torch.get_num_threads(), False)
+    code = bytecode.forward(program, plan.span, plan.mode != WIDE)
+    _launch(kernels.forward, code, plan, values, _array(initial, values), out[lead:], every)
+    return torch.from_numpy(out)
 
 
-def _fused(operations: Sequence[MultiplyAdd]) -> Array:
-    """Rows of (products, target, addend, left, right, …). Loads and stores set the pace, so a run
-    of operations that add to one register becomes one row."""
-    rows: list[list[int]] = []
-    for target, addend, left, right in operations:
-        if rows and target == addend == rows[-1][1] and rows[-1][0] < MAX_PRODUCTS:
-            rows[-1][0] += 1
-            rows[-1] += left, right
-        else:
-            rows.append([1, target, addend, left, right])
-    width = 3 + 2 * MAX_PRODUCTS
-    return np.array([row + [0] * (width - len(row)) for row in rows], np.int64).reshape(-1, width)
+def gradients(
+    program: Program, path: Tensor, initial: Tensor | None, every: int, seeds: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The derivatives in `path` and `initial`, from those in the rows after the first point."""
+    values = path.numpy(force=True)
+    adjoint, starts = differentiate(program), _array(initial, values)
+    plan = _plan(program, values.shape, values.itemsize, every, torch.get_num_threads(), True)
+    code, reverse = bytecode.backward(adjoint, plan.span, plan.mode != WIDE)
+    in_path, in_starts = np.zeros_like(values), np.empty_like(starts)
+    kept = starts if initial is None else starts[adjoint.kept]
+    arguments = kept, seeds.numpy(force=True), reverse, in_path, in_starts, every
+    _launch(kernels.backward, code, plan, values, *arguments)
+    return torch.from_numpy(in_path), torch.from_numpy(in_starts)
 
 
-@intrinsic
-def _multiply_add(_: Any, memory: Any, lane: Any, offsets: Any) -> Any:
-    """target = addend + Σ left · right, on LANES neighbours from each offset plus `lane`.
-
-    As a plain loop this stays scalar: the compiler cannot rule out that the rows overlap.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(memory)(context, builder, arguments[0]).data
-        vector = ir.VectorType(context.get_value_type(memory.dtype), LANES).as_pointer()
-        target, *sources = (
-            builder.bitcast(builder.gep(data, [builder.add(offset, arguments[1])]), vector)
-            for offset in cgutils.unpack_tuple(builder, arguments[2])
-        )
-        total, *factors = (builder.load(source, align=4) for source in sources)
-        for left, right in zip(factors[::2], factors[1::2], strict=True):
-            product = builder.fmul(left, right, flags=["contract"])
-            total = builder.fadd(total, product, flags=["contract"])
-        builder.store(total, target, align=4)
-
-    return numba.void(memory, lane, offsets), generate
+def _array(initial: Tensor | None, like: Array) -> Array:
+    return np.empty((0, 0), like.dtype) if initial is None else initial.numpy(force=True)
 
 
-@numba.njit(inline="always")
-def _execute(operations: Array, memory: Array, tile: int) -> None:
-    for index in range(len(operations)):
-        row = operations[index]
-        one = row[1] * tile, row[2] * tile, row[3] * tile, row[4] * tile
-        two = (*one, row[5] * tile, row[6] * tile)
-        three = (*two, row[7] * tile, row[8] * tile)
-        if row[0] == 1:
-            for lane in range(0, tile, LANES):
-                _multiply_add(memory, lane, one)
-        elif row[0] == 2:
-            for lane in range(0, tile, LANES):
-                _multiply_add(memory, lane, two)
-        else:
-            for lane in range(0, tile, LANES):
-                _multiply_add(memory, lane, three)
+def _launch(kernel: Any, code: Code, plan: _Plan, path: Array, *arguments: object) -> None:
+    compiled, paths = kernels.compiled(kernel, path.dtype), path.shape[2]
+
+    def work(start: int) -> None:
+        scratch = np.empty(code.size + CACHE_LINE_BYTES, path.dtype)
+        stop = min(start + plan.part, paths)
+        compiled(code, scratch, path, *arguments, plan.mode, plan.tile, start, stop)
+
+    share(work, range(0, paths, plan.part), torch.get_num_threads())
 
 
-def _stream_tile(
-    path: Array,
-    out: Array,
-    initial: Array,
-    update: Array,
-    readout: Array,
-    outputs: Array,
+@lru_cache(maxsize=256)
+def _plan(
+    program: Program,
+    shape: tuple[int, ...],
+    itemsize: int,
     every: int,
-    tile: int,
-    first: int,
-) -> None:
-    padded = np.zeros(len(initial) * tile + CACHE_LINE_BYTES, path.dtype)
-    skip = (-np.int64(padded.ctypes.data) % CACHE_LINE_BYTES) // padded.itemsize
-    memory = padded[skip : skip + len(initial) * tile]
-    registers = memory.reshape(len(initial), tile)
-    for register in range(len(initial)):
-        registers[register] = initial[register]
-    # Unsigned indices spare the wrap-around test that would keep these loops from vectorising.
-    start, width = np.uint64(first), np.uint64(min(tile, path.shape[2] - first))
-    for point in range(len(path)):
-        if point > 0:
-            for channel in range(path.shape[1]):
-                for lane in range(width):
-                    registers[channel, lane] = (
-                        path[point, channel, start + lane] - path[point - 1, channel, start + lane]
-                    )
-            _execute(update, memory, tile)
-        if point % every == 0:
-            _execute(readout, memory, tile)
-            row = point // every
-            for word, register in enumerate(outputs):
-                for lane in range(width):
-                    out[row, word, start + lane] = registers[register, lane]
-
-
-@cache
-def _kernel() -> Any:
-    try:
-        return numba.njit(nogil=True, cache=True)(_stream_tile)
-    except RuntimeError:
-        # No folder can be written, so each process compiles for itself.
-        return numba.njit(nogil=True)(_stream_tile)
+    threads: int,
+    backward: bool,
+) -> _Plan:
+    points, _, paths = shape
+    vector_bytes = LANES * itemsize
+    if every < (MIN_PATH_STEPS if every == points - 1 else MIN_ROW_STEPS):
+        held = len(program.terms) + len(program.outputs) * bool(program.readout)
+        span = min(max(TILE_BYTES // (held * vector_bytes), 1), MAX_TILE_VECTORS)
+        mode, tile = WIDE, min(span, max(-(-paths // (threads * LANES)), 1)) * LANES
+    else:
+        span = -(-REGISTER_BYTES // vector_bytes)
+        few = paths * JOINED_COST * (every + JOINED_ROW_STEPS) < LANES * every
+        joined = few or (backward and every >= LONG_STEPS)
+        mode, tile = (JOINED, 1) if joined else (BLOCKED, LANES)
+    least = PART_OPERATIONS // (points * len(program.update))
+    part = paths if threads == 1 else max(least, paths // (threads * PARTS_PER_THREAD))
+    return _Plan(mode, span, tile, max(-(-part // tile), 1) * tile)

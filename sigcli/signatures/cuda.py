@@ -1,89 +1,101 @@
-"""Runs a program as one fused Triton kernel: a thread a path, every term in a GPU register."""
+"""Runs a program as fused Triton kernels: a thread a path, every term in a GPU register."""
 
-import linecache
-from functools import lru_cache
+import math
+import warnings
 from subprocess import CalledProcessError
 from typing import Any
 
 import torch
 import triton
-import triton.language as tl
 from torch import Tensor
 
-from sigcli.signatures.program import MultiplyAdd, Program
+from sigcli.signatures import cuda_source
+from sigcli.signatures.adjoint import differentiate
+from sigcli.signatures.differentiable import or_zeros
+from sigcli.signatures.program import Program
 
 BLOCK_PATHS = 64
-
-_TEMPLATE = """
-def stream(path, out, rows, every, paths, point_stride, channel_stride, path_stride,
-           BLOCK: tl.constexpr):
-    lane = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    live = lane < paths
-    source = path + lane * path_stride
-    target = out + lane
-    zero = tl.zeros([BLOCK], path.dtype.element_ty)
-    {start}
-    for row in range(1, rows):
-        for _ in range(every):
-            source += point_stride
-            {update}
-        {write}
-"""
+# Longer programs spill out of the GPU's registers and take minutes to compile.
+MAX_OPERATIONS = 500
+# A backward pass may hold this much however small its input, as each segment costs two launches.
+SEGMENT_BYTES = 2**24
 
 
-class LaunchError(RuntimeError):
-    """Triton cannot work here: it needs a C compiler, and a folder for its cache."""
+def run(
+    program: Program, path: Tensor, initial: Tensor | None, every: int, lead: int
+) -> Tensor | None:
+    """See `sigcli.signatures.backends.run`."""
+    if not _fits(program):
+        return None
+    out = path.new_empty(lead + (len(path) - 1) // every, len(program.outputs), path.shape[2])
+    out[:lead] = 0
+    return out if _fill(out[lead:], program, path, initial, every) else None
 
 
-def run(program: Program, path: Tensor, every: int, out: Tensor | None = None) -> Tensor:
-    """See `sigcli.signatures.stream.stream`. `out` is a buffer to write into."""
-    points, _, paths = path.shape
-    rows = (points - 1) // every + 1
-    if out is None:
-        out = path.new_empty(rows, len(program.outputs), paths)
-    launch = _kernel(program)[(triton.cdiv(paths, BLOCK_PATHS),)]
-    out[0] = 0
-    sizes = rows, every, paths, *path.stride(), BLOCK_PATHS
+def gradients(
+    program: Program, path: Tensor, initial: Tensor | None, every: int, seeds: Tensor
+) -> tuple[Tensor, Tensor] | None:
+    """See `sigcli.signatures.cpu.gradients`.
+
+    All paths run at once, so saving the terms at every step would take many times the input. They
+    are saved once a segment of √steps, and each segment is replayed when the pass comes to it.
+    """
+    if not _fits(program):
+        return None
+    adjoint, steps, (points, channels, paths) = (
+        differentiate(program),
+        len(seeds) * every,
+        path.shape,
+    )
+    replay, kept = adjoint.replay, len(adjoint.replay.terms)
+    affordable = SEGMENT_BYTES // max(kept * paths * path.itemsize, 1)
+    length = max(min(max(math.isqrt(steps), affordable), steps), 1)
+    starts = path.new_empty(max(-(-steps // length), 1), kept, paths)
+    starts[0] = or_zeros(initial, program, path)[adjoint.kept]
+    terms = path.new_empty(length + 1, kept, paths)
+    sensitivities = path.new_zeros(len(program.terms), paths)
+    in_moves = path.new_zeros(points + 1, channels, paths)
+    launched = _fill(starts[1:], replay, path, starts[0], length)
+    for begin in reversed(range(0, steps, length)):
+        count = min(length, steps - begin)
+        terms[0] = starts[begin // length]
+        launched = (
+            launched
+            and _fill(terms[1 : count + 1], replay, path[begin:], terms[0], 1)
+            and _launch(
+                cuda_source.backward(adjoint),
+                path[begin + count :],
+                *(terms[count], seeds, *seeds.stride(), sensitivities, in_moves[begin + count]),
+                *(begin + count, count, every),
+            )
+        )
+    return (in_moves[:-1] - in_moves[1:], sensitivities) if launched else None
+
+
+def _fits(program: Program) -> bool:
+    return len(program.update) + len(program.readout) <= MAX_OPERATIONS
+
+
+def _fill(out: Tensor, program: Program, path: Tensor, initial: Tensor | None, every: int) -> bool:
+    kernel = cuda_source.forward(program, initial is not None)
+    starts = out if initial is None else initial.contiguous()
+    return not out.numel() or _launch(kernel, path, starts, out, len(out), every)
+
+
+def _launch(kernel: Any, path: Tensor, *arguments: object) -> bool:
+    """False where Triton cannot work: it needs a C compiler, and a folder for its cache."""
+    paths = path.shape[2]
     try:
         # Triton starts a kernel on the current device, wherever its tensors are.
         with torch.cuda.device_of(path):
-            launch(path, out[1:], *sizes, num_warps=BLOCK_PATHS // 32, enable_fp_fusion=True)
+            kernel[(triton.cdiv(paths, BLOCK_PATHS),)](
+                *(path, *path.stride(), paths, *arguments, BLOCK_PATHS),
+                num_warps=BLOCK_PATHS // 32,
+                enable_fp_fusion=True,
+            )
     except (RuntimeError, OSError, CalledProcessError) as error:
-        raise LaunchError(str(error)) from error
-    return out
-
-
-@lru_cache(maxsize=32)
-def _kernel(program: Program) -> Any:
-    source = _source(program)
-    # Triton reads a kernel's source through `inspect`, which looks in the line cache.
-    name = f"<sigcli stream kernel {id(program)}>"
-    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
-    exec(compile(source, name, "exec"), scope)
-    return triton.jit(scope["stream"], do_not_specialize=["rows", "every"])
-
-
-def _source(program: Program) -> str:
-    def statement(operation: MultiplyAdd) -> str:
-        return "r{} = r{} + r{} * r{}".format(*operation)
-
-    def load(channel: int) -> str:
-        return f"tl.load(source + {channel} * tl.cast(channel_stride, tl.int64), live)"
-
-    channels = range(program.channels)
-    start = [f"x{channel} = {load(channel)}" for channel in channels]
-    start += [f"r{register} = zero" for register in sorted(program.terms)]
-    start += [
-        f"r{register} = tl.full([BLOCK], {value!r}, zero.dtype)"
-        for register, value in program.constants.items()
-    ]
-    update = [f"y = {load(c)}; r{c} = y - x{c}; x{c} = y" for c in channels]
-    update += map(statement, program.update_in_place)
-    write = [*map(statement, program.readout)]
-    write += [f"tl.store(target, r{r}, live); target += paths" for r in program.outputs]
-    return _TEMPLATE.format(
-        start="\n    ".join(start),
-        update="\n            ".join(update),
-        write="\n        ".join(write),
-    )
+        # The compiler's command names a new file each time, which would repeat the warning.
+        cause = "its C compiler failed" if isinstance(error, CalledProcessError) else error
+        warnings.warn(f"signatures run in torch, as Triton cannot start: {cause}", stacklevel=1)
+        return False
+    return True

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cache
-from itertools import product
+from itertools import combinations, product
 
 from sigcli.core.errors import InputError
 
@@ -43,6 +43,11 @@ def lyndon_words(channels: int, depth: int) -> tuple[Word, ...]:
         for word in all_words(channels, depth)
         if all(word < word[cut:] for cut in range(1, len(word)))
     )
+
+
+def subwords(word: Word) -> list[Word]:
+    """The runs of consecutive letters, on which the word's term of the logarithm depends."""
+    return [word[start:stop] for start, stop in combinations(range(len(word) + 1), 2)]
 
 
 @cache

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sigcli.core.errors import InputError, suggest
 from sigcli.core.grid import Grid
+from sigcli.core.hardware import Hardware
 from sigcli.core.settings import Settings, within
 from sigcli.core.source import Source
 from sigcli.signatures import signatory_backend
@@ -87,16 +88,16 @@ class Features(nn.Module):
         grid: Grid,
         every: int,
         channel_names: tuple[str, ...],
-        dtype: torch.dtype,
+        hardware: Hardware,
     ) -> None:
         super().__init__()
         self.signature, self.words, self.every = signature, words, every
         self.model, self.payoff, self.grid = model, payoff, grid
-        self.channel_names = channel_names
+        self.channel_names, self.memory_gb = channel_names, hardware.memory_gb
         self.columns = [channel_names.index(name) for name in signature.channels]
         self.register_buffer("channel_sizes", torch.ones(len(self.columns)))
         self.rows = grid.steps // every
-        flat = torch.ones(grid.steps + 1, len(channel_names), 2, dtype=dtype)
+        flat = torch.ones(grid.steps + 1, len(channel_names), 2, dtype=hardware.torch_dtype)
         self.states, shapes = map(len, self._state_and_shapes(flat))
         self.first_word = self.states + shapes
         self.size = self.first_word + len(words)
@@ -124,8 +125,10 @@ class Features(nn.Module):
         return path
 
     def terms(self, path: Tensor, words: tuple[Word, ...], every: int) -> Tensor:
-        backend = signatory_backend.stream if self.signature.backend == "signatory" else stream
-        return backend(path, words, self.signature.kind == "logsignature", every)
+        logarithm = self.signature.kind == "logsignature"
+        if self.signature.backend == "signatory":
+            return signatory_backend.stream(path, words, logarithm, every)
+        return stream(path, words, logarithm, every, memory_gb=self.memory_gb)
 
     def resolution(self, channels: Tensor) -> Tensor:
         """(rows, size): the spread below which a feature is only rounding error.

@@ -1,50 +1,120 @@
 import os
 import subprocess
 import sys
+import tracemalloc
+from importlib import import_module
 
 import pytest
 import torch
 
 import sigcli
-from sigcli.signatures import differentiable
+from sigcli.signatures import backends, differentiable
 from sigcli.signatures.program import compile_program
-from sigcli.signatures.words import all_words
+from sigcli.signatures.stream import stream
+from sigcli.signatures.words import all_words, lyndon_words
 from tests.helpers import estimates
 
 INTERPRETED = """
-import torch
-from sigcli.signatures import cuda, differentiable
-from sigcli.signatures.program import compile_program
-from sigcli.signatures.words import all_words, lyndon_words
+from sigcli.signatures import cuda
+from tests.signatures.test_backends import assert_kernels_agree_with_torch
 
-torch.manual_seed(0)
-path = torch.randn(70, 7, 3, dtype=torch.float64).permute(1, 2, 0)
-for words, logarithm, every in ((all_words, False, 1), (lyndon_words, True, 3)):
-    program = compile_program(3, words(3, 3), logarithm)
-    expected = differentiable.run(program, path, every)
-    torch.testing.assert_close(cuda.run(program, path, every), expected, rtol=1e-12, atol=1e-12)
+assert_kernels_agree_with_torch(cuda, "cpu", 2, 2, False, None, 70, 3, 1, False)
+cuda.SEGMENT_BYTES = 0
+assert_kernels_agree_with_torch(cuda, "cpu", 2, 3, True, 2.0, 3, 11, 5, True)
+assert_kernels_agree_with_torch(cuda, "cpu", 1, 1, False, None, 3, 4, 4, False)
 """
 
 
-def test_the_gpu_kernel_in_tritons_interpreter():
+def assert_kernels_agree_with_torch(
+    kernels, device, channels, depth, logarithm, half_life, paths, steps, every, resumed
+):
+    def random(*shape):
+        return torch.randn(shape, generator=generator, dtype=torch.float64).to(device)
+
+    generator = torch.Generator().manual_seed(0)
+    words = (lyndon_words if logarithm else all_words)(channels, depth)
+    program = compile_program(channels, words, logarithm, half_life and (half_life,) * len(words))
+    path, initial = random(paths, steps + 1, channels).permute(1, 2, 0) / 4, None
+    if resumed:
+        path, initial = path.contiguous(), random(len(program.terms), paths)
+    arguments = program, path, initial, every
+    expected = differentiable.run(*arguments, int(not resumed))
+    found = kernels.run(*arguments, int(not resumed))
+    torch.testing.assert_close(found, expected, rtol=1e-12, atol=1e-12)
+    seeds = random(paths, len(words), steps // every).permute(2, 1, 0)
+    expected = differentiable.gradients(*arguments, seeds, 1e9)[: 1 + resumed]
+    found = kernels.gradients(*arguments, seeds)[: 1 + resumed]
+    torch.testing.assert_close(found, expected, rtol=1e-12, atol=1e-12)
+
+
+# Between them these reach each mode of the CPU kernels, with ragged tiles, blocks and pieces.
+@pytest.mark.parametrize(
+    ("paths", "steps", "every"),
+    [(37, 7, 1), (37, 7, 3), (21, 70, 70), (18, 131, 65), (2, 700, 333)],
+)
+@pytest.mark.parametrize(
+    "kind", [(1, 1, False, None), (5, 3, False, None), (2, 4, True, None), (2, 4, False, 90.0)]
+)
+@pytest.mark.parametrize("resumed", [False, True])
+def test_the_kernels_agree_with_torch(device, kind, paths, steps, every, resumed):
+    kernels = import_module(f"sigcli.signatures.{device}")
+    assert_kernels_agree_with_torch(kernels, device, *kind, paths, steps, every, resumed)
+
+
+def test_the_gpu_kernels_in_tritons_interpreter(repository):
     pytest.importorskip("triton")
     environment = os.environ | {"TRITON_INTERPRET": "1"}
-    run = subprocess.run([sys.executable, "-c", INTERPRETED], env=environment, capture_output=True)
+    command = [sys.executable, "-c", INTERPRETED]
+    run = subprocess.run(command, cwd=repository, env=environment, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
 
 
-def test_a_long_program_runs_in_parts_that_fit_its_budget(device, monkeypatch):
-    path = torch.randn(9, 2, 50, generator=torch.Generator().manual_seed(0)).double()
-    program, run, held = compile_program(2, all_words(2, 6), False), differentiable.run, []
+def test_without_a_kernel_both_passes_keep_to_the_budget(device, monkeypatch):
+    def results():
+        values = stream(path, all_words(2, 4), every=8, memory_gb=0.01)
+        return values, torch.autograd.grad(values.square().sum(), path)
 
-    def watched(program, part, every):
-        held.append(program.registers * part[:, 0].nbytes)
-        return run(program, part, every)
+    def watched(program, part, *arguments, **options):
+        held.append(program.registers * part[:, 0].numel() * part.itemsize)
+        return run(program, part, *arguments, **options)
 
+    path = torch.randn(17, 2, 1000, generator=torch.Generator().manual_seed(0)).double() / 4
+    path = path.to(device).requires_grad_()
+    expected, run, held = results(), differentiable.run, []
+    monkeypatch.setattr(backends, "_kernels", lambda device: None)
     monkeypatch.setattr(differentiable, "run", watched)
-    found = differentiable.run_in_parts(program, path.to(device), 8, budget_bytes=3e5)
-    torch.testing.assert_close(found[1].T.cpu(), sigcli.signature(path.permute(2, 0, 1), 6))
-    assert len(held) > 1 and max(held) <= 3e5
+    torch.testing.assert_close(results(), expected)
+    assert sum(held) > 1e7 and max(held) <= 1e7 / 4
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (sigcli.GBM(), sigcli.Put(exercise_dates=5), sigcli.Primal()),
+        (sigcli.FBM(hurst=0.4), sigcli.Harvest(), sigcli.LinearControl()),
+    ],
+)
+def test_a_job_hands_its_budget_to_the_signatures(parts, monkeypatch):
+    run, budgets = backends.run, set()
+    monkeypatch.setattr(backends, "run", lambda *given: budgets.add(given[-1]) or run(*given))
+    estimates(*parts, train=128, test=128, steps=5, hardware=sigcli.Hardware(memory_gb=0.75))
+    assert budgets == {0.75}
+
+
+@pytest.mark.parametrize("shape", [(512, 100, 3), (1, 100_000, 3), (16, 5000, 3)])
+def test_the_backward_pass_needs_memory_of_the_order_of_its_input(shape, monkeypatch):
+    def gradient():
+        return torch.autograd.grad(sigcli.signature(path, 4).sum(), path)
+
+    path = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
+    # tracemalloc sees what NumPy and numba allocate, but not the torch version's registers.
+    monkeypatch.delattr(differentiable, "run")
+    gradient()
+    tracemalloc.start()
+    gradient()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert path.nbytes <= peak < 4 * path.nbytes
 
 
 @pytest.mark.parametrize(

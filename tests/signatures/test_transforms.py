@@ -1,3 +1,6 @@
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -5,6 +8,7 @@ from hypothesis import strategies as st
 from torch.autograd import forward_ad
 
 import sigcli
+from sigcli.signatures import pieces
 from sigcli.signatures.stream import stream
 from sigcli.signatures.words import all_words, shuffle
 
@@ -77,11 +81,83 @@ def test_reparametrisation_changes_nothing(path, fraction):
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
-def test_gradients(device, transform):
-    path = random_path(1, 2, 4, 2).to(device)
-    tracked = path.clone().requires_grad_()
-    torch.testing.assert_close(transform(tracked, 4, True), transform(path, 4, True))
-    assert torch.autograd.gradcheck(lambda x: transform(x, 3, True), tracked)
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("half_life", [None, 0.7])
+def test_gradients(device, transform, whole, half_life):
+    def function(path, basepoint, initial):
+        return transform(path, 3, whole, basepoint=basepoint, initial=initial, half_life=half_life)
+
+    given = random_path(1, 2, 9, 2), random_path(2, 2, 1, 2)[:, 0], random_path(3, 2, 1, 14)[:, 0]
+    assert torch.autograd.gradcheck(function, [x.to(device).requires_grad_() for x in given])
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_second_derivatives_and_batches_of_gradients(device, transform):
+    path = random_path(1, 1, 3, 2).to(device).requires_grad_()
+    function = partial(transform, depth=3, half_life=2)
+    assert torch.autograd.gradcheck(function, path, check_batched_grad=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, path, check_fwd_over_rev=True)
+    expected = torch.autograd.functional.jacobian(function, path)
+    torch.testing.assert_close(torch.func.jacrev(function)(path), expected)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("half_life", [None, 3])
+def test_a_path_can_be_continued_point_by_point(device, transform, half_life):
+    path = random_path(0, 5, 7, 3).to(device)
+    expected = transform(path, 3, True, half_life=half_life)
+    for cut, end in ((3, 7), (3, 4)):
+        earlier = sigcli.signature(path[:, :cut], 3, half_life=half_life)
+        options = {"basepoint": path[:, cut - 1], "initial": earlier, "half_life": half_life}
+        found = transform(path[:, cut:end], 3, True, **options)
+        torch.testing.assert_close(found, expected[:, cut - 1 : end - 1])
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_basepoint_and_initial_are_signatorys(whole):
+    signatory = pytest.importorskip("signatory")
+    path, initial = random_path(0, 5, 4, 2), random_path(1, 5, 1, 14)[:, 0]
+    for basepoint in (True, path[:, 2] + 1):
+        options = {"stream": whole, "basepoint": basepoint}
+        expected = signatory.signature(path, 3, initial=initial, **options)
+        torch.testing.assert_close(sigcli.signature(path, 3, initial=initial, **options), expected)
+        expected = signatory.logsignature(path, 3, **options)
+        torch.testing.assert_close(sigcli.logsignature(path, 3, **options), expected)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("half_life", [None, 900])
+def test_a_long_path_alone_is_as_in_a_large_batch(device, transform, whole, half_life):
+    def results(copies):
+        batch = (path.expand(copies, -1, -1, -1) / 50).flatten(0, 1)
+        values = transform(batch, 3, whole, initial=initial.repeat(copies, 1), half_life=half_life)
+        return values[:2], torch.autograd.grad(values[:2].sin().sum(), (path, initial))
+
+    path = random_path(0, 2, pieces.MIN_STEPS + 8, 2).cumsum(1).to(device).requires_grad_()
+    initial = random_path(1, 2, 1, 14)[:, 0].to(device).requires_grad_()
+    many = pieces.MAX_GPU_PATHS if device == "cuda" else 8
+    torch.testing.assert_close(results(1), results(many))
+
+
+@pytest.mark.filterwarnings("error")
+def test_arrays_with_any_strides():
+    array = random_path(0, 20, 12, 3).numpy()
+    records = np.zeros(array.shape, [("flag", "i1"), ("value", "f8")])
+    records["value"] = array
+    views = [array[::-1, ::-2, ::-1], array[::2, ::3], np.asfortranarray(array), records["value"]]
+    views += np.broadcast_to(array[:1], array.shape), array.astype(">f8"), array[:1][::-1]
+    views.append(records["value"][:1, :, :1])
+    for view in views:
+        expected = sigcli.signature(torch.tensor(view.tolist(), dtype=torch.float64), 3)
+        torch.testing.assert_close(sigcli.signature(view, 3), expected)
+
+
+def test_an_empty_batch(device):
+    path = torch.zeros(0, 9, 2, device=device, requires_grad=True)
+    values = sigcli.signature(path, 2, True)
+    assert values.shape == (0, 8, 6)
+    assert torch.autograd.grad(values.sum(), path)[0].shape == path.shape
 
 
 def test_chosen_words_and_times_are_those_of_the_whole_stream(device):
@@ -121,10 +197,29 @@ def test_autocast_changes_nothing(device, transform):
         (torch.zeros(4, 2), 2, "must be \\(batch, time, channel\\)"),
         (torch.zeros(4, 1, 2), 2, "at least two times"),
         (torch.zeros(4, 3, 2, dtype=torch.int64), 2, "float32 or float64"),
+        ("path", 2, "must be a tensor or an array of numbers"),
         (torch.zeros(4, 3, 2), 0, "depth=0"),
+        (torch.zeros(4, 3, 2), 2.0, "depth=2.0: must be an integer"),
         (torch.zeros(4, 3, 10), 10**9, "must be in \\[1, 5\\] for 10 channels"),
     ],
 )
 def test_bad_input(path, depth, message):
     with pytest.raises(sigcli.InputError, match=message):
         sigcli.signature(path, depth)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"half_life": 0}, "half_life=0.0: must be a positive number of steps"),
+        ({"half_life": float("nan")}, "half_life=nan"),
+        ({"half_life": [1, 2]}, "half_life=\\[1, 2\\]"),
+        ({"half_life": torch.ones((), requires_grad=True)}, "half_life=tensor"),
+        ({"basepoint": torch.zeros(2)}, "basepoint has shape \\(2,\\).*here \\(4, 2\\)"),
+        ({"initial": torch.zeros(4, 3)}, "a signature of depth 2, here \\(4, 6\\)"),
+    ],
+)
+def test_bad_options(transform, options, message):
+    with pytest.raises(sigcli.InputError, match=message):
+        transform(torch.zeros(4, 3, 2), 2, **options)

@@ -1,0 +1,208 @@
+"""Executes a program's tables on vector registers. As the program is data, one compilation serves
+every channel count and depth.
+
+The registers are filled in one of three modes:
+
+- WIDE: one step at a time, on many paths. Each row of the result is written in long runs.
+- BLOCKED: a path to a lane, and each operation covers a block of steps. A term is then loaded and
+  stored once a block, and the work stays in the cache however many terms there are.
+- JOINED: one path, with a block cut into a piece for each lane. Chen's identity joins the pieces
+  term by term: once the shorter words are right in every piece, a term's gains just add up.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import njit
+from numpy.typing import NDArray
+
+from sigcli.signatures.vectors import (
+    LANES,
+    Pointer,
+    Vector,
+    advance,
+    fma,
+    helper,
+    load,
+    pointer,
+    shuffle,
+    store,
+)
+
+Array = NDArray[Any]
+
+WIDE, BLOCKED, JOINED = range(3)
+
+# A row of a table is its kind and then offsets:
+#   PRODUCTS  target, addend, and one, two or three pairs of factors
+#   SCAN      term, decay, left, right, the term's history, and whether time runs backward
+#   SUMS      left, and four pairs of a term and its right factor, with no decay or history
+#   BRANCH    SUMS, then the term and factors of a SCAN, and the factors of a product that adds to
+#             its history to give `left`. These three rows in one touch memory a third less.
+PRODUCTS, SCAN, SUMS, BRANCH = (1, 2, 3), 4, 5, 6
+SUMS_ROW, ROW = 10, 15
+
+
+class Code(NamedTuple):
+    """A `Program`, with offsets for registers. Memory starts with the constants: 0, 1, …."""
+
+    size: int
+    pitch: int
+    increments: int
+    padding: int
+    """A register that is 1 at the steps which only fill up a JOINED block."""
+    constants: Array
+    terms: Array
+    update: Array
+    readout: Array
+    outputs: Array
+
+
+class Reverse(NamedTuple):
+    """An `Adjoint`, with offsets for registers."""
+
+    sensitivities: Array
+    seeds: Array
+    readout: Array
+    update: Array
+    gradients: Array
+
+
+_last = shuffle([LANES - 1] * LANES)
+_flip = shuffle(reversed(range(LANES)))
+# _up4(fill, vector) moves each lane up by four.
+_up1, _up2, _up4, _up8 = (shuffle(range(LANES - n, 2 * LANES - n)) for n in (1, 2, 4, 8))
+
+
+@helper
+def execute(memory: Pointer, code: Code, table: Array, length: int, mode: int) -> None:
+    rows, one, padding = pointer(table), code.pitch, advance(memory, code.padding)
+    for index in range(len(table)):
+        row = advance(rows, index * ROW)
+        if row[0] >= SUMS:
+            _sums(memory, one, row, length, mode)
+        elif row[0] == SCAN:
+            _scan(memory, one, padding, row, length, mode)
+        else:
+            _products(memory, row, length)
+
+
+@njit(inline="always")
+def _products(memory: Pointer, row: Pointer, length: int) -> None:
+    target, addend = advance(memory, row[1]), advance(memory, row[2])
+    a, b = advance(memory, row[3]), advance(memory, row[4])
+    if row[0] == 1:
+        for at in range(0, length, LANES):
+            store(target, at, fma(load(a, at), load(b, at), load(addend, at)))
+        return
+    c, d = advance(memory, row[5]), advance(memory, row[6])
+    if row[0] == 2:
+        for at in range(0, length, LANES):
+            total = fma(load(a, at), load(b, at), load(addend, at))
+            store(target, at, fma(load(c, at), load(d, at), total))
+        return
+    e, f = advance(memory, row[7]), advance(memory, row[8])
+    for at in range(0, length, LANES):
+        total = fma(load(c, at), load(d, at), fma(load(a, at), load(b, at), load(addend, at)))
+        store(target, at, fma(load(e, at), load(f, at), total))
+
+
+@njit(inline="always")
+def _sums(memory: Pointer, one_at: int, row: Pointer, length: int, mode: int) -> None:
+    left = advance(memory, row[1])
+    rights = (
+        advance(memory, row[3]),
+        advance(memory, row[5]),
+        advance(memory, row[7]),
+        advance(memory, row[9]),
+    )
+    a = b = c = d = zero = load(memory, 0)
+    if row[0] == SUMS:
+        for at in range(0, length, LANES):
+            a, b, c, d = _add(load(left, at), rights, at, a, b, c, d)
+    else:
+        e, f = advance(memory, row[11]), advance(memory, row[12])
+        g, h = advance(memory, row[13]), advance(memory, row[14])
+        value = end = load(memory, row[10])
+        if mode == JOINED:
+            gain, one = zero, load(memory, one_at)
+            for at in range(0, length, LANES):
+                gain = fma(load(e, at), load(f, at), gain)
+            value, end = _join(value, gain, one, zero, one, False)
+        for at in range(0, length, LANES):
+            factor = fma(load(g, at), load(h, at), value)
+            value = fma(load(e, at), load(f, at), value)
+            a, b, c, d = _add(factor, rights, at, a, b, c, d)
+            store(left, at, factor)
+        store(memory, row[10], end if mode == JOINED else value)
+    if mode == JOINED:
+        a, b, c, d = _total(a), _total(b), _total(c), _total(d)
+    store(memory, row[2], load(memory, row[2]) + a)
+    store(memory, row[4], load(memory, row[4]) + b)
+    store(memory, row[6], load(memory, row[6]) + c)
+    store(memory, row[8], load(memory, row[8]) + d)
+
+
+@njit(inline="always")
+def _add(
+    left: Vector, rights: Any, at: int, a: Vector, b: Vector, c: Vector, d: Vector
+) -> tuple[Vector, Vector, Vector, Vector]:
+    a, b = fma(left, load(rights[0], at), a), fma(left, load(rights[1], at), b)
+    return a, b, fma(left, load(rights[2], at), c), fma(left, load(rights[3], at), d)
+
+
+@helper
+def _total(lanes: Vector) -> Vector:
+    """The sum of the lanes, in each of them."""
+    lanes = lanes + _up8(lanes, lanes)
+    lanes = lanes + _up4(lanes, lanes)
+    lanes = lanes + _up2(lanes, lanes)
+    return lanes + _up1(lanes, lanes)
+
+
+@njit(inline="always")
+def _scan(
+    memory: Pointer, one_at: int, padding: Pointer, row: Pointer, length: int, mode: int
+) -> None:
+    left, right, history = advance(memory, row[3]), advance(memory, row[4]), advance(memory, row[5])
+    zero, one, decay = load(memory, 0), load(memory, one_at), load(memory, row[2])
+    fades = row[2] != one_at
+    start, stride = (length - LANES, -LANES) if row[6] else (0, LANES)
+    value = end = load(memory, row[1])
+    if mode == JOINED:
+        gain, kept = zero, one
+        for step in range(length // LANES):
+            at = start + step * stride
+            if fades:
+                factor = fma(load(padding, at), one - decay, decay)
+                gain, kept = gain * factor, kept * factor
+            gain = fma(load(left, at), load(right, at), gain)
+        value, end = _join(value, gain, kept, zero, one, row[6] != 0)
+    for step in range(length // LANES):
+        at = start + step * stride
+        a, b = load(left, at), load(right, at)
+        store(history, at, value)
+        if fades:
+            value = value * (
+                fma(load(padding, at), one - decay, decay) if mode == JOINED else decay
+            )
+        value = fma(a, b, value)
+    store(memory, row[1], end if mode == JOINED else value)
+
+
+@helper
+def _join(
+    value: Vector, gain: Vector, kept: Vector, zero: Vector, one: Vector, backward: bool
+) -> tuple[Vector, Vector]:
+    """A term at the start of each lane's piece, and at the end of the last one.
+
+    It enters the first piece at `value`, and each piece takes it from x to kept · x + gain.
+    """
+    if backward:
+        gain, kept = _flip(gain, gain), _flip(kept, kept)
+    gain, kept = fma(kept, _up1(zero, gain), gain), kept * _up1(one, kept)
+    gain, kept = fma(kept, _up2(zero, gain), gain), kept * _up2(one, kept)
+    gain, kept = fma(kept, _up4(zero, gain), gain), kept * _up4(one, kept)
+    gain, kept = fma(kept, _up8(zero, gain), gain), kept * _up8(one, kept)
+    ends = fma(kept, value, gain)
+    starts = _up1(value, ends)
+    return _flip(starts, starts) if backward else starts, _last(ends, ends)
