@@ -13,7 +13,7 @@ INSTALLED := $(VENV)/.installed-$(TORCH)
 DEVELOPED := $(VENV)/.developed-$(TORCH)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint smoke bench table1 table2 tables signatory
+.PHONY: help install run test lint smoke reference bench table1 table2 tables signatory
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -34,6 +34,9 @@ lint: $(DEVELOPED) ## Check style, types and the direction of imports
 
 smoke: $(DEVELOPED) ## Run every solver and experiment at a tiny size
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/smoke.py
+
+reference: $(INSTALLED) ## Write docs/reference.md from the docstrings
+	$(BIN)/python docs/reference.py
 
 bench: signatory ## Time the kernels, the simulators and a price beside other libraries
 	$(PIP) --no-build-isolation iisignature

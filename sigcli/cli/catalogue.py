@@ -1,7 +1,5 @@
 """The options of each config group: the built-in files, and those in the user's folder."""
 
-import sys
-from importlib import invalidate_caches
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from sigcli.core.errors import InputError, suggest
+from sigcli.runs.imports import make_importable
 
 GROUPS = ("model", "payoff", "solver", "approximator", "hardware", "experiment")
 CONF = Path(str(files("sigcli.conf")))
@@ -23,20 +22,15 @@ class Catalogue:
             group: _options(EXPERIMENTS if group == "experiment" else CONF / group)
             for group in GROUPS
         }
-        if self.config_dir is None:
+        if config_dir is None:
             return
-        if not self.config_dir.is_dir():
-            raise InputError(f"--config-dir {config_dir}: is not a folder")
+        make_importable(config_dir)
         for group, built_in in self.files.items():
-            own = _options(self.config_dir / group)
+            own = _options(config_dir.resolve() / group)
             for name in own.keys() & built_in.keys():
                 if not own[name].samefile(built_in[name]):
                     raise InputError(f"{own[name]}: has the name of a built-in {group}; rename it")
             built_in |= own
-        for folder in (Path.cwd(), self.config_dir):
-            if str(folder) not in sys.path:
-                sys.path.insert(0, str(folder))
-        invalidate_caches()
 
     def check_option(self, group: str, name: str) -> None:
         if name not in self.files[group]:

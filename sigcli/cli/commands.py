@@ -12,10 +12,12 @@ from omegaconf import DictConfig
 from sigcli.cli.catalogue import Catalogue
 from sigcli.cli.composer import CONFIG_NAME, Composer, one_line
 from sigcli.cli.launch import is_finished, launch
+from sigcli.cli.listing import listing
 from sigcli.cli.planning import plan_run
 from sigcli.core.errors import InputError
 from sigcli.report import console
-from sigcli.runs.plan import Plan, Sweep
+from sigcli.runs.imports import check_allowed
+from sigcli.runs.plan import PLAN_FILE, Plan, Sweep
 
 
 def run_command(options: Namespace) -> bool:
@@ -23,16 +25,18 @@ def run_command(options: Namespace) -> bool:
 
 
 def evaluate_command(options: Namespace) -> bool:
-    from sigcli.runs.tensors import load_rule
+    from sigcli.runs.config import config_of
+    from sigcli.runs.fitted import load
 
-    composer = Composer(options.config_dir, stored=load_rule(options.folder)[1]["config"])
+    stored = config_of(load(options.folder, options.config_dir).job)
+    composer = Composer(options.config_dir, stored)
     if any(override.key_or_group == "experiment" for override in composer.parse(options.overrides)):
         raise InputError("experiment: a stored rule keeps its own config; override single keys")
     return _run(composer, options, options.folder)
 
 
 def list_command(options: Namespace) -> bool:
-    console.catalogue(Catalogue(options.config_dir).descriptions())
+    console.output(listing(Catalogue(options.config_dir), options.name))
     return True
 
 
@@ -48,6 +52,8 @@ def resume_command(options: Namespace) -> bool:
             )
     config = composer.compose(options.overrides)
     pending = [job for job in plan.jobs if not is_finished(options.folder / job.folder)]
+    for job in pending:
+        check_allowed(options.folder / PLAN_FILE, job.config, options.config_dir)
     versions = [code_versions(job_from(job.config)) for job in pending]
     sweep = Sweep.load(options.folder)
     if pending and not options.mix_versions and (changed := sweep.mixed_code(*versions)):
@@ -70,8 +76,7 @@ def report_command(options: Namespace) -> bool:
 def apply_command(options: Namespace) -> bool:
     from sigcli.runs.fitted import load
 
-    Catalogue(options.config_dir)
-    rule = load(options.folder)
+    rule = load(options.folder, options.config_dir)
     console.frame(rule(options.file, delimiter=options.delimiter, decimal=options.decimal))
     return True
 

@@ -1,9 +1,9 @@
 """Hydra's composition, with partners for the groups left out, and with errors as one line."""
 
+import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from yaml import YAMLError
 
 from sigcli.cli.catalogue import CONF, EXPERIMENTS, GROUPS, Catalogue, read
 from sigcli.core.errors import InputError, suggest
+from sigcli.core.numbers import number_or_text
 
 CONFIG_NAME = "config"
 PLAN_KEYS = ("sweeps", "layout")
@@ -47,7 +48,7 @@ class Composer:
         # Hydra finds a group by its folder's name, which `experiments` is not.
         for file in EXPERIMENTS.glob("*.yaml"):
             ConfigStore.instance().store(file.stem, read(file), "experiment", "_global_")
-        self._base = _register_stored(stored) if stored else {}
+        self._base = _register_stored(literal(stored)) if stored else {}
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
         parsed = []
@@ -165,6 +166,13 @@ def job_config(config: DictConfig) -> dict[str, Any]:
         }
 
 
+def literal(value: Any) -> Any:
+    """Plain data in which OmegaConf finds no interpolation."""
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
 @contextmanager
 def one_line() -> Iterator[None]:
     """Turns what Hydra, OmegaConf and YAML raise into bad input."""
@@ -182,7 +190,7 @@ def one_line() -> Iterator[None]:
 def _per_year(count: float, horizon: Any) -> int:
     """For `${per_year:50,${horizon}}`. A bad horizon is reported under its own key."""
     try:
-        return max(round(count * Fraction(horizon)), 1)
+        return max(round(count * float(number_or_text(str(horizon)))), 1)
     except (ValueError, TypeError, ArithmeticError):
         return 1
 

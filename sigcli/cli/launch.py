@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import yaml
 from filelock import FileLock
 from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from sigcli.cli.catalogue import Catalogue
 from sigcli.cli.composer import Composer
@@ -94,21 +95,26 @@ class _Worker:
                 _logging_to(folder / LOG_FILE),
                 ProgressDisplay(title, self.quiet, shares_terminal) as progress,
             ):
-                result = _attempt(planned, folder, progress)
+                result = _attempt(planned, folder, self.config_dir, progress)
         if plan.is_sweep and not self.quiet:
             console.job_done(title, result)
 
 
-def _attempt(planned: PlannedJob, folder: Path, progress: ProgressDisplay) -> Result:
+def _attempt(
+    planned: PlannedJob, folder: Path, config_dir: Path | None, progress: ProgressDisplay
+) -> Result:
     from sigcli.runs.config import job_from
     from sigcli.runs.fitted import load
     from sigcli.runs.runner import solve
 
     try:
         for name, content in (("config", planned.config), ("overrides", planned.overrides)):
-            write_atomically(folder / ".hydra" / f"{name}.yaml", OmegaConf.to_yaml(content))
+            write_atomically(
+                folder / ".hydra" / f"{name}.yaml",
+                yaml.safe_dump(content, sort_keys=False, allow_unicode=True),
+            )
         log.info("started: %s", " ".join(planned.overrides) or "the defaults")
-        rule = load(planned.rule) if planned.rule else None
+        rule = load(planned.rule, config_dir) if planned.rule else None
         result, _ = solve(job_from(planned.config), folder, rule, progress)
         log.info("finished:\n%s", result)
     except Exception as error:

@@ -16,7 +16,7 @@ JOB_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 COMMANDS = {
     "run": "fit a rule and score it on fresh paths; with -m, a sweep",
-    "list": "show every model, payoff, solver and experiment",
+    "list": "show every model, payoff, solver and experiment; with a name, its keys",
     "resume": "run the jobs of a folder that have no good result",
     "report": "redraw a folder's tables and plots",
     "evaluate": "score a stored rule, unchanged, under other settings",
@@ -26,7 +26,8 @@ EXAMPLES = """examples:
   sigcli run model=rough_heston payoff.strike=105
   sigcli run -m solver=linear_control model.hurst=1/4,1/2 signature.depth=2,3
   sigcli run experiment=table1
-  sigcli run solver=deep_control --cfg job      shows every key that can be set
+  sigcli list heston                            explains each key of an option
+  sigcli run solver=deep_control --cfg job      shows the whole config
 
 exit status: 0 done, 1 a job failed, 2 bad input, 130 interrupted"""
 
@@ -89,7 +90,9 @@ def _command_parser(command: str) -> ArgumentParser:
     parser = _Parser(f"sigcli {command}", COMMANDS[command], EXAMPLES if command == "run" else None)
     add = parser.add_argument
     add("--config-dir", "-cd", type=Path, help="a folder with your own classes and YAML files")
-    if command not in ("run", "list"):
+    if command == "list":
+        add("name", nargs="?", help="an option such as heston, a group, or job, paths or signature")
+    elif command != "run":
         add("folder", type=Path, help="the folder of an earlier run")
     if command in ("run", "evaluate"):
         add("overrides", nargs="*", metavar="key=value", help="Hydra overrides")

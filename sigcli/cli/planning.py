@@ -8,8 +8,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from sigcli.cli.composer import Composer, job_config, one_line
-from sigcli.cli.sweeps import axes_of, expand, experiment_sweeps, label_of, number_or_text
+from sigcli.cli.sweeps import axes_of, expand, experiment_sweeps, label_of
 from sigcli.core.errors import InputError
+from sigcli.core.numbers import number_or_text
 from sigcli.runs.plan import PLAN_FILE, Plan, PlannedJob
 from sigcli.runs.results import RESULT_FILE
 

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
 from itertools import islice, product
 from typing import Any
 
@@ -11,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from sigcli.cli.composer import Composer, one_line
 from sigcli.core.errors import InputError
+from sigcli.core.numbers import number_or_text
 
 MAX_JOBS = 10_000
 
@@ -80,15 +80,6 @@ def _narrow(sweep: Axes, sweeps: list[Axes], command: Axes) -> Axes:
                 if own and (number_or_text(v) in own or number_or_text(v) not in known)
             ]
     return axes
-
-
-def number_or_text(text: str) -> Any:
-    """A number as a number, so that 1/4 and 0.25 are one value; other text as it is."""
-    try:
-        number = Fraction(text) if "/" in text or text.isdigit() else Fraction(float(text))
-    except (ValueError, ArithmeticError):
-        return text
-    return int(number) if number.denominator == 1 else float(number)
 
 
 def label_of(text: str) -> str:

@@ -1,17 +1,64 @@
 """The base of every configurable class, and the ranges that its numbers may take."""
 
-import math
-from fractions import Fraction
-from typing import Annotated, Any, Self
+import inspect
+from typing import Annotated, Any, Self, dataclass_transform
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+from pydantic._internal._model_construction import ModelMetaclass
 from pydantic.alias_generators import to_snake
 
+from sigcli.core import keys
+from sigcli.core.numbers import Range, number_or_text
 
-class Settings(BaseModel):
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(Field,))
+class _Documented(ModelMetaclass):
+    # `help` shows a class's keys in place of pydantic's machinery. They are read from the source
+    # only then, which keeps imports quick.
+
+    @property
+    def __doc__(cls) -> str:  # type: ignore[override]
+        return keys.documentation(cls)
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        return keys.signature(cls)
+
+    @__signature__.setter
+    def __signature__(cls, pydantics: object) -> None:
+        """pydantic's own is not kept, since it spells out every validator."""
+
+    def __dir__(cls) -> list[str]:
+        return [
+            name
+            for name in {*vars(cls), *cls.__abstractmethods__}
+            if not name.startswith(("_", "model_"))
+        ]
+
+
+class Settings(BaseModel, metaclass=_Documented):
     """Immutable, hashable and validated. Unknown keys, NaN and infinity are refused."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _fractions_are_numbers(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Only where text is refused: a file may well be named 1/16."""
+        try:
+            return validate(value)
+        except ValidationError:
+            if not isinstance(value, str | list | tuple):
+                raise
+            return validate(_numbers(value))
 
     @classmethod
     def label(cls) -> str:
@@ -35,24 +82,13 @@ class Settings(BaseModel):
 
 def within(interval: str, remark: str = "") -> BeforeValidator:
     """Annotates a number with its range, such as "(0, 1]". Fractions like "1/16" are accepted."""
-    low, high = (float(end) for end in interval[1:-1].split(","))
-    message = f"must be in {interval}{remark and f' ({remark})'}"
+    return BeforeValidator(Range(interval, remark))
 
-    def check(value: Any) -> Any:
-        try:
-            number = float(Fraction(value)) if isinstance(value, str) else value
-            above = number >= low if interval[0] == "[" else number > low
-            below = number <= high if interval[-1] == "]" else number < high
-        except (ValueError, TypeError, ArithmeticError):
-            above = below = False
-            number = math.nan
-        if isinstance(value, bool) or math.isnan(number):
-            raise ValueError(message.replace("must be", "must be a number"))
-        if not (above and below):
-            raise ValueError(message)
-        return number
 
-    return BeforeValidator(check)
+def _numbers(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_numbers(item) for item in value]
+    return number_or_text(value) if isinstance(value, str) and "/" in value else value
 
 
 # The outer limits keep squares of these numbers finite in float32.

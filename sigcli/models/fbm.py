@@ -41,7 +41,7 @@ class FBM(Model):
     """The value at time 0."""
     dimension: Annotated[int, within("[1, 100]")] = 1
     """The number of independent channels."""
-    windows: WindowPowers = Field(WINDOW_POWERS, repr=False)
+    windows: WindowPowers = Field(default=WINDOW_POWERS, repr=False)
 
     @property
     def channel_names(self) -> tuple[str, ...]:

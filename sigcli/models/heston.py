@@ -155,7 +155,7 @@ class RoughHeston(Heston):
     """The speed of mean reversion: El Euch and Rosenbaum's λ. Their λν is `vol_of_vol`."""
     hurst: Annotated[float, within("(0, 0.5]")] = 0.1
     """The Hurst index H of the variance. At 1/2 this is Heston's model."""
-    windows: WindowPowers = Field(WINDOW_POWERS[1:], repr=False)
+    windows: WindowPowers = Field(default=WINDOW_POWERS[1:], repr=False)
 
     @property
     def alpha(self) -> float:

@@ -42,7 +42,7 @@ class RoughBergomi(TradedModel):
     """The correlation of price and variance. Above 0 the price is no martingale."""
     hurst: Annotated[float, within("(0, 0.5]")] = 0.07
     """The Hurst index H of the variance."""
-    windows: WindowPowers = Field(WINDOW_POWERS, repr=False)
+    windows: WindowPowers = Field(default=WINDOW_POWERS, repr=False)
 
     @field_validator("forward_variance", mode="wrap")
     @classmethod

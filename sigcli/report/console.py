@@ -31,14 +31,6 @@ def job_done(title: str, result: Result) -> None:
     status(f"{title}: {outcome}")
 
 
-def catalogue(groups: dict[str, dict[str, str]]) -> None:
-    width = max(len(name) for options in groups.values() for name in options)
-    for group, options in groups.items():
-        output(f"{group}=")
-        output("".join(f"  {name:<{width}}  {text}\n" for name, text in options.items()))
-    output("Naming one group picks its partners. `sigcli run model=NAME --cfg job` shows the keys.")
-
-
 def frame(table: "pd.DataFrame") -> None:
     """Aligned on a terminal, and CSV for a file or a pipe."""
     from sigcli.report.formats import csv_text

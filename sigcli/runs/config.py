@@ -65,7 +65,7 @@ def _part(name: str, section: Any) -> Settings | None:
     values = {key: value for key, value in section.items() if key != "_target_"}
     if name == "approximator" and not section:
         return None
-    cls = SECTIONS.get(name) or _locate(name, section.get("_target_"))
+    cls = class_of(name, section)
     try:
         return cls(**values)
     except ValidationError as error:
@@ -73,8 +73,11 @@ def _part(name: str, section: Any) -> Settings | None:
         raise InputError(*_describe(error, cls, f"{name}.", owner)) from None
 
 
-def _locate(group: str, target: Any) -> type[Settings]:
+def class_of(group: str, section: dict[str, Any]) -> type[Settings]:
     """The class that `_target_` names. Nothing is called unless it is a class of this group."""
+    if group in SECTIONS:
+        return SECTIONS[group]
+    target = section.get("_target_")
     key = f"{group}._target_={target}"
     if not isinstance(target, str) or "." not in target:
         raise InputError(f"{key}: must be module.Class; choose a {group} with {group}=NAME")
@@ -84,7 +87,7 @@ def _locate(group: str, target: Any) -> type[Settings]:
     except Exception as error:
         raise InputError(
             f"{key}: cannot be imported ({type(error).__name__}: {error}); "
-            "a class of your own needs --config-dir with its folder"
+            "a class of your own needs its folder as --config-dir, or in Python as config_dir="
         ) from error
     if not (isinstance(cls, type) and issubclass(cls, GROUPS[group])):
         raise InputError(f"{key}: must be a subclass of one of sigcli's {group} classes")

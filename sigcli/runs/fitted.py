@@ -13,6 +13,7 @@ from sigcli.data.observed import Observed, observe
 from sigcli.runs import format1
 from sigcli.runs.config import config_of, job_from
 from sigcli.runs.files import DamagedFileError
+from sigcli.runs.imports import check_allowed, make_importable
 from sigcli.runs.tensors import RULE_FILE, load_rule, save_arrays
 from sigcli.solving.job import Job
 from sigcli.solving.rule import Rule
@@ -124,10 +125,19 @@ def fingerprint_of(job: Job) -> str | None:
     return job.model.fingerprint() if isinstance(job.model, DataSet) else None
 
 
-def load(folder: str | Path) -> FittedRule:
-    """The rule that is stored in a job's folder, on the CPU."""
+def load(folder: str | Path | None, config_dir: str | Path | None = None) -> FittedRule:
+    """The rule that is stored in a job's folder, on the CPU.
+
+    A rule with classes of your own needs their folder as `config_dir`, unless you have imported
+    their modules. No other module is imported on the word of the file.
+    """
+    if folder is None:
+        raise InputError("folder=None: that result was not stored; give `solve` a folder")
+    if (own := None if config_dir is None else Path(config_dir)) is not None:
+        make_importable(own)
     path = Path(folder) / RULE_FILE
     arrays, description = load_rule(Path(folder))
+    check_allowed(path, description["config"], own)
     if description["format"] == 1:
         arrays, description = format1.rule(arrays, description)
     job = job_from(description["config"])

@@ -1,5 +1,6 @@
 """The jobs of a run folder, with their whole configs: `plan.json`."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,6 +76,9 @@ class Sweep:
 
     def __len__(self) -> int:
         return len(self.results)
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.results)
 
     def __getitem__(self, index: int) -> Result:
         return self.results[index]

@@ -9,6 +9,7 @@ import torch
 
 CASES = {
     "walk": "'walk' is not a command",
+    "list hestn": "list hestn: no such name; did you mean 'heston'?",
     "run --fast": "unrecognized arguments: --fast",
     "run spot": "'spot': is not a valid override",
     "run model=gmb": "model=gmb: no such model; did you mean 'gbm'?",
@@ -96,6 +97,7 @@ def test_quick_answers_do_not_import_torch():
     script = (
         "import sys; from sigcli.cli.main import main\n"
         "assert (main(['list']), main(['run', 'model=gmb']), main(['run', 'sed=1'])) == (0, 2, 2)\n"
+        "assert (main(['list', 'model']), main(['list', 'gmb']), main(['run', 'model.hurst=1'])) == (0, 2, 2)\n"
         "assert not {'torch', 'numba', 'pandas', 'matplotlib'} & set(sys.modules)"
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -1,0 +1,41 @@
+"""Numbers as people type them, and the ranges that they must lie in."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+
+def number_or_text(text: str) -> Any:
+    """A finite number as a number, so that 1/4 and 0.25 are one value; other text as it is."""
+    top, slash, bottom = text.partition("/")
+    try:
+        number = int(text) if text.isdigit() else float(top) / (float(bottom) if slash else 1)
+        return int(number) if number == int(number) else number
+    except (ValueError, ArithmeticError):
+        return text
+
+
+@dataclass(frozen=True)
+class Range:
+    interval: str
+    """Such as "(0, 1]"."""
+    remark: str = ""
+
+    def __str__(self) -> str:
+        return f"in {self.interval}{self.remark and f' ({self.remark})'}"
+
+    def __call__(self, value: Any) -> Any:
+        """The value as a number, or a `ValueError` that states the range."""
+        low, high = (float(end) for end in self.interval[1:-1].split(","))
+        number = number_or_text(value) if isinstance(value, str) else value
+        try:
+            above = number >= low if self.interval[0] == "[" else number > low
+            below = number <= high if self.interval[-1] == "]" else number < high
+            is_number = not (isinstance(value, bool) or math.isnan(number))
+        except (ValueError, TypeError, ArithmeticError):
+            is_number = False
+        if not is_number:
+            raise ValueError(f"must be a number {self}")
+        if not (above and below):
+            raise ValueError(f"must be {self}")
+        return number
