@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from sigcli.signatures.adjoint import Adjoint
+from sigcli.signatures.cuda_memory import load, store
 from sigcli.signatures.operations import Operation, in_place
 from sigcli.signatures.program import Program
 
@@ -16,7 +17,8 @@ _HEAD = """
 def kernel(path, point_stride, channel_stride, path_stride, paths, {parameters},
            BLOCK: tl.constexpr):
     lane = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    live = lane < paths
+    live = (lane < paths).to(tl.int32)
+    lane = tl.minimum(lane, paths - 1)
     wide = tl.cast(paths, tl.int64)
     source = path + lane * path_stride
     zero = tl.zeros([BLOCK], path.dtype.element_ty)
@@ -56,7 +58,7 @@ def forward(program: Program, resumes: bool) -> Any:
     terms = program.terms
     start = _loads(terms, "initial + lane") if resumes else [f"r{term} = zero" for term in terms]
     write = _statements(program.readout)
-    write += [f"tl.store(target, r{r}, live); target += paths" for r in program.outputs]
+    write += [f"store(target, r{r}, live); target += paths" for r in program.outputs]
     update = _increments(program, "y - x{}") + _statements(program.update)
     return _compile(
         program, "initial, out, rows, every", _FORWARD, start, update=update, write=write
@@ -85,7 +87,7 @@ def _statements(operations: Sequence[Operation]) -> list[str]:
 
 
 def _point(channel: int) -> str:
-    return f"tl.load(source + {channel} * tl.cast(channel_stride, tl.int64), live)"
+    return f"load(source + {channel} * tl.cast(channel_stride, tl.int64))"
 
 
 def _increments(program: Program, difference: str) -> list[str]:
@@ -96,11 +98,11 @@ def _increments(program: Program, difference: str) -> list[str]:
 
 
 def _loads(registers: Iterable[int], base: str, stride: str = "wide") -> list[str]:
-    return [f"r{r} = tl.load({base} + {n} * {stride}, live)" for n, r in enumerate(registers)]
+    return [f"r{r} = load({base} + {n} * {stride})" for n, r in enumerate(registers)]
 
 
 def _stores(registers: Iterable[int], base: str) -> list[str]:
-    return [f"tl.store({base} + {n} * wide, r{r}, live)" for n, r in enumerate(registers)]
+    return [f"store({base} + {n} * wide, r{r}, live)" for n, r in enumerate(registers)]
 
 
 def _compile(
@@ -113,6 +115,6 @@ def _compile(
     # Triton reads a kernel's source through `inspect`, which looks in the line cache.
     name = f"<sigcli kernel {hash(source)}>"
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
+    scope: dict[str, Any] = {"tl": tl, "load": load, "store": store, "__name__": __name__}
     exec(compile(source, name, "exec"), scope)
     return triton.jit(scope["kernel"], do_not_specialize=_COUNTS)
