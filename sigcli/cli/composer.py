@@ -22,6 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from sigcli.cli.catalogue import CONF, EXPERIMENTS, GROUPS, Catalogue, read
+from sigcli.cli.declarations import may_have
 from sigcli.core.errors import InputError, suggest
 from sigcli.core.numbers import number_or_text
 
@@ -41,7 +42,7 @@ class Composer:
             search_path.prepend("command-line", f"file://{self.catalogue.config_dir}", anchor)
         self.hydra = Hydra("sigcli", ConfigLoaderImpl(search_path))
         self._parser = OverridesParser.create(self.hydra.config_loader)
-        self._partner_rules = read(CONF / "partners.yaml")
+        self._partner_rules = self._read_partners()
         self._choices: dict[tuple[str, ...], dict[str, str]] = {}
         OmegaConf.register_new_resolver("short_id", lambda: secrets.token_hex(3), replace=True)
         OmegaConf.register_new_resolver("per_year", _per_year, replace=True)
@@ -85,8 +86,28 @@ class Composer:
         try:
             return self._load(overrides)
         except InputError:
-            self._explain_keys(overrides)
-            raise
+            return self._load(self._with_left_out_keys(overrides))
+
+    def _read_partners(self) -> list[dict[str, Any]]:
+        """The user's rules come first, and so win."""
+        rules = []
+        for folder in filter(None, (self.catalogue.config_dir, CONF)):
+            if not (file := folder / "partners.yaml").exists():
+                continue
+            try:
+                with one_line():
+                    found = read(file)
+                for rule in found or []:
+                    when = {g: [n] if isinstance(n, str) else [*n] for g, n in rule["when"].items()}
+                    for group, name in rule["pick"].items():
+                        self.catalogue.check_option(group, name)
+                    rules.append({"when": when, "pick": rule["pick"]})
+            except (KeyError, TypeError, AttributeError) as error:
+                raise InputError(
+                    f"{file}: must be a list of rules such as "
+                    "{when: {payoff: [NAME]}, pick: {solver: NAME}}"
+                ) from error
+        return rules
 
     def _with_partners(self, named: dict[str, str], groups: tuple[str, ...]) -> dict[str, str]:
         chosen = dict(named)
@@ -109,8 +130,8 @@ class Composer:
                 CONFIG_NAME, list(overrides), RunMode.RUN
             )
 
-    def _explain_keys(self, overrides: Sequence[str]) -> None:
-        """If the overrides fail because of unknown keys, name each of them."""
+    def _with_left_out_keys(self, overrides: Sequence[str]) -> list[str]:
+        """Keys that a class has and its YAML file leaves out are added. Unknown keys are named."""
         parsed = self.parse(overrides)
         groups = [
             o
@@ -119,18 +140,23 @@ class Composer:
         ]
         config = self._load([override.input_line or "" for override in groups])
         content: Any = OmegaConf.to_container(config)
-        problems = []
-        for override in parsed:
+        texts, problems = list(overrides), []
+        for place, override in enumerate(parsed):
             if override in groups or override.is_add() or override.is_force_add():
                 continue
             node, parts = content, override.key_or_group.split(".")
             for depth, key in enumerate(parts):
-                if not isinstance(node, dict) or key not in node:
+                if isinstance(node, dict) and key in node:
+                    node = node[key]
+                    continue
+                if not override.is_delete() and _class_may_have(parts[:depth], node, key):
+                    texts[place] = f"++{texts[place]}"
+                else:
                     problems.append(self._unknown(content, parts[:depth], node, key))
-                    break
-                node = node[key]
+                break
         if problems:
             raise InputError(*problems)
+        return texts
 
     def _unknown(self, content: dict[str, Any], parents: list[str], node: Any, key: str) -> str:
         section = ".".join(parents)
@@ -185,6 +211,13 @@ def one_line() -> Iterator[None]:
         if isinstance(error, MissingConfigException) and "hydra/launcher" in message:
             message += "; hydra-joblib-launcher and hydra-submitit-launcher add launchers"
         raise InputError(message) from error
+
+
+def _class_may_have(parents: list[str], node: Any, key: str) -> bool:
+    if len(parents) > 1 or not isinstance(node, dict):
+        return False
+    section = parents[0] if parents else "job"
+    return may_have(str(node.get("_target_", f"sigcli.{section.title()}")), key)
 
 
 def _per_year(count: float, horizon: Any) -> int:

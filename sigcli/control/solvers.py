@@ -42,17 +42,11 @@ class ControlSolver(Solver):
         return f"{self.method.replace('_', ' ')} policy{' in closed loop' * self.sees_state}"
 
     def _setup(self, job: Job, approximator: Approximator, kind: str) -> Control:
-        if not isinstance(job.payoff, ControlProblem):
-            raise InputError(
-                f"solver={self.label()} cannot solve payoff={job.payoff.label()}: it takes "
-                "control problems; for stopping, use solver=primal or dual"
-            )
+        payoff = job.payoff_as(ControlProblem)
         signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, kind=kind, with_state=False)
-        setup = job.setup(
-            job.payoff, job.steps_for(job.payoff.default_steps), signature, approximator
-        )
+        setup = job.setup(payoff, job.steps_for(payoff.default_steps), signature, approximator)
         dynamics, steps = Dynamics(setup), setup.grid.steps
-        if job.payoff.linear_quadratic:
+        if payoff.linear_quadratic:
             Quadratic(dynamics)
         size, depth = len(self._words(setup)), f"signature.depth={signature.depth}"
         if size > MAX_FEATURES:
@@ -69,7 +63,7 @@ class ControlSolver(Solver):
         if job.approximator is not None and not isinstance(job.approximator, Linear):
             raise InputError(
                 f"solver={self.label()} cannot use approximator={job.approximator.label()}: it is "
-                "linear; solver=deep_control takes mlp or resnet"
+                "linear; solver=deep_control takes a network"
             )
         return job.approximator or Linear()
 
@@ -197,8 +191,8 @@ class DeepControl(ControlSolver):
         setup = self._setup(job, network, "logsignature")
         if not isinstance(network, Network):
             raise InputError(
-                f"solver=deep_control cannot use approximator={network.label()}: it takes mlp or "
-                "resnet; solver=linear_control is the linear policy"
+                f"solver=deep_control cannot use approximator={network.label()}: it takes a "
+                "network; solver=linear_control is the linear policy"
             )
         training = default_training(setup, self.closed_loop, learning_rate=0.01)
         network = network.with_defaults(

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 import torch
 
 from sigcli.core.checks import blaming, is_users
+from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.hardware import Hardware
 from sigcli.core.progress import Progress
@@ -83,6 +84,15 @@ class Job(Settings):
     """Adds test paths until the standard errors of the main estimates are below it."""
     plots: bool | None = None
     """Whether the job draws its plots. Left out, a single run does and a sweep's jobs do not."""
+
+    def payoff_as(self, family: type[PayoffT]) -> PayoffT:
+        """The payoff, which must be of the family that the solver takes."""
+        if not isinstance(self.payoff, family):
+            raise InputError(
+                f"solver={self.solver.label()} cannot solve payoff={self.payoff.label()}: it takes "
+                f"a {family.__name__}; `sigcli list solver` says which solver takes what"
+            )
+        return self.payoff
 
     def steps_for(self, least: int, multiple: int = 1) -> int:
         """The user's steps, or the file's, or enough for both the model and the solver."""

@@ -8,6 +8,8 @@ import torch
 
 import sigcli
 from sigcli import Batch
+from sigcli.cli.composer import Composer, job_config
+from sigcli.runs.config import job_from
 from sigcli.runs.runner import settle
 from tests.helpers import TINY, assert_brackets
 
@@ -136,3 +138,23 @@ def test_sight_of_the_future_false_claims_and_wrong_shapes_are_named():
     ):
         with pytest.raises(sigcli.InputError, match=message):
             settle(sigcli.Job(model=model, payoff=payoff, solver=solver))
+
+
+@pytest.mark.parametrize(
+    ("line", "section", "key", "value"),
+    [
+        ("model=cev model.dividend=0.01", "model", "dividend", 0.01),
+        ("model=cev model.elasticity=1/16", "model", "elasticity", 0.0625),
+        ("payoff=straddle payoff.first_exercise=1/2", "payoff", "first_exercise", 0.5),
+        ("approximator=linear approximator.reach=3", "approximator", "reach", 3),
+        ("payoff=tracking payoff.scheme_order=2", "payoff", "scheme_order", 2),
+    ],
+)
+def test_keys_that_the_yaml_file_leaves_out(cli, examples, line, section, key, value):
+    job = job_from(job_config(Composer(examples).compose(line.split())))
+    assert getattr(getattr(job, section), key) == value
+
+
+def test_a_key_that_the_users_class_lacks(cli, examples):
+    (line,) = cli(f"run -cd {examples} model=cev model.divident=0", status=2).err.splitlines()
+    assert "model=cev has no key 'divident'; did you mean 'dividend'?" in line

@@ -1,0 +1,2 @@
+# Forecast the final value of a path.
+_target_: forecasting.Forecast
