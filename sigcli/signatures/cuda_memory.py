@@ -32,11 +32,10 @@ def load(source: tl.tensor) -> tl.tensor:
 def store(target: tl.tensor, value: tl.tensor, live: tl.tensor) -> None:
     if not _PTX:
         tl.store(target, value, live != 0)
-    elif value.dtype == tl.float32:
-        tl.inline_asm_elementwise(
-            _STORE_32, "=r,l,f,r", [target, value, live], tl.int32, is_pure=False, pack=1
-        )
     else:
-        tl.inline_asm_elementwise(
-            _STORE_64, "=r,l,d,r", [target, value, live], tl.int32, is_pure=False, pack=1
-        )
+        # Triton 3.6 refuses a pointer beside a float.
+        operands = target.to(tl.int64), value, live
+        if value.dtype == tl.float32:
+            tl.inline_asm_elementwise(_STORE_32, "=r,l,f,r", operands, tl.int32, False, 1)
+        else:
+            tl.inline_asm_elementwise(_STORE_64, "=r,l,d,r", operands, tl.int32, False, 1)

@@ -9,6 +9,7 @@ import torch
 
 import sigcli
 from sigcli.signatures import backends, differentiable
+from sigcli.signatures.adjoint import differentiate
 from sigcli.signatures.program import compile_program
 from sigcli.signatures.stream import stream
 from sigcli.signatures.words import all_words, lyndon_words
@@ -67,6 +68,28 @@ def test_the_gpu_kernels_in_tritons_interpreter(repository):
     command = [sys.executable, "-c", INTERPRETED]
     run = subprocess.run(command, cwd=repository, env=environment, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
+
+
+@pytest.mark.parametrize(("real", "ones"), [("fp32", ()), ("fp64", ("paths", "path_stride"))])
+def test_the_gpu_kernels_compile_for_an_h100(real, ones, tmp_path, monkeypatch):
+    """The interpreter cannot run their PTX. Triton turns an argument that is 1 into a constant."""
+    triton = pytest.importorskip("triton")
+    from sigcli.signatures import cuda_source
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    program = compile_program(2, lyndon_words(2, 2), True, (2.0,) * 3)
+    constants = {"BLOCK": 64} | dict.fromkeys(ones, 1)
+    kinds = dict.fromkeys(("path", "initial", "terms", "seeds", "carry", "out"), f"*{real}")
+    kinds |= dict.fromkeys(constants, "constexpr")
+    for kernel in (
+        cuda_source.forward(program, True),
+        cuda_source.backward(differentiate(program)),
+    ):
+        arguments = {name: kinds.get(name, "i32") for name in kernel.arg_names}
+        source = triton.compiler.ASTSource(kernel, arguments, constants)
+        target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
+        compiled = triton.compile(source, target, {"num_warps": 2, "enable_fp_fusion": True})
+        assert f"st.global.f{real[2:]}" in compiled.asm["ptx"]
 
 
 def test_without_a_kernel_both_passes_keep_to_the_budget(device, monkeypatch):
