@@ -19,15 +19,13 @@ from sigcli.signatures.vectors import LANES
 # A wide tile writes long runs of memory; a narrow one keeps its registers in the cache.
 TILE_BYTES = 2**19
 MAX_TILE_VECTORS = 32
-# Blocks are as long as lets the registers in use fit in the first-level cache. An odd number of
-# cache lines spreads them over its sets.
+# At this size the registers that a block has in use fit in the first-level cache. An odd number
+# of cache lines spreads them over its sets.
 REGISTER_BYTES = 33 * CACHE_LINE_BYTES
 # Rows closer than this are best written by wide tiles, as is the one row of a very short path.
 MIN_ROW_STEPS, MIN_PATH_STEPS = 64, 8
 # A step costs this much more in JOINED mode, and a row as much as this many further steps.
 JOINED_COST, JOINED_ROW_STEPS = 1.6, 100
-# From here on a backward pass is JOINED, which saves the terms of one path, and less often.
-LONG_STEPS = 1024
 # About 0.1 ms of work, which is what it can take to wake a thread.
 PART_OPERATIONS = 2**22
 PARTS_PER_THREAD = 4
@@ -53,7 +51,7 @@ def run(program: Program, path: Tensor, initial: Tensor | None, every: int, lead
         out = empty(shape, path.dtype, path.device).numpy()
     if lead:
         out[0] = 0
-    plan = _plan(program, values.shape, values.itemsize, every, torch.get_num_threads(), False)
+    plan = _plan(program, values.shape, values.itemsize, every, torch.get_num_threads(), 0)
     code = bytecode.forward(program, plan.span, plan.mode != WIDE)
     _launch(kernels.forward, code, plan, values, _array(initial, values), out[lead:], every)
     return torch.from_numpy(out)
@@ -65,7 +63,8 @@ def gradients(
     """The derivatives in `path` and `initial`, from those in the rows after the first point."""
     values = path.numpy(force=True)
     adjoint, starts = differentiate(program), _array(initial, values)
-    plan = _plan(program, values.shape, values.itemsize, every, torch.get_num_threads(), True)
+    threads = torch.get_num_threads()
+    plan = _plan(program, values.shape, values.itemsize, every, threads, len(adjoint.kept))
     code, reverse = bytecode.backward(adjoint, plan.span, plan.mode != WIDE)
     in_path, in_starts = np.zeros_like(values), np.empty_like(starts)
     kept = starts if initial is None else starts[adjoint.kept]
@@ -96,19 +95,22 @@ def _plan(
     itemsize: int,
     every: int,
     threads: int,
-    backward: bool,
+    kept: int,
 ) -> _Plan:
-    points, _, paths = shape
+    """`kept` is the number of terms that a backward pass saves at each block."""
+    points, channels, paths = shape
     vector_bytes = LANES * itemsize
     if every < (MIN_PATH_STEPS if every == points - 1 else MIN_ROW_STEPS):
         held = len(program.terms) + len(program.outputs) * bool(program.readout)
-        span = min(max(TILE_BYTES // (held * vector_bytes), 1), MAX_TILE_VECTORS)
+        span = min(max(TILE_BYTES // max(held * vector_bytes, 1), 1), MAX_TILE_VECTORS)
         mode, tile = WIDE, min(span, max(-(-paths // (threads * LANES)), 1)) * LANES
     else:
         span = -(-REGISTER_BYTES // vector_bytes)
         few = paths * JOINED_COST * (every + JOINED_ROW_STEPS) < LANES * every
-        joined = few or (backward and every >= LONG_STEPS)
-        mode, tile = (JOINED, 1) if joined else (BLOCKED, LANES)
-    least = PART_OPERATIONS // (points * len(program.update))
+        # A JOINED backward pass saves the terms of one path only, and less often.
+        saved = points // span * kept * LANES * threads
+        large = saved > 2 * paths * (points * channels + len(program.outputs))
+        mode, tile = (JOINED, 1) if few or large else (BLOCKED, LANES)
+    least = PART_OPERATIONS // max(points * len(program.update), 1)
     part = paths if threads == 1 else max(least, paths // (threads * PARTS_PER_THREAD))
     return _Plan(mode, span, tile, max(-(-part // tile), 1) * tile)

@@ -19,7 +19,14 @@ def share(work: Callable[[int], object], items: Sequence[int], threads: int) -> 
         for item in remaining:
             work(item)
 
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    helpers = []
+    for _ in range(min(threads, len(items)) - 1):
+        try:
+            helpers.append(_pool(os.getpid()).submit(drain))
+        except RuntimeError as error:
+            # Pools close when the main thread ends, and a caller that outlives it works alone.
+            if "shutdown" not in str(error):
+                raise
     drain()
     for helper in helpers:
         if not helper.cancel():

@@ -1,5 +1,6 @@
 """The public transforms, with Signatory's shapes and bases."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
@@ -65,6 +66,10 @@ def _transform(
     half_life: float | None,
     logarithm: bool,
 ) -> Tensor:
+    if torch.compiler.is_compiling():
+        # It would trace the making of the program. As a decorator, this would slow every import.
+        untraced: Callable[..., Tensor] = torch.compiler.disable(_transform)
+        return untraced(path, depth, stream, basepoint, initial, half_life, logarithm)
     path = _tensor(path, "path")
     shape = path.shape
     if len(shape) != 3 or shape[1] < (2 if basepoint is False else 1) or shape[2] < 1:

@@ -124,10 +124,12 @@ def test_a_job_hands_its_budget_to_the_signatures(parts, monkeypatch):
     assert budgets == {0.75}
 
 
-@pytest.mark.parametrize("shape", [(512, 100, 3), (1, 100_000, 3), (16, 5000, 3)])
-def test_the_backward_pass_needs_memory_of_the_order_of_its_input(shape, monkeypatch):
+@pytest.mark.parametrize(
+    ("shape", "depth"), [((512, 100, 3), 4), ((1, 100_000, 3), 4), ((16, 5000, 2), 8)]
+)
+def test_the_backward_pass_needs_memory_of_the_order_of_its_input(shape, depth, monkeypatch):
     def gradient():
-        return torch.autograd.grad(sigcli.signature(path, 4).sum(), path)
+        return torch.autograd.grad(sigcli.signature(path, depth).sum(), path)
 
     path = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
     # tracemalloc sees what NumPy and numba allocate, but not the torch version's registers.

@@ -76,6 +76,22 @@ def test_two_python_threads_at_once(two_threads, batches):
     assert torch.get_num_threads() == 2
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_inside_a_compiled_function(batches):
+    compiled = torch.compile(lambda path: depth_four(2 * path), backend="eager")
+    torch.testing.assert_close(compiled(batches[0]), depth_four(2 * batches[0]))
+
+
+def test_a_thread_that_outlives_the_main_one():
+    script = """
+import threading
+from sigcli.signatures.threads import share
+threading.Thread(target=lambda: (threading.main_thread().join(), share(print, [1, 2], 2))).start()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert sorted(run.stdout.split()) == ["1", "2"], run.stderr
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_work_is_done_once_on_no_more_threads_than_allowed(threads):
     done = []

@@ -165,6 +165,7 @@ def test_chosen_words_and_times_are_those_of_the_whole_stream(device):
     words, wanted = all_words(2, 3), ((1, 0, 0), (0,))
     expected = stream(path, words)[::3, [words.index(word) for word in wanted]]
     torch.testing.assert_close(stream(path, wanted, every=3), expected)
+    assert stream(path, (), every=3).shape == (4, 0, 700)
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
