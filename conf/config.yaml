@@ -34,6 +34,10 @@ signature:
   with_state: null
   backend: native
 
+# For the table and the figure of a sweep.
+labels: {} # your words for keys, values and estimates, such as ++labels.model.hurst=roughness
+panels: null # what the figure shows, such as [gap,seconds]
+
 hydra:
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${short_id:}

@@ -1,4 +1,5 @@
-# The put under rough Bergomi of Bayer, Pelizzari and Schoenmakers (arXiv 2312.03444).
+# The put under rough Bergomi in Pelizzari's example notebook for arXiv 2312.03444.
+# Its `published` ends are that notebook's output, from smaller samples than the paper uses.
 defaults:
   - override /solver: dual
   - override /model: rough_bergomi

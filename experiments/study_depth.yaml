@@ -6,6 +6,8 @@ defaults:
 
 approximator:
   updates: 1000 # a third of the default, as there are ten jobs
+labels:
+  price: value
 sweeps:
   - signature.with_state: false,true
     signature.depth: 1,2,3,4,5

@@ -68,9 +68,9 @@ def report_command(options: Namespace) -> bool:
     from sigcli.report.folder import write_report
 
     sweep = Sweep.load(options.folder)
-    write_report(sweep, force_plots=not sweep.plan.is_sweep)
+    drawn = write_report(sweep, force_plots=not sweep.plan.is_sweep)
     _summarise(sweep)
-    return True
+    return drawn
 
 
 def apply_command(options: Namespace) -> bool:

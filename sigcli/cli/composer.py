@@ -27,7 +27,7 @@ from sigcli.core.errors import InputError, suggest
 from sigcli.core.numbers import number_or_text
 
 CONFIG_NAME = "config"
-PLAN_KEYS = ("sweeps", "layout")
+PLAN_KEYS = ("sweeps", "layout", "labels", "panels")
 """Keys of an experiment that describe the whole run, and are no part of a job."""
 
 

@@ -8,6 +8,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from sigcli.cli.composer import Composer, job_config, one_line
+from sigcli.cli.presentation import presentation
 from sigcli.cli.sweeps import axes_of, expand, experiment_sweeps, label_of
 from sigcli.core.errors import InputError
 from sigcli.core.numbers import number_or_text
@@ -28,9 +29,10 @@ def plan_run(
 ) -> PlannedRun:
     """With `rule`, the jobs score the rule that is stored in that folder."""
     command = axes_of(composer, overrides)
-    of_the_run = [key for key in command if key.lstrip("+").startswith(("hydra", "experiment"))]
+    whole = ("hydra", "experiment", "labels", "panels")
+    of_the_run = [key for key in command if key.lstrip("+").startswith(whole)]
     master = composer.compose([f"{key}={command[key][0]}" for key in of_the_run])
-    sweeps = experiment_sweeps(composer, master)
+    sweeps, shown = experiment_sweeps(composer, master), presentation(master)
     is_sweep = multirun or bool(sweeps) or master.hydra.mode == RunMode.MULTIRUN
     for key, values in command.items():
         if len(values) > 1 and (not is_sweep or key.startswith("hydra")):
@@ -61,7 +63,7 @@ def plan_run(
     # Only now is torch imported, so that a misspelt name is answered at once.
     jobs = _settle(jobs, problems, master, is_sweep, rule)
     folder = _new_folder(master, is_sweep, jobs)
-    return PlannedRun(folder, Plan(jobs, master.get("layout")), master)
+    return PlannedRun(folder, Plan(jobs, **shown), master)
 
 
 def _settle(

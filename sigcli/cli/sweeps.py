@@ -26,6 +26,11 @@ def axes_of(composer: Composer, overrides: Sequence[str]) -> Axes:
         elif override.is_discrete_sweep():
             with one_line():
                 values = list(islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+            if override.is_range_sweep():
+                # Hydra adds binary fractions, and would run 0.30000000000000004 for 0.3.
+                values = [
+                    v if v.lstrip("-").isdigit() else f"{round(float(v), 14):z.13g}" for v in values
+                ]
         else:
             values = []
         if not values:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sigcli.core.estimate import Quantity
-from sigcli.core.figures import Panel, Series
+from sigcli.core.figures import TIME, Panel, Series
 
 SHOWN_PATHS = 3
 
@@ -33,11 +33,17 @@ def controls_figure(benchmark_name: str, samples: dict[str, NDArray[Any]]) -> li
     """From the `times`, and (times, paths) values of the `driver`, `state` and `control`."""
     times = samples["times"]
     panels = [
-        Panel("time", name, [Series("line", times[: len(samples[name])], samples[name], label)])
-        for name, label in (("driver", ""), ("state", ""), ("control", "learnt"))
+        Panel(TIME, title, [Series("line", times[: len(samples[name])], samples[name], label)])
+        for name, title, label in (
+            ("driver", "driver 𝑋", ""),
+            ("state", "state 𝑌", ""),
+            ("control", "control 𝑈", "learnt control"),
+        )
     ]
     if "optimal" in samples:
-        panels[2].series.append(Series("pale line", times[:-1], samples["optimal"], "optimal"))
+        panels[2].series.append(
+            Series("pale line", times[:-1], samples["optimal"], "optimal control")
+        )
     if "benchmark" in samples:
         level = np.full(2, samples["benchmark"])
         panels[2].series.append(Series("dotted line", times[[0, -1]], level, benchmark_name, 6))

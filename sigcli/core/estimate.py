@@ -15,11 +15,15 @@ class Estimate:
             100 * ratio, 100 * (self.stderr + abs(ratio) * base.stderr) / abs(base.value)
         )
 
-    def rounded(self, number: float, sign: str = "") -> str:
-        """A number written to the second significant digit of this estimate's error."""
+    @property
+    def decimals(self) -> int:
+        """Up to the second significant digit of the error."""
         size = max(self.stderr, abs(self.value) * 1e-6)
         exponent = int(f"{size:e}".partition("e")[2]) if size else -3
-        return f"{number:{sign}z.{min(max(1 - exponent, 0), 16)}f}"
+        return min(max(1 - exponent, 0), 16)
+
+    def rounded(self, number: float, sign: str = "") -> str:
+        return f"{number:{sign}z.{self.decimals}f}"
 
     def __str__(self) -> str:
         return f"{self.rounded(self.value)} ± {self.rounded(self.stderr)}"

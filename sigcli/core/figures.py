@@ -6,6 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+TIME = "time 𝑡"
+
 
 @dataclass(frozen=True)
 class Series:
@@ -36,4 +38,4 @@ def learning_figure(curve: Any, label: str, sign: int = 1) -> Figures:
         return {}
     updates, scores = np.asarray(curve)[1:].T
     line = Series("marked line", updates, sign * scores)
-    return {"learning_curve": [Panel("updates", f"{label} on validation paths", [line])]}
+    return {"learning_curve": [Panel("training updates", f"{label} on validation paths", [line])]}

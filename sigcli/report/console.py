@@ -25,6 +25,10 @@ def errors(problems: Iterable[str]) -> None:
         status(f"sigcli: error: {' '.join(problem.split())}")
 
 
+def warning(text: str) -> None:
+    status(f"sigcli: warning: {' '.join(text.split())}")
+
+
 def job_done(title: str, result: Result) -> None:
     main = [f"{name} {value}" for name, value in result.main_estimates().items()]
     outcome = f"{', '.join(main)} in {result.seconds['total']:.1f} s" if main else repr(result)

@@ -1,13 +1,18 @@
 """The look of every figure, and how it is stored."""
 
 import io
+import math
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from sigcli.runs.files import write_atomically
 
@@ -15,46 +20,107 @@ from sigcli.runs.files import write_atomically
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS = "osD^vP*"
 STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 9,
+    # The second font has the mathematical italics of the labels.
+    "font.family": ["DejaVu Sans", "DejaVu Serif"],
+    "font.size": 8,
+    "axes.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
-    "axes.unicode_minus": True,
+    "axes.formatter.limits": (-7, 9),
     "lines.linewidth": 1.1,
     "lines.markersize": 4,
     "legend.frameon": False,
+    "legend.columnspacing": 1.4,
+    "legend.handletextpad": 0.5,
     "pdf.fonttype": 42,
     # A label may be users' text, in which a dollar is a dollar.
     "text.parse_math": False,
 }
+# In inches. A row of panels spans the text of a page, so that a paper need not shrink its letters.
+ONE_PANEL, PAGE, LEAST_PANEL, HEIGHT = 4.5, 6.8, 1.7, 2.7
+SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+Style = dict[str, Any]
+"""The keys of a line. In a legend, they include its `label`."""
 
 
 @contextmanager
-def figure(path: Path, panels: int = 1, share_y: bool = False) -> Iterator[list[Any]]:
+def figure(
+    path: Path, panels: int, legend: list[Style], share_y: bool = False, height: float = HEIGHT
+) -> Iterator[list[Any]]:
     """A row of axes to draw on, then stored as PNG and PDF."""
-    with matplotlib.rc_context(STYLE):
-        canvas = Figure(figsize=(max(3.3 * panels, 5.2), 3.2), layout="constrained")
-        yield list(canvas.subplots(1, panels, sharey=share_y, squeeze=False)[0])
-        for suffix in ("png", "pdf"):
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(STYLE)
+        width = ONE_PANEL if panels == 1 else max(PAGE, LEAST_PANEL * panels)
+        canvas = Figure(figsize=(width, height), layout="constrained")
+        FigureCanvasAgg(canvas)
+        row = list(canvas.subplots(1, panels, sharey=share_y, squeeze=False)[0])
+        yield row
+        canvas.draw_without_rendering()
+        # Later changes keep this layout, on which the choice of ticks rests.
+        canvas.set_layout_engine("none")
+        for axes in row:
+            _thin_ticks(axes)
+        if legend:
+            _add_legend(canvas, legend)
+        for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             buffer = io.BytesIO()
-            canvas.savefig(buffer, format=suffix, dpi=200)
+            canvas.savefig(buffer, format=suffix, dpi=250, bbox_inches="tight", metadata=metadata)
             write_atomically(path.with_suffix(f".{suffix}"), buffer.getvalue())
-            # The second format can keep the first one's layout.
-            canvas.set_layout_engine("none")
 
 
-def series_style(number: int) -> dict[str, Any]:
+def series_style(number: int) -> Style:
     lap, position = divmod(number, len(COLOURS))
     return {"color": COLOURS[position], "marker": MARKERS[(position + lap) % len(MARKERS)]}
 
 
-def logarithmic(axis: Any) -> None:
-    """Log scale, with ticks that are plain numbers."""
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+def wrapped(label: str, width: int = 40) -> str:
+    return textwrap.fill(label, width)
 
+
+def logarithmic(axis: Any) -> None:
+    """Log scale, with ticks that are plain numbers unless those would be long."""
     getattr(axis.axes, f"set_{axis.axis_name}scale")("log")
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    plain = low > 1e-5 and high < 1e6
+
+    def text(value: float, _: object) -> str:
+        power = math.floor(math.log10(value) + 1e-9)
+        factor = f"{value / 10**power:.0f}×".replace("1×", "")
+        return f"{value:g}" if plain else f"{factor}10{str(power).translate(SUPERSCRIPTS)}"
+
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5), numticks=12))
+    axis.set_major_formatter(FuncFormatter(text))
     axis.set_minor_formatter(NullFormatter())
+
+
+def _thin_ticks(axes: Any) -> None:
+    """Keeps, from the left, the ticks whose labels have room. Even values stay evenly spaced."""
+    low, high = sorted(axes.get_xlim())
+    labels = axes.get_xticklabels()
+    ticks = {
+        x: label for x, label in zip(axes.get_xticks(), labels, strict=True) if low <= x <= high
+    }
+    em = STYLE["font.size"] * axes.figure.dpi / 72
+    room = max((label.get_window_extent().width for label in ticks.values()), default=0) + 0.7 * em
+    kept, free_from = {}, -math.inf
+    for x in sorted(ticks):
+        if (pixel := axes.transData.transform((x, 1))[0]) >= free_from:
+            kept[x], free_from = ticks[x].get_text(), pixel + room
+    axes.set_xticks(list(kept), list(kept.values()))
+
+
+def _add_legend(canvas: Figure, entries: list[Style]) -> None:
+    """Above all axes, where it covers no data, in as few rows as the width allows."""
+    for columns in range(min(len(entries), 8), 0, -1):
+        legend = canvas.legend(
+            handles=[Line2D([], [], **style) for style in entries],
+            loc="lower center",
+            bbox_to_anchor=(0.5, 0.99),
+            ncols=math.ceil(len(entries) / math.ceil(len(entries) / columns)),
+        )
+        if columns == 1 or legend.get_window_extent().width <= canvas.bbox.width:
+            return
+        legend.remove()

@@ -3,39 +3,42 @@
 from pathlib import Path
 from typing import Any
 
-from matplotlib.lines import Line2D
-
 from sigcli.core.figures import Series
-from sigcli.report.figures import COLOURS, figure
+from sigcli.report.figures import COLOURS, Style, figure
 from sigcli.runs.results import Result
 from sigcli.runs.tensors import load_figures
 
-LOOKS: dict[str, dict[str, Any]] = {
+LOOKS: dict[str, Style] = {
     "line": {"linewidth": 0.9},
     "pale line": {"alpha": 0.3, "linewidth": 2.5, "zorder": 1},
     "dotted line": {"ls": ":"},
     "marked line": {"marker": "o"},
-    "points": {"marker": "o", "ls": "", "ms": 1.5, "mew": 0, "rasterized": True},
+    "points": {"marker": "o", "ls": "", "ms": 1.3, "mew": 0, "rasterized": True},
+    "stairs": {"linewidth": 5},
 }
 
 
 def draw_job(folder: Path, result: Result) -> None:
     for name, panels in load_figures(folder, result).items():
-        with figure(folder / name, len(panels)) as row:
+        legend = [_entry(series) for panel in panels for series in panel.series if series.label]
+        with figure(folder / name, len(panels), legend) as row:
             for axes, panel in zip(row, panels, strict=True):
                 axes.set(title=panel.title, xlabel=panel.xlabel, ylabel=panel.ylabel)
-                handles = [_draw(axes, series) for series in panel.series]
-                if any(series.label for series in panel.series):
-                    axes.legend(handles=handles, markerscale=4)
+                for series in panel.series:
+                    _draw(axes, series)
+                if all((series.x % 1 == 0).all() for series in panel.series):
+                    axes.locator_params("x", integer=True)
 
 
-def _draw(axes: Any, series: Series) -> Any:
-    """Gives the handle for the legend."""
+def _draw(axes: Any, series: Series) -> None:
     if series.kind == "stairs":
-        return axes.stairs(series.y, series.x, fill=True, color=COLOURS[series.colour])
-    look, several = LOOKS[series.kind], series.y.ndim == 2
-    for y, colour in zip(
-        series.y.T if several else [series.y], COLOURS[series.colour :], strict=False
-    ):
-        axes.plot(series.x, y, color=colour, **look)
-    return Line2D([], [], color="black" if several else colour, label=series.label, **look)
+        axes.stairs(series.y, series.x, fill=True, color=COLOURS[series.colour])
+        return
+    lines = series.y.T if series.y.ndim == 2 else [series.y]
+    for y, colour in zip(lines, COLOURS[series.colour :], strict=False):
+        axes.plot(series.x, y, color=colour, **LOOKS[series.kind])
+
+
+def _entry(series: Series) -> Style:
+    colour = "black" if series.y.ndim == 2 else COLOURS[series.colour]
+    return LOOKS[series.kind] | {"label": series.label, "color": colour, "ms": 4}

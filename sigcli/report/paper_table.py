@@ -1,21 +1,27 @@
 """Control sweeps in the paper's layout: a block a method, a row a depth, a column a Hurst index."""
 
+import math
+
 import pandas as pd
 
+from sigcli.report.captions import shared_statement
 from sigcli.report.formats import Table
+from sigcli.report.labels import Labels, sentence
 from sigcli.report.pooling import Cell
+from sigcli.runs.plan import Plan
 
 AXES = {"solver", "solver.time_varying", "model.hurst", "signature.depth"}
 COLUMNS = ["method", "depth", "hurst", "value", "stderr", "paper", "optimum"]
 
 
-def has_paper_layout(cells: list[Cell]) -> bool:
+def has_paper_layout(plan: Plan, cells: list[Cell]) -> bool:
     """Not if the user sweeps a further key, which would put several values in a cell."""
     on_axes = all(
         {"solver", "model.hurst", "signature.depth"} <= set(c.job.values) <= AXES for c in cells
     )
     return (
-        on_axes
+        plan.layout == "paper"
+        and on_axes
         and any(c.seeds for c in cells)
         and all(len(c.result.main_estimates()) < 2 for c in cells)
     )
@@ -41,11 +47,10 @@ def paper_frame(cells: list[Cell]) -> pd.DataFrame:
     return pd.DataFrame(rows).astype({"paper": float, "optimum": float})
 
 
-def paper_table(cells: list[Cell]) -> Table:
+def paper_table(cells: list[Cell], labels: Labels) -> Table:
     frame = paper_frame(cells)
-    problem = next(cell.result.problem["problem"] for cell in cells if cell.seeds)
     digits = 3 if frame.unit[0] else 4
-    labels = dict(sorted(zip(frame.hurst, frame.label, strict=True)))
+    hursts = dict(sorted(zip(frame.hurst, frame.label, strict=True)))
 
     def entry(value: float, paper: float = float("nan")) -> str:
         ours = "n/a" if pd.isna(value) else f"{value:z.{digits}f}"
@@ -57,14 +62,32 @@ def paper_table(cells: list[Cell]) -> Table:
         blocks.append([])
         for depth, row in block.groupby("depth"):
             entries = dict(zip(row.hurst, map(entry, row.value, row.paper), strict=True))
-            name = "" if blocks[-1] else method.replace("_", " ")
-            blocks[-1].append([name, str(depth), *(entries.get(hurst, "n/a") for hurst in labels)])
-    caption = (
-        f"{problem}. {(frame.unit[0] or frame.quantity[0]).capitalize()} on "
-        f"{cells[0].job.config['steps']} steps"
-        f"{', with the published value in brackets' * bool(frame.paper.notna().any())}. "
-        f"Standard errors are at most {frame.stderr.max():.5f}."
-    )
-    return Table(
-        caption, ["method", "N", *(f"H = {label}" for label in labels.values())], blocks, 2
-    )
+            name = "" if blocks[-1] else labels.value("method", method)
+            blocks[-1].append([name, str(depth), *(entries.get(hurst, "n/a") for hurst in hursts)])
+    brackets = ", with the published value in brackets" * bool(frame.paper.notna().any())
+    steps = cells[0].job.config["steps"]
+    error = math.ceil(frame.stderr.max() * 1e5) / 1e5
+    caption = [
+        shared_statement(cells, labels).get("problem", ""),
+        sentence(f"{frame.unit[0] or frame.quantity[0]} on {steps} steps{brackets}"),
+        f"Standard errors are at most {error:.5f}.",
+    ]
+    header = ["method", labels.key("signature.depth")]
+    header += [labels.setting("model.hurst", text) for text in hursts.values()]
+    return Table(" ".join(caption), header, blocks, 2, _notes(cells, labels))
+
+
+def _notes(cells: list[Cell], labels: Labels) -> list[str]:
+    """Each note once, after the cells that have it."""
+    places: dict[str, list[str]] = {}
+    for cell in cells:
+        for note in cell.result.notes:
+            keys = (
+                labels.setting(k, cell.job.labels[k]) for k in ("signature.depth", "model.hurst")
+            )
+            place = ", ".join([labels.value("method", cell.result.method), *keys])
+            places.setdefault(note, []).append(place)
+    return [
+        f"{'every cell' if len(where) == len(cells) else '; '.join(where)}: {note}"
+        for note, where in places.items()
+    ]

@@ -27,15 +27,38 @@ def cells_of(sweep: Sweep) -> list[Cell]:
     return [_pool(group) for group in groups.values()]
 
 
+def swept_keys(cells: list[Cell]) -> list[str]:
+    return list(dict.fromkeys(key for cell in cells for key in cell.job.labels))
+
+
 def _pool(group: list[tuple[PlannedJob, Result]]) -> Cell:
     job, first = group[0]
     # A seed that is listed twice gives the same numbers twice, and counts once.
     results = list({job.config["seed"]: r for job, r in group if r.status == "ok"}.values())
     if not results:
         return Cell(job, first, 0)
-    estimates = {name: _mean([r.estimates[name] for r in results]) for name in results[0].estimates}
-    seconds = {"total": statistics.fmean(result.seconds["total"] for result in results)}
-    return Cell(job, replace(results[0], estimates=estimates, seconds=seconds), len(results))
+    # A job may leave out an estimate that it does not trust.
+    quantities = {name: r.quantities[name] for r in results for name in r.estimates}
+    estimates = {
+        name: _mean([r.estimates[name] for r in results if name in r.estimates])
+        for name in quantities
+    }
+    pooled = replace(
+        results[0],
+        estimates=estimates,
+        quantities=quantities,
+        interval=_mean_interval([result.interval for result in results if result.interval]),
+        notes=list(dict.fromkeys(note for result in results for note in result.notes)),
+        seconds={"total": statistics.fmean(result.seconds["total"] for result in results)},
+    )
+    return Cell(job, pooled, len(results))
+
+
+def _mean_interval(intervals: list[dict[str, float]]) -> dict[str, float] | None:
+    """It does not narrow with the seeds, since they may share their paths and do share a grid."""
+    if not intervals:
+        return None
+    return {end: statistics.fmean(ends[end] for ends in intervals) for end in ("low", "high")}
 
 
 def _mean(estimates: list[Estimate]) -> Estimate:

@@ -1,113 +1,136 @@
-"""The pictures of a sweep."""
+"""The picture of any sweep."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from sigcli.core.estimate import Estimate
-from sigcli.report.figures import figure, logarithmic, series_style
-from sigcli.report.pooling import Cell
-from sigcli.runs.results import Result
+from sigcli.report.figures import HEIGHT, Style, figure, logarithmic, series_style, wrapped
+from sigcli.report.labels import Labels
+from sigcli.report.pooling import Cell, swept_keys
+from sigcli.report.readings import Reading, plotted
 
-Reading = Callable[[Result], Estimate | None]
 Z_95 = 1.96
+LOOKS: list[Style] = [
+    {"ls": "-"},
+    {"ls": "--", "markerfacecolor": "white", "markersize": 5.5, "zorder": 1.9},
+    {"ls": ":", "fillstyle": "left"},
+    {"ls": "-.", "fillstyle": "top"},
+]
+"""Of the readings that share a panel. An open marker shows round a filled one on the same spot."""
 
 
-def draw_sweep(path: Path, cells: list[Cell]) -> None:
-    """Each estimate against the key with the most values, a line for each setting of the others."""
+def draw_sweep(path: Path, cells: list[Cell], labels: Labels, asked: Sequence[str] = ()) -> None:
+    """Each estimate against one key, with a series for each setting of the others.
+
+    Numbers run along the bottom. Names stand in rows, where any number of them can be read.
+    """
     cells = [cell for cell in cells if cell.seeds]
-    keys = list(dict.fromkeys(key for cell in cells for key in cell.job.values))
-    counts = {key: len({cell.job.values.get(key) for cell in cells}) for key in reversed(keys)}
-    across = max(counts, key=lambda key: counts[key], default="")
-    positions = _positions(cells, across)
-    series: dict[str, list[Cell]] = {}
-    for cell in sorted(cells, key=lambda cell: positions[cell.job.labels.get(across, "")]):
-        others = (f"{k}={v}" for k, v in cell.job.labels.items() if k != across and counts[k] > 1)
-        series.setdefault(", ".join(others), []).append(cell)
-    panels, numeric = _panels([cell.result for cell in cells]), _numeric(cells, across)
-    with figure(path, len(panels)) as row:
-        for axes, (title, quantities) in zip(row, panels.items(), strict=True):
-            for number, (name, members) in enumerate(series.items()):
-                places = [positions[cell.job.labels.get(across, "")] for cell in members]
-                looks = {"label": name, "ls": "-"}, {"markerfacecolor": "white", "ls": "--"}
-                for quantity, look in zip(quantities, looks, strict=False):
-                    style = series_style(number) | look | ({} if numeric else {"ls": ""})
-                    _error_bars(axes, places, [quantity(cell.result) for cell in members], style)
-            ticks = list(positions.values())
-            if numeric and 0 < 30 * min(ticks) < max(ticks):
-                logarithmic(axes.xaxis)
-            axes.set_xticks(ticks, list(positions))
-            axes.set(xlabel=across, ylabel=title)
-            if title.endswith(("(percent)", "seconds")):
-                _scale_positive(axes)
-        if len(series) > 1:
-            handles = row[0].get_legend_handles_labels()
-            row[0].figure.legend(*handles, loc="outside upper center", ncols=len(panels))
+    key = _main_key(cells)
+    numeric = _is_numeric(cells, key)
+    names = [labels.of(cell.job, key) if key else "" for cell in cells]
+    rows = list(dict.fromkeys(names))
+    places = [c.job.values[key] for c in cells] if numeric else list(map(rows.index, names))
+    ticks = dict(zip(places, names, strict=True))
+    series = _series(cells, key, labels)
+    panels = plotted([cell.result for cell in cells], labels, asked)
+    lines = max(wrapped(name, 25).count("\n") + 1 for name in names)
+    height = HEIGHT if numeric else 0.7 + len(rows) * max(0.15 * lines + 0.15, 0.1 * len(series))
+    legend = _legend(list(series), list(panels.values()), numeric)
+    with figure(path, len(panels), legend, not numeric, height) as row:
+        for axes, (title, readings) in zip(row, panels.items(), strict=True):
+            for number, members in enumerate(series.values()):
+                aside = 0 if numeric else 0.7 * ((number + 0.5) / len(series) - 0.5)
+                for order, reading in enumerate(readings):
+                    points = [
+                        (places[n] + aside, e) for n in members if (e := reading.estimates[n])
+                    ]
+                    _error_bars(axes, points, series_style(number) | _look(order, numeric), numeric)
+            if readings[0].positive:
+                _scale_sizes(axes.yaxis if numeric else axes.xaxis, readings[0])
+            (_numbers_below if numeric else _names_aside)(axes, ticks)
+            axes.set(xlabel=wrapped(labels.key(key) if numeric else title))
+            axes.set(ylabel=wrapped(title) if numeric else "")
 
 
-def draw_distances(path: Path, frame: pd.DataFrame) -> None:
-    """From `paper_frame`: each method's distance to the optimum against the depth."""
-    frame = frame.dropna(subset=["value", "optimum"])
-    # A distance within two standard errors of zero is drawn at that resolution.
-    frame = frame.assign(distance=(frame.value - frame.optimum).abs().clip(Z_95 * frame.stderr))
-    hursts = sorted(set(frame.hurst))
-    with figure(path, frame.method.nunique(), share_y=True) as row:
-        for axes, (method, block) in zip(row, frame.groupby("method", sort=False), strict=True):
-            for hurst, line in block.sort_values("depth").groupby("hurst"):
-                style = series_style(hursts.index(hurst))
-                axes.plot(line.depth, line.distance, label=f"H = {line.label.iloc[0]}", **style)
-            axes.set(
-                title=method.replace("_", " "), xlabel="depth N", xticks=sorted(set(block.depth))
-            )
-        logarithmic(row[0].yaxis)
-        in_percent = bool(frame.unit.str.contains("percent").any())
-        row[0].set_ylabel(f"distance to the optimum{' (percentage points)' * in_percent}")
-        row[0].figure.legend(*row[0].get_legend_handles_labels(), loc="outside right center")
+def _main_key(cells: list[Cell]) -> str:
+    """The one with the most values, and a numeric one if any varies."""
+    counts = {key: _count(cells, key) for key in reversed(swept_keys(cells))}
+    return max(
+        counts, key=lambda key: (counts[key] > 1, _is_numeric(cells, key), counts[key]), default=""
+    )
 
 
-def _panels(results: list[Result]) -> dict[str, list[Reading]]:
-    def reading(name: str, relative: bool) -> Reading:
-        return lambda r: (
-            r.share(name) if relative and name in r.estimates else r.estimates.get(name)
-        )
-
-    quantities = {name: r.quantities[name] for r in results for name in r.estimates}
-    panels: dict[str, list[Reading]] = {}
-    for panel in dict.fromkeys(
-        quantity.panel for quantity in quantities.values() if quantity.panel
-    ):
-        names = [name for name, quantity in quantities.items() if quantity.panel == panel]
-        relative = all(r.share(name) for r in results for name in names if name in r.estimates)
-        title = " (filled) and ".join(quantities[name].label for name in names)
-        panels[title + " (percent)" * relative] = [reading(name, relative) for name in names]
-    return panels | {"seconds": [lambda result: Estimate(result.seconds["total"], 0)]}
+def _count(cells: list[Cell], key: str) -> int:
+    return len({cell.job.values.get(key) for cell in cells})
 
 
-def _numeric(cells: list[Cell], key: str) -> bool:
+def _is_numeric(cells: list[Cell], key: str) -> bool:
     return all(isinstance(cell.job.values.get(key), int | float) for cell in cells)
 
 
-def _positions(cells: list[Cell], key: str) -> dict[str, float]:
-    if _numeric(cells, key):
-        return {cell.job.labels[key]: cell.job.values[key] for cell in cells}
-    labels = dict.fromkeys(cell.job.labels.get(key, "") for cell in cells)
-    return {label: position for position, label in enumerate(labels)}
+def _series(cells: list[Cell], main_key: str, labels: Labels) -> dict[str, list[int]]:
+    """The name of each series, and the numbers of its cells."""
+    others = [key for key in swept_keys(cells) if key != main_key and _count(cells, key) > 1]
+    series: dict[str, list[int]] = {}
+    for number, cell in enumerate(cells):
+        typed = (
+            labels.setting(key, cell.job.labels[key]) for key in others if key in cell.job.labels
+        )
+        series.setdefault(", ".join(typed) or "default", []).append(number)
+    return series
 
 
-def _scale_positive(axes: Any) -> None:
-    low, high = axes.dataLim.intervaly
-    if 0 < 20 * low < high:
-        logarithmic(axes.yaxis)
-    else:
-        axes.set_ylim(bottom=0)
+def _look(order: int, joined: bool) -> Style:
+    return LOOKS[order % len(LOOKS)] | ({} if joined else {"ls": ""})
+
+
+def _legend(series: list[str], panels: list[list[Reading]], joined: bool) -> list[Style]:
+    several = len(series) > 1
+    neutral = series_style(0) | ({"color": "0.3"} if several else {})
+    return [
+        series_style(number) | _look(0, joined) | {"label": wrapped(name, 70)}
+        for number, name in enumerate(series if several else [])
+    ] + [
+        neutral | _look(order, joined) | {"label": reading.title}
+        for readings in panels
+        if len(readings) > 1
+        for order, reading in enumerate(readings)
+    ]
 
 
 def _error_bars(
-    axes: Any, places: list[float], estimates: list[Estimate | None], style: dict[str, Any]
+    axes: Any, points: list[tuple[float, Estimate]], style: Style, upright: bool
 ) -> None:
-    points = [(x, estimate) for x, estimate in zip(places, estimates, strict=True) if estimate]
-    x, y = [x for x, _ in points], [estimate.value for _, estimate in points]
-    errors = [Z_95 * estimate.stderr for _, estimate in points]
-    axes.errorbar(x, y, errors if any(errors) else None, capsize=2, **style)
+    points = sorted(points, key=lambda point: point[0])
+    places, values = [place for place, _ in points], [e.value for _, e in points]
+    errors = [Z_95 * e.stderr for _, e in points]
+    bars = {"yerr" if upright else "xerr": errors if any(errors) else None}
+    x, y = (places, values) if upright else (values, places)
+    axes.errorbar(x, y, **bars, capsize=2, elinewidth=0.7, capthick=0.7, **style)
+
+
+def _scale_sizes(axis: Any, reading: Reading) -> None:
+    sizes = [estimate.value for estimate in reading.estimates if estimate]
+    if 20 * min(sizes) < max(sizes) < 1e6 * min(sizes):
+        logarithmic(axis)
+    else:
+        axis.axes.update_datalim([(0, 0)], axis.axis_name == "x", axis.axis_name == "y")
+        axis.axes.autoscale_view()
+
+
+def _numbers_below(axes: Any, ticks: dict[float, str]) -> None:
+    """A log scale where the values are spread more evenly on it than on a linear one."""
+    values = sorted(ticks)
+    low, middle, high = values[0], values[len(values) // 2], values[-1]
+    if 0 < 8 * low <= high and len(values) > 2 and middle < 0.4 * high:
+        axes.set_xscale("log")
+        axes.set_xticks([], minor=True)
+    axes.set_xticks(values, [ticks[value].replace("-", "−") for value in values])
+
+
+def _names_aside(axes: Any, ticks: dict[float, str]) -> None:
+    axes.set_yticks(list(ticks), [wrapped(name, 25) for name in ticks.values()])
+    axes.set_ylim(len(ticks) - 0.5, -0.5)
+    axes.set_axisbelow(True)
+    axes.grid(axis="y", color="0.92")

@@ -1,7 +1,7 @@
 """The jobs of a run folder, with their whole configs: `plan.json`."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +37,10 @@ class PlannedJob:
 class Plan:
     jobs: list[PlannedJob]
     layout: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    """What its tables and figures call keys, values and estimates."""
+    panels: list[str] = field(default_factory=list)
+    """What its figure shows, if not the usual."""
 
     @property
     def is_sweep(self) -> bool:
@@ -56,7 +60,10 @@ class Plan:
             raise InputError(f"{folder}: is not the folder of a run, since it has no {PLAN_FILE}")
         try:
             content = read_json(path)
-            return cls([PlannedJob(**job) for job in content["jobs"]], content["layout"])
+            jobs = [PlannedJob(**job) for job in content["jobs"]]
+            return cls(
+                jobs, content["layout"], content.get("labels", {}), content.get("panels", [])
+            )
         except (KeyError, TypeError) as error:
             raise DamagedFileError(f"{path}: is damaged ({error!r})") from error
 
@@ -103,9 +110,11 @@ class Sweep:
             row: dict[str, Any] = job.values | {"status": result.status}
             for name, estimate in result.estimates.items():
                 row |= {name: estimate.value, f"{name}_stderr": estimate.stderr}
+            row |= result.interval or {}
             row |= {f"{name}_reference": value for name, value in result.references.items()}
             row |= {f"published_{name}": value for name, value in result.published.items()}
             row |= {"seconds": result.seconds.get("total"), "folder": job.folder}
+            row |= {"notes": " | ".join(result.notes)}
             row |= {"error": result.error} if result.error else {}
             code = result.provenance.get("code", {})
             rows.append(row | {f"code_{name}": code.get(name) for name in mixed})

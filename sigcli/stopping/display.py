@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sigcli.core.estimate import Quantity
-from sigcli.core.figures import Panel, Series
+from sigcli.core.figures import TIME, Panel, Series
 
 QUANTITIES = {
     "lower": Quantity("lower bound", main=True, panel="price"),
@@ -22,16 +22,18 @@ def exercise_figure(
 ) -> list[Panel]:
     """`exercised` is the share of paths that stop on each date, and then of those that never do."""
     # Spreading each date's points sideways shows their density.
-    offsets = np.linspace(-0.35, 0.35, level.shape[1]) * min(dates[1], dates[-1] / 30)
+    width = min(np.diff(dates).min(), dates[-1] / 30)
+    offsets = np.linspace(-0.35, 0.35, level.shape[1]) * width
     times = dates[:, None] + offsets
     points = [
         Series("points", times[chosen], level[chosen], label, colour)
         for chosen, label, colour in ((~stop, "hold", 5), (stop, "exercise", 1))
     ]
-    edges = np.append(dates, dates[-1] + dates[1]) - dates[1] / 2
-    stairs = Series("stairs", edges, 100 * exercised[:-1], colour=1)
+    # A bar on each date, and nothing between them.
+    edges = np.add.outer(dates, [-width / 2, width / 2]).ravel()
+    stairs = Series("stairs", edges, np.kron(100 * exercised[:-1], [1, 0])[:-1], colour=1)
     never = f" ({exercised[-1]:.0%} are never exercised)" if exercised[-1] else ""
     return [
-        Panel("time", name, points, "The rule's decision on test paths"),
-        Panel("time", "percent of paths", [stairs], f"Exercise times{never}"),
+        Panel(TIME, name, points, "The rule's decision on test paths"),
+        Panel(TIME, "paths exercised (%)", [stairs], f"Exercise times{never}"),
     ]

@@ -8,6 +8,8 @@ import pytest
 
 import sigcli
 from sigcli.report.formats import Table, csv_text
+from sigcli.report.labels import DEFAULTS
+from sigcli.report.latex import ESCAPES, MATH
 from sigcli.report.pooling import cells_of
 from tests.helpers import TINY
 
@@ -23,13 +25,17 @@ def test_text_stays_text_in_latex():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
-def test_latex_compiles(tmp_path):
-    table = Table(" ".join(AWKWARD), ["a", "b"], [[[text, "1 ± 2"] for text in AWKWARD]], 1)
+@pytest.mark.parametrize("count", [5, 500])
+def test_latex_compiles_and_fits_its_pages(tmp_path, count):
+    rows = [[text, "-1 ± 2"] for text in [*AWKWARD, *DEFAULTS.values(), *MATH, *ESCAPES]][:count]
+    blocks = [rows, [["the end", "1.0 (2.0)"]]]
+    table = Table(" ".join(AWKWARD), ["a", "b"], blocks, 1, AWKWARD)
     (tmp_path / "table.tex").write_text(table.latex(), encoding="utf-8")
     run = subprocess.run(
         ["pdflatex", "-halt-on-error", "table.tex"], cwd=tmp_path, capture_output=True
     )
     assert run.returncode == 0, run.stdout.decode(errors="replace")
+    assert b"too large" not in run.stdout
 
 
 def test_text_stays_text_in_markdown_and_spreadsheets():
@@ -54,7 +60,9 @@ def test_seeds_are_pooled(cli):
     assert pooled.stderr == pytest.approx(
         max(runs.lower.sem(), (runs.lower_stderr**2).sum() ** 0.5 / 3)
     )
-    assert str(pooled) in (sweep.folder / "table.md").read_text(encoding="utf-8")
+    assert cells[1].result.interval == pytest.approx(
+        {"low": runs.low.mean(), "high": runs.high.mean()}
+    )
 
 
 def test_a_narrowed_table_and_its_paper_column(cli):
@@ -90,12 +98,7 @@ def test_report_redraws_everything(cli, overrides, files):
     for name in files:
         Path("out", name).unlink()
     assert cli("report out").out == first.out
-    for name in files:
-        # A PDF holds the time of its making.
-        assert (
-            Path("out", name).read_bytes()[: 8 if name.endswith("pdf") else None]
-            == before[name][: 8 if name.endswith("pdf") else None]
-        )
+    assert {name: Path("out", name).read_bytes() for name in files} == before
 
 
 def test_a_terminal_gets_a_bar_and_a_log_gets_lines(monkeypatch, capsys):
