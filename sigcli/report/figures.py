@@ -28,6 +28,7 @@ STYLE: Any = {
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
     "axes.formatter.limits": (-7, 9),
+    "figure.constrained_layout.wspace": 0.05,
     "lines.linewidth": 1.1,
     "lines.markersize": 4,
     "legend.frameon": False,

@@ -12,8 +12,8 @@ from sigcli.report.readings import Reading, plotted
 
 Z_95 = 1.96
 LOOKS: list[Style] = [
-    {"ls": "-"},
-    {"ls": "--", "markerfacecolor": "white", "markersize": 5.5, "zorder": 1.9},
+    {"ls": "-", "markersize": 3.5},
+    {"ls": "--", "markerfacecolor": "white", "markersize": 6.5, "mew": 0.7, "zorder": 1.9},
     {"ls": ":", "fillstyle": "left"},
     {"ls": "-.", "fillstyle": "top"},
 ]

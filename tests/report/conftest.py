@@ -32,7 +32,7 @@ def report(tmp_path):
                 "provenance": {"code": {}},
             }
             fields = fields | {"estimates": estimates | fields.get("estimates", {})}
-            results.append(Result(**whole | fields))
+            results.append(Result("failed") if "status" in fields else Result(**whole | fields))
         sweep = Sweep(tmp_path, Plan(planned, **shown), results)
         assert write_report(sweep)
         return sweep

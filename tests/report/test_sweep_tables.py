@@ -36,6 +36,13 @@ def test_one_price_near_zero_makes_the_whole_gap_column_absolute(report):
     assert table["gap"] == ["0.0500 ± 0.0010"] * 2
 
 
+@pytest.mark.parametrize("others", [[], [({"steps": "2"}, {})]], ids=["all", "one"])
+def test_failed_jobs_keep_their_rows(report, drawn, others):
+    table = columns(report([({"steps": "1"}, {"status": "failed"}), *others]).folder)
+    assert (table["time steps"][0], table["status"][0]) == ("1", "failed")
+    assert len(drawn) == len(others)
+
+
 def test_notes_and_intervals_reach_every_table(report, capsys):
     first = {"notes": ["raise paths.train"], "interval": {"low": 5.99999, "high": 6.10001}}
     second = {"notes": ["add steps", "raise paths.train"]}
