@@ -16,6 +16,8 @@ from sigcli.models.base import Model, TradedModel
 PATHS = 2048
 ALARM = 7.0
 """Standard errors. Even over thousands of steps, chance does not reach this."""
+JUMP = 10.0
+"""A value so many times its step's median is no compensator."""
 
 
 def check_model(model: Model, grid: Grid, dtype: torch.dtype) -> None:
@@ -74,21 +76,35 @@ def _check_centred(noise: Tensor, channels: Tensor, name: str) -> None:
     ]
     signs = torch.cat([torch.ones_like(known[:, :1]), *predictors], dim=1).sign()
     sums, squares = noise.double() @ signs.mT, noise.double().square() @ signs.square().mT
-    alarms = _alarming(sums, squares).any(0)
+    alarms = _alarming(sums, squares, _evidence(noise).double() @ signs.square().mT).any(0)
     if alarms[0]:
         raise Fault(f"gives {name} whose mean is not zero")
     if alarms.any():
         raise Fault(f"gives {name} that the past predicts; row j must be the noise from j to j + 1")
 
 
+def _evidence(noise: Tensor) -> Tensor:
+    """Which values count towards a sample that is large enough to judge.
+
+    Rare jumps less their compensator are off centre in any sample with few jumps, so there only the
+    jumps count. Such noise shows on the first step, where most paths have just the compensator.
+    """
+    usual = noise.median(2, keepdim=True).values
+    is_compensated = (usual[0] != 0) & ((noise[0] == usual[0]).double().mean(1, keepdim=True) > 0.5)
+    jumps = (noise * usual < 0) | (noise.abs() > JUMP * usual.abs())
+    return jumps | ~is_compensated
+
+
 def _check_standard(normals: Tensor) -> None:
     crossed = (normals * normals.roll(1, dims=1))[:, 1:]
     centred = torch.cat([normals.square() - 1, normals.abs() - (2 / torch.pi) ** 0.5, crossed], 1)
-    if _alarming(centred.sum(2), centred.square().sum(2)).any():
+    if _alarming(centred.sum(2), centred.square().sum(2), torch.ones_like(centred).sum(2)).any():
         raise Fault("gives normals that are not independent and standard; do not scale them")
 
 
-def _alarming(sums: Tensor, squares: Tensor) -> Tensor:
+def _alarming(sums: Tensor, squares: Tensor, counts: Tensor) -> Tensor:
     """Whether sums of terms with mean zero are too large, on any one step or over all steps."""
-    on_a_step = (sums.abs() > ALARM * squares.sqrt()).any(0)
-    return on_a_step | (sums.sum(0).abs() > ALARM * squares.sum(0).sqrt())
+    sums, squares, counts = (
+        torch.cat([x, x.sum(0, keepdim=True)]) for x in (sums, squares, counts)
+    )
+    return ((sums.abs() > ALARM * squares.sqrt()) & (counts >= ALARM**2)).any(0)

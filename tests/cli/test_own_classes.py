@@ -9,6 +9,7 @@ import torch
 import sigcli
 from sigcli import Batch
 from sigcli.cli.composer import Composer, job_config
+from sigcli.models.checks import check_model
 from sigcli.runs.config import job_from
 from sigcli.runs.runner import settle
 from tests.helpers import TINY, assert_brackets
@@ -158,3 +159,44 @@ def test_keys_that_the_yaml_file_leaves_out(cli, examples, line, section, key, v
 def test_a_key_that_the_users_class_lacks(cli, examples):
     (line,) = cli(f"run -cd {examples} model=cev model.divident=0", status=2).err.splitlines()
     assert "model=cev has no key 'divident'; did you mean 'dividend'?" in line
+
+
+class Jumpy(sigcli.TradedModel):
+    """Merton's model, whose second innovation is the compensated jump, in units of the price."""
+
+    intensity: float = 0.1
+    compensation: float = 1.0
+    lag: int = 0
+
+    @property
+    def channel_names(self):
+        return "price", "jumps"
+
+    def simulate(self, noise, grid):
+        normals, rate = noise.normal(grid.steps, 2), self.intensity * grid.dt
+        counts = (noise.uniform(grid.steps) < rate).to(normals.dtype)
+        jumps = counts * (0.15 * normals[:, 1] - 0.1)
+        prices = self.spot * walk(0.2 * grid.dt**0.5 * normals[:, 0] + jumps).exp()
+        centred = (prices[:-1] * (jumps + 0.1 * rate * self.compensation)).roll(self.lag, 0)
+        innovations = [normals[:, 0], centred, counts - rate * self.compensation]
+        return Batch(torch.stack([prices, walk(counts)], 1), torch.stack(innovations, 1))
+
+
+@pytest.mark.parametrize("horizon", [1 / 365, 0.1, 1, 3])
+@pytest.mark.parametrize("intensity", [0.001, 0.01, 0.1, 1, 10])
+def test_rare_jumps_have_mean_zero(intensity, horizon):
+    check_model(Jumpy(intensity=intensity), sigcli.Grid(horizon, 50), torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"compensation": 0}, "whose mean is not zero"),
+        ({"compensation": -1}, "whose mean is not zero"),
+        ({"compensation": 50}, "whose mean is not zero"),
+        ({"intensity": 1, "lag": 1}, "that the past predicts"),
+    ],
+)
+def test_mistakes_in_rare_jumps_are_still_named(keys, message):
+    with pytest.raises(sigcli.InputError, match=message):
+        check_model(Jumpy(**keys), sigcli.Grid(1, 50), torch.float32)
