@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sigcli.control.dynamics import Dynamics, Feedback, Trajectory
 from sigcli.control.problem import ControlProblem
-from sigcli.core.linalg import inverse_root, whitening
+from sigcli.core.linalg import inverse_root, sum_of_products, whitening
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.features import Features
 from sigcli.solving.setup import Setup
@@ -117,7 +117,7 @@ class LinearPolicy(Policy):
 
     def fit_scaling(self, channels: Tensor) -> None:
         values = with_constant(self.inputs(channels))
-        gram = (values @ values.mT).mean(0) / values.shape[2]
+        gram = sum_of_products(values, values) / (len(values) * values.shape[2])
         self.basis.copy_(inverse_root(gram, 1e3 * SPECTRAL_CUTOFF).T)
 
     def open_loop(self, inputs: Tensor) -> Tensor:

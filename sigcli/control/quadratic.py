@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
 from sigcli.core.errors import InputError
-from sigcli.core.linalg import running_sum
+from sigcli.core.linalg import running_sum, sum_of_products
 
 
 class Quadratic:
@@ -68,7 +68,7 @@ class Quadratic:
         for form, times in ((dt * self.running, slice(steps)), (self.terminal, slice(steps, None))):
             weights = torch.einsum("ias,ab,jbt->stij", loadings, form, loadings)
             for first, second in weights.flatten(2).any(2).nonzero().tolist():
-                products = (series[first][times] @ series[second][times].mT).sum(0)
+                products = sum_of_products(series[first][times], series[second][times])
                 total += weights[first, second].to(total)[:, None, :, None] * products[:, None]
         return total.flatten(2).flatten(0, 1)
 

@@ -52,3 +52,12 @@ def whitening(covariance: Tensor, ridge: float) -> Tensor:
     live = torch.diag_embed((diagonal > 0).to(factor.dtype))
     matrix: Tensor = torch.linalg.solve_triangular(factor, live, upper=False)
     return matrix
+
+
+def sum_of_products(first: Tensor, second: Tensor) -> Tensor:
+    """Σ over steps of first · secondᵀ, for (steps, size, paths), in no more memory than theirs."""
+    _, size, paths = first.shape
+    if size <= paths:
+        return (first @ second.mT).sum(0)
+    products: Tensor = torch.tensordot(first, second, dims=([0, 2], [0, 2]))
+    return products
