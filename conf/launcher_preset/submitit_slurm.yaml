@@ -1,5 +1,3 @@
 # @package hydra.launcher
-# submitit's own defaults are one core and 60 minutes.
-cpus_per_task: 2
-mem_gb: 4
+# submitit's own default is 60 minutes. Cores, memory and a GPU follow `hardware`.
 timeout_min: 720

@@ -5,31 +5,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 from filelock import FileLock
 from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from sigcli.cli.catalogue import Catalogue
-from sigcli.cli.composer import Composer
+from sigcli.cli.composer import Composer, literal
 from sigcli.core.errors import InputError, NumericalError
 from sigcli.report import console
 from sigcli.report.progress import ProgressDisplay
 from sigcli.runs.files import write_atomically
 from sigcli.runs.plan import Plan, PlannedJob
 from sigcli.runs.results import Result
-from sigcli.runs.tensors import holds_rule
+from sigcli.runs.tensors import holds_arrays
 
 LOG_FILE = "run.log"
+QUEUES = {"submitit_slurm": "slurm", "submitit_local": "local"}
 
 log = logging.getLogger("sigcli")
 
 
 def is_finished(folder: Path) -> bool:
-    return Result.load(folder).status == "ok" and holds_rule(folder)
+    return Result.load(folder).status == "ok" and holds_arrays(folder)
 
 
 def launch(composer: Composer, config: DictConfig, folder: Path, plan: Plan, quiet: bool) -> None:
@@ -46,29 +48,55 @@ def launch(composer: Composer, config: DictConfig, folder: Path, plan: Plan, qui
 def _hand_over(
     composer: Composer, config: DictConfig, worker: "_Worker", pending: list[int], plan: Plan
 ) -> None:
-    """Workers read their jobs from the stored plan, so Hydra passes on only a number."""
-    config.hydra.sweep.dir = str(worker.folder)
+    """Workers read their jobs from the stored plan, so a launcher passes on only a number."""
+    config.hydra.sweep.dir = literal(str(worker.folder))
+    name = config.hydra.runtime.choices["hydra/launcher"]
+    if not worker.quiet:
+        console.status(f"{len(pending)} jobs go to {name}; their results arrive in {worker.folder}")
+    try:
+        if name in QUEUES:
+            _through_submitit(QUEUES[name], config, worker, pending, plan)
+        else:
+            _through_hydra(composer, config, worker, pending)
+    except Exception as error:
+        # A dead worker must not cost the tables of the jobs that did finish.
+        console.errors([f"hydra/launcher={name}: {type(error).__name__}: {error}"])
+
+
+def _through_submitit(
+    cluster: str, config: DictConfig, worker: "_Worker", pending: list[int], plan: Plan
+) -> None:
+    from sigcli.cli.queues import run_queued
+    from sigcli.core.hardware import Hardware
+
+    settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+    jobs = {number: Hardware(**plan.jobs[number].config["hardware"]) for number in pending}
+    for number, job in run_queued(cluster, settings, worker.run_apart, jobs):
+        result = Result.load(worker.folder / plan.jobs[number].folder)
+        if result.status == "not run":
+            cause = f"ended without a result, perhaps out of memory or time; see {job.paths.stderr}"
+            console.errors([f"{_title(plan, number)}: {cause}"])
+        elif not worker.quiet:
+            console.job_done(_title(plan, number), result)
+
+
+def _through_hydra(
+    composer: Composer, config: DictConfig, worker: "_Worker", pending: list[int]
+) -> None:
     # Hydra makes a folder for each job. The jobs have their own, so point it at one that exists.
     config.hydra.overrides.hydra = [
         "hydra.sweep.dir=.",
         "hydra.sweep.subdir=.",
         "hydra.output_subdir=null",
     ]
-    on_gpu = any(job.config["hardware"]["device"] == "cuda" for job in plan.jobs)
-    settings = config.hydra.launcher
-    if on_gpu and settings.get("gpus_per_node", 0) is None and not settings.get("gres"):
-        settings.gpus_per_node = 1
     context = HydraContext(composer.hydra.config_loader, Callbacks(config))
-    name = config.hydra.runtime.choices["hydra/launcher"]
-    if not worker.quiet:
-        console.status(f"{len(pending)} jobs go to {name}; their results arrive in {worker.folder}")
-    try:
-        launcher = Plugins.instance().instantiate_launcher(context, worker, config)
-        for outcome in launcher.launch([[f"+number={n}"] for n in pending], initial_job_idx=0):
-            _ = outcome.return_value
-    except Exception as error:
-        # A dead worker must not cost the tables of the jobs that did finish.
-        console.errors([f"hydra/launcher={name}: {type(error).__name__}: {error}"])
+    launcher = Plugins.instance().instantiate_launcher(context, worker, config)
+    for outcome in launcher.launch([[f"+number={n}"] for n in pending], initial_job_idx=0):
+        _ = outcome.return_value
+
+
+def _title(plan: Plan, number: int) -> str:
+    return f"[{number + 1}/{len(plan.jobs)}] {plan.jobs[number].title}" if plan.is_sweep else ""
 
 
 @dataclass(frozen=True)
@@ -78,14 +106,17 @@ class _Worker:
     quiet: bool
 
     def __call__(self, config: DictConfig) -> None:
+        self.run_apart(config.number)
+
+    def run_apart(self, number: int) -> None:
         """In a launcher's process."""
         Catalogue(self.config_dir)
-        self.run(Plan.load(self.folder), config.number, shares_terminal=True)
+        self.run(Plan.load(self.folder), number, shares_terminal=True)
 
     def run(self, plan: Plan, number: int, shares_terminal: bool = False) -> None:
         planned = plan.jobs[number]
         folder = self.folder / planned.folder
-        title = f"[{number + 1}/{len(plan.jobs)}] {planned.title}" if plan.is_sweep else ""
+        title = _title(plan, number)
         folder.mkdir(parents=True, exist_ok=True)
         # Another resume, or a worker that outlived its parent, may be on this job right now.
         with FileLock(folder / ".lock"):

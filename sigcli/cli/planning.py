@@ -86,9 +86,10 @@ def _settle(
             job = job_from(planned.config).with_defaults(plots=not is_sweep)
             if not remote:
                 job.hardware.check_available()
-            job, setup = settle(fitted.adapt(job) if fitted else job)
-            if fitted:
-                fitted.check_serves(job, setup)
+            with job.hardware.activate():
+                job, setup = settle(fitted.adapt(job) if fitted else job)
+                if fitted:
+                    fitted.check_serves(job, setup)
             settled.append(job)
         except InputError as error:
             problems += error.problems
@@ -105,11 +106,12 @@ def _new_folder(master: DictConfig, is_sweep: bool, jobs: list[PlannedJob]) -> P
     key = "sweep" if is_sweep else "run"
     with one_line():
         folder = Path(str(master.hydra[key].dir)).expanduser()
-    if any((folder / name).exists() for name in (PLAN_FILE, RESULT_FILE)):
-        raise InputError(
-            f"hydra.{key}.dir={folder}: already holds a run; choose another folder, "
-            "or finish that run with `sigcli resume`"
-        )
+    for place in (folder, *(folder / job.folder for job in jobs)):
+        if any((place / name).exists() for name in (PLAN_FILE, RESULT_FILE)):
+            raise InputError(
+                f"hydra.{key}.dir={folder}: {'' if place == folder else f'{place} '}already holds "
+                "a run; choose another folder, or finish that run with `sigcli resume`"
+            )
     if folder.exists() and not folder.is_dir():
         raise InputError(f"hydra.{key}.dir={folder}: is a file, and must be a folder")
     places = {(folder / job.folder).resolve() for job in jobs}

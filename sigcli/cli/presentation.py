@@ -19,7 +19,9 @@ def presentation(config: DictConfig) -> dict[str, Any]:
         raise InputError(f"labels={labels}: must map keys to text, as in model.hurst: roughness H")
     if not (isinstance(panels, list) and all(isinstance(name, str) for name in panels)):
         raise InputError(f"panels={panels}: must be a list of names, such as [gap,seconds]")
-    return {"layout": given.get("layout"), "labels": dict(_flat(labels)), "panels": panels}
+    if not isinstance(layout := given.get("layout"), str | None):
+        raise InputError(f"layout={layout}: must be a name, such as paper")
+    return {"layout": layout, "labels": dict(_flat(labels)), "panels": panels}
 
 
 def _flat(labels: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -1,12 +1,12 @@
 """The device, its threads and its memory budget."""
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Annotated, Literal
 
 import torch
 
+from sigcli.core.cores import granted_cores
 from sigcli.core.errors import InputError
 from sigcli.core.settings import Settings, within
 
@@ -54,11 +54,19 @@ class Hardware(Settings):
 
     @contextmanager
     def activate(self) -> Iterator[None]:
-        """Set torch's thread count for a job, and restore the caller's afterwards."""
-        previous = torch.get_num_threads()
-        # More threads than cores only spin against each other.
-        torch.set_num_threads(min(self.threads or previous, os.cpu_count() or 1))
-        try:
+        """Set torch up for a job, whatever modes the caller is in, and restore those afterwards."""
+        with ExitStack() as stack:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            # More threads than cores only spin against each other.
+            torch.set_num_threads(min(self.threads or torch.get_num_threads(), granted_cores()))
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float32)
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+            for device in {"cpu", self.device}:
+                if torch.is_autocast_enabled(device):
+                    stack.enter_context(torch.autocast(device, enabled=False))
+            # Only if need be, since this mode slows every call of torch.
+            if torch.get_default_device().type != "cpu":
+                stack.enter_context(torch.device("cpu"))
             yield
-        finally:
-            torch.set_num_threads(previous)

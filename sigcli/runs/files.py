@@ -3,12 +3,16 @@
 import json
 import os
 import uuid
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sigcli.core.errors import InputError
 
 FORMAT = 2
+
+T = TypeVar("T")
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -40,8 +44,32 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def checked(path: Path, kind: Callable[..., T], content: dict[str, Any]) -> T:
+    """A file's content as a dataclass. Someone may have edited it, so each type is checked."""
+    from pydantic import ValidationError
+
+    try:
+        parsed: T = _validator(kind).validate_python([content])[0]
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"][1:])) or "its content"
+        message = fault["msg"].removeprefix("Value error, ")
+        raise DamagedFileError(f"{path}: is damaged at {place} ({message})") from None
+    return parsed
+
+
+@cache
+def _validator(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    # A dataclass takes a config only from a type around it.
+    return TypeAdapter(list[kind], config={"allow_inf_nan": False, "extra": "forbid"})
+
+
 def check_format(path: Path, version: object) -> None:
-    if str(version) not in map(str, range(1, FORMAT + 1)):
+    if not (str(version).isdecimal() and int(str(version)) > 0):
+        raise DamagedFileError(f"{path}: is damaged, since {version!r} is no format version")
+    if int(str(version)) > FORMAT:
         raise InputError(
             f"{path}: has format version {version}, and this sigcli reads up to {FORMAT}; "
             "it comes from a newer release, so upgrade sigcli"

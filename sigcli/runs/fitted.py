@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from sigcli.core.errors import InputError
+from sigcli.core.hardware import Hardware
 from sigcli.data.dataset import DataSet
 from sigcli.data.observed import Observed, observe
 from sigcli.runs import format1
 from sigcli.runs.config import config_of, job_from
 from sigcli.runs.files import DamagedFileError
 from sigcli.runs.imports import check_allowed, make_importable
+from sigcli.runs.plan import flattened
 from sigcli.runs.tensors import RULE_FILE, load_rule, save_arrays
 from sigcli.solving.job import Job
 from sigcli.solving.rule import Rule
@@ -41,6 +43,7 @@ class FittedRule:
     def __repr__(self) -> str:
         return f"FittedRule({self.rule.setup.payoff.describe(self.rule.setup.grid)})"
 
+    @Hardware().activate()
     def __call__(self, path: Any, **dialect: str | None) -> "pd.DataFrame":
         """What the rule does at each time of one path, which may be unfinished.
 
@@ -84,7 +87,7 @@ class FittedRule:
         return job.model_copy(update={"paths": Paths(**kept | {"train": 2, "validation": 2})})
 
     def check_serves(self, job: Job, setup: Setup[Any]) -> None:
-        fitted, asked = _flat(config_of(self.job)), _flat(config_of(job))
+        fitted, asked = flattened(config_of(self.job)), flattened(config_of(job))
         free = (*SCORING_KEYS, "paths") if self._is_new_file(job) else SCORING_KEYS
         for key, value in asked.items():
             if value != fitted.get(key) and not key.startswith(free):
@@ -147,7 +150,8 @@ def load(folder: str | Path | None, config_dir: str | Path | None = None) -> Fit
         job.payoff, job.steps, signature, job.approximator, tuple(description["channels"])
     )
     on_cpu = job.hardware.model_copy(update={"device": "cpu"})
-    rule = job.solver.new_rule(replace(setup, hardware=on_cpu, layout=description["layout"]))
+    with on_cpu.activate():
+        rule = job.solver.new_rule(replace(setup, hardware=on_cpu, layout=description["layout"]))
     try:
         rule.module.load_state_dict(
             {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -158,12 +162,3 @@ def load(folder: str | Path | None, config_dir: str | Path | None = None) -> Fit
         ) from error
     rule.module.eval()
     return FittedRule(job, rule, description["fingerprint"])
-
-
-def _flat(config: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, part in config.items():
-        flat |= (
-            {f"{name}.{k}": v for k, v in part.items()} if isinstance(part, dict) else {name: part}
-        )
-    return flat

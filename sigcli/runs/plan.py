@@ -6,13 +6,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sigcli.core.errors import InputError
-from sigcli.runs.files import DamagedFileError, read_json, write_json
+from sigcli.core.numbers import number_or_text
+from sigcli.runs.files import checked, read_json, write_json
 from sigcli.runs.results import RESULT_FILE, Result
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PLAN_FILE = "plan.json"
+CONFIG_KINDS: dict[str, Any] = {
+    **dict.fromkeys(["model", "payoff", "solver", "signature"], dict),
+    "seed": int,
+    "steps": int | None,
+    "plots": bool | None,
+}
+"""What reports read of a job's config. The rest is checked before the job runs."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,23 @@ class PlannedJob:
     rule: str | None = None
     """The folder of a stored rule to score, in place of fitting one."""
 
+    def __post_init__(self) -> None:
+        if self.values != {key: number_or_text(label) for key, label in self.labels.items()}:
+            raise ValueError("its values are not those of its labels")
+        for key, kind in CONFIG_KINDS.items():
+            if not isinstance(self.config.get(key, ...), kind):
+                raise ValueError(f"the {key} of its config is missing or of the wrong kind")
+
+    def check_owns(self, result: Result) -> None:
+        """A result that was put in this job's folder, or that outlived an edit, is not adopted."""
+        found = flattened(result.config)
+        for key, planned in flattened(self.config).items():
+            if result.status == "ok" and planned is not None and found.get(key) != planned:
+                raise InputError(
+                    f"{result.folder}: holds the result of another job, with {key}="
+                    f"{found.get(key)} where {PLAN_FILE} has {planned}; move that folder away"
+                )
+
     @property
     def title(self) -> str:
         return " ".join(f"{key}={label}" for key, label in self.labels.items())
@@ -42,6 +67,10 @@ class Plan:
     panels: list[str] = field(default_factory=list)
     """What its figure shows, if not the usual."""
 
+    def __post_init__(self) -> None:
+        if not 0 < len({job.folder for job in self.jobs}) == len(self.jobs):
+            raise ValueError("it must have jobs, each with a folder of its own")
+
     @property
     def is_sweep(self) -> bool:
         return self.jobs[0].folder != "."
@@ -52,20 +81,17 @@ class Plan:
     @classmethod
     def load(cls, folder: Path) -> "Plan":
         path = folder / PLAN_FILE
-        if not path.exists():
-            if (folder / RESULT_FILE).exists():
-                result = Result.load(folder)
-                job = PlannedJob(".", {}, {}, [], result.config)
-                return cls([job])
-            raise InputError(f"{folder}: is not the folder of a run, since it has no {PLAN_FILE}")
-        try:
+        if path.exists():
             content = read_json(path)
-            jobs = [PlannedJob(**job) for job in content["jobs"]]
-            return cls(
-                jobs, content["layout"], content.get("labels", {}), content.get("panels", [])
+            del content["format"]
+            return checked(path, cls, content)
+        if not (config := Result.load(folder).config):
+            raise InputError(
+                f"{folder}: is not the folder of a run, since it has no {PLAN_FILE} and no whole "
+                f"{RESULT_FILE}"
             )
-        except (KeyError, TypeError) as error:
-            raise DamagedFileError(f"{path}: is damaged ({error!r})") from error
+        job = {"folder": ".", "labels": {}, "values": {}, "overrides": [], "config": config}
+        return checked(folder / RESULT_FILE, cls, {"jobs": [job]})
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,9 +103,13 @@ class Sweep:
     results: list[Result]
 
     @classmethod
-    def load(cls, folder: Path) -> "Sweep":
-        plan = Plan.load(folder)
-        return cls(folder, plan, [Result.load(folder / job.folder) for job in plan.jobs])
+    def load(cls, folder: str | Path) -> "Sweep":
+        """From the folder of a run, finished or not."""
+        plan = Plan.load(folder := Path(folder))
+        results = [Result.load(folder / job.folder) for job in plan.jobs]
+        for job, result in zip(plan.jobs, results, strict=True):
+            job.check_owns(result)
+        return cls(folder, plan, results)
 
     def __len__(self) -> int:
         return len(self.results)
@@ -121,3 +151,13 @@ class Sweep:
         keys = list(dict.fromkeys(key for job in self.plan.jobs for key in job.values))
         frame = pd.DataFrame(rows)
         return frame[keys + [column for column in frame if column not in keys]]
+
+
+def flattened(config: dict[str, Any]) -> dict[str, Any]:
+    """By keys such as `model.spot`."""
+    flat: dict[str, Any] = {}
+    for name, part in config.items():
+        flat |= (
+            {f"{name}.{k}": v for k, v in part.items()} if isinstance(part, dict) else {name: part}
+        )
+    return flat

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from sigcli.core.estimate import Estimate, Quantity, main_estimates
 from sigcli.runs import format1
-from sigcli.runs.files import DamagedFileError, read_json, write_json
+from sigcli.runs.files import DamagedFileError, checked, read_json, write_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,6 +16,8 @@ RESULT_FILE = "result.json"
 
 @dataclass(frozen=True, repr=False)
 class Result:
+    """What a job found. It prints as the command's summary."""
+
     status: Literal["ok", "failed", "not run"]
     error: str | None = None
     problem: dict[str, str] = field(default_factory=dict)
@@ -41,17 +43,34 @@ class Result:
         write_json(folder / RESULT_FILE, content)
 
     @classmethod
-    def load(cls, folder: Path) -> "Result":
+    def load(cls, folder: str | Path) -> "Result":
         """A missing or damaged file counts as a job that has not run."""
+        folder = Path(folder)
         try:
             content = read_json(folder / RESULT_FILE)
             if content.pop("format") == 1:
                 content = format1.result(content)
-            for key, kind in (("estimates", Estimate), ("quantities", Quantity)):
-                content[key] = {name: kind(**fields) for name, fields in content[key].items()}
-            return cls(**content, folder=folder)
-        except (DamagedFileError, KeyError, TypeError):
-            return cls("not run", folder=folder)
+            result = checked(folder / RESULT_FILE, cls, content | {"folder": folder})
+            if result.status == "failed" or result._is_whole():
+                return result
+        except (DamagedFileError, LookupError, TypeError, AttributeError):
+            pass
+        return cls("not run", folder=folder)
+
+    def _is_whole(self) -> bool:
+        """Whether it has all that reports rely on."""
+        return bool(
+            self.status == "ok"
+            and self.estimates.keys() == self.quantities.keys()
+            and self.main_estimates()
+            and all(estimate.stderr >= 0 for estimate in self.estimates.values())
+            and (self.interval is None or list(self.interval) == ["low", "high"])
+            and "problem" in self.problem
+            and all(self.problem.values())
+            and "total" in self.seconds
+            and all(isinstance(version, str) for version in self.provenance["code"].values())
+            and self.config
+        )
 
     def to_frame(self) -> "pd.DataFrame":
         """A row an estimate, with its `value`, `stderr` and exact `reference`."""

@@ -1,5 +1,6 @@
 """Named arrays in safetensors files, which run no code on loading: rules and plots' samples."""
 
+import hashlib
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -23,21 +24,33 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def save_arrays(path: Path, arrays: Arrays, description: dict[str, Any]) -> None:
-    metadata = {"format": str(FORMAT), "description": json.dumps(description)}
     contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
-    write_atomically(path, save(contiguous, metadata))
+    metadata = {"format": str(FORMAT), "description": json.dumps(description)}
+    write_atomically(path, save(contiguous, metadata | {"sha256": _checksum(contiguous, metadata)}))
 
 
 def load_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
     try:
         with safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
+            metadata, names = file.metadata() or {}, file.keys()
             check_format(path, metadata["format"])
-            names = file.keys()
-            description = json.loads(metadata["description"]) | {"format": int(metadata["format"])}
-            return {name: file.get_tensor(name) for name in names}, description
-    except (OSError, SafetensorError, KeyError, json.JSONDecodeError) as error:
-        raise DamagedFileError(f"{path}: is missing, truncated or damaged ({error})") from error
+            arrays = {name: file.get_tensor(name) for name in names}
+        # Format 1 has no checksum.
+        unchecked = metadata["format"] == "1" and "sha256" not in metadata
+        if not unchecked and metadata["sha256"] != _checksum(arrays, metadata):
+            raise SafetensorError("its checksum is wrong")
+        return arrays, json.loads(metadata["description"]) | {"format": int(metadata["format"])}
+    except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise DamagedFileError(
+            f"{path}: is missing, truncated or damaged ({error}); `sigcli resume` makes it anew"
+        ) from error
+
+
+def _checksum(arrays: Arrays, metadata: dict[str, str]) -> str:
+    digest = hashlib.sha256(f"{metadata['format']} {metadata['description']}".encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 def save_figures(folder: Path, figures: Figures) -> None:
@@ -72,10 +85,11 @@ def load_rule(folder: Path) -> tuple[Arrays, dict[str, Any]]:
     return load_arrays(folder / RULE_FILE)
 
 
-def holds_rule(folder: Path) -> bool:
-    """Whether the rule is there and whole."""
+def holds_arrays(folder: Path) -> bool:
+    """Whether the rule and the samples are there and whole."""
     try:
-        load_arrays(folder / RULE_FILE)
+        for name in (RULE_FILE, SAMPLES_FILE):
+            load_arrays(folder / name)
     except DamagedFileError:
         return False
     return True
