@@ -31,6 +31,8 @@ MAX_FEATURES = 1100
 MAX_EXPECTED_WORDS = 2**15
 SCALING_COPIES = 32 * 3
 """The least number of paths that scales are fitted on, times the copies of their features."""
+MINIBATCH_COPIES = 2.5
+"""Of its features, while it is put together."""
 
 
 class ControlSolver(Solver):
@@ -117,6 +119,12 @@ class LinearControl(ControlSolver):
         setup = self._setup(job, self._linear(job), "signature")
         if not self._is_direct(setup):
             training = self._training(setup)
+            terms = setup.grid.steps * len(self._words(setup)) * training.batch_paths
+            job.hardware.require(
+                8 * MINIBATCH_COPIES * terms,
+                f"signature.depth={setup.signature.depth}",
+                f"use a lower depth or fewer than {setup.grid.steps} steps",
+            )
             return self._with_paths(setup, training.updates * training.batch_paths)
         if self.time_varying:
             features = setup.features(setup.signature.refinement, self._words(setup))

@@ -53,8 +53,7 @@ def checked(path: Path, kind: Callable[..., T], content: dict[str, Any]) -> T:
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"][1:])) or "its content"
-        message = fault["msg"].removeprefix("Value error, ")
-        raise DamagedFileError(f"{path}: is damaged at {place} ({message})") from None
+        raise DamagedFileError(f"{path}: is damaged at {place} ({fault['msg']})") from None
     return parsed
 
 

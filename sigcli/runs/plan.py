@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sigcli.core.errors import InputError
 from sigcli.core.numbers import number_or_text
-from sigcli.runs.files import checked, read_json, write_json
+from sigcli.runs.files import DamagedFileError, checked, read_json, write_json
 from sigcli.runs.results import RESULT_FILE, Result
 
 if TYPE_CHECKING:
@@ -36,13 +36,6 @@ class PlannedJob:
     rule: str | None = None
     """The folder of a stored rule to score, in place of fitting one."""
 
-    def __post_init__(self) -> None:
-        if self.values != {key: number_or_text(label) for key, label in self.labels.items()}:
-            raise ValueError("its values are not those of its labels")
-        for key, kind in CONFIG_KINDS.items():
-            if not isinstance(self.config.get(key, ...), kind):
-                raise ValueError(f"the {key} of its config is missing or of the wrong kind")
-
     def check_owns(self, result: Result) -> None:
         """A result that was put in this job's folder, or that outlived an edit, is not adopted."""
         found = flattened(result.config)
@@ -67,10 +60,6 @@ class Plan:
     panels: list[str] = field(default_factory=list)
     """What its figure shows, if not the usual."""
 
-    def __post_init__(self) -> None:
-        if not 0 < len({job.folder for job in self.jobs}) == len(self.jobs):
-            raise ValueError("it must have jobs, each with a folder of its own")
-
     @property
     def is_sweep(self) -> bool:
         return self.jobs[0].folder != "."
@@ -84,14 +73,28 @@ class Plan:
         if path.exists():
             content = read_json(path)
             del content["format"]
-            return checked(path, cls, content)
-        if not (config := Result.load(folder).config):
+        elif config := Result.load(folder).config:
+            job = {"folder": ".", "labels": {}, "values": {}, "overrides": [], "config": config}
+            path, content = folder / RESULT_FILE, {"jobs": [job]}
+        else:
             raise InputError(
                 f"{folder}: is not the folder of a run, since it has no {PLAN_FILE} and no whole "
                 f"{RESULT_FILE}"
             )
-        job = {"folder": ".", "labels": {}, "values": {}, "overrides": [], "config": config}
-        return checked(folder / RESULT_FILE, cls, {"jobs": [job]})
+        plan = checked(path, cls, content)
+        if fault := next(plan._faults(), None):
+            raise DamagedFileError(f"{path}: is damaged, since {fault}")
+        return plan
+
+    def _faults(self) -> Iterator[str]:
+        if not 0 < len({job.folder for job in self.jobs}) == len(self.jobs):
+            yield "it must have jobs, each with a folder of its own"
+        for job in self.jobs:
+            if job.values != {key: number_or_text(label) for key, label in job.labels.items()}:
+                yield f"the values of job {job.folder} are not those of its labels"
+            for key, kind in CONFIG_KINDS.items():
+                if not isinstance(job.config.get(key, ...), kind):
+                    yield f"the {key} of job {job.folder} is missing or of the wrong kind"
 
 
 @dataclass(frozen=True, repr=False)

@@ -59,6 +59,7 @@ CASES = {
     "run payoff=harvest model.hurst=0.25 model.dimension=2": "2 channels need H > 1/4",
     "run payoff=harvest model.hurst=0.3 payoff.scheme_order=2": "must be at least ⌊1/H⌋ = 3",
     "run paths.train=1e8": "paths.train=100000000: needs",
+    "run payoff=tracking signature.depth=9 solver.closed_loop=true": "signature.depth=9: needs",
     "run model=fbm steps=100000": "steps=100000: needs",
     "run solver=linear_control solver.time_varying=true steps=4000": "unknowns",
     "run model._target_=os.system": "must be a subclass",

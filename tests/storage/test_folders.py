@@ -46,7 +46,7 @@ def test_damage_is_noticed_and_resume_repairs_it(cli, name, damage):
     file = Path("fit", name)
     whole = load_arrays(file)[1]
     file.write_bytes(damage(file.read_bytes())) if damage else file.unlink()
-    (line,) = cli("evaluate fit" if "rule" in name else "report fit", status=2).err.splitlines()
+    (line,) = (cli("evaluate fit", 2) if "rule" in name else cli("report fit", 1)).err.splitlines()
     assert name in line
     cli("resume fit")
     assert load_arrays(file)[1] == whole
@@ -90,7 +90,7 @@ def test_no_edit_gives_a_traceback(cli, name, depth, source):
 
 
 @pytest.mark.parametrize(
-    ("key", "message"), [("model", "the model of its config is"), ("hardware", "hardware=5: is a")]
+    ("key", "message"), [("model", "the model of job . is"), ("hardware", "hardware=5: is a")]
 )
 def test_resume_checks_an_edited_config(cli, key, message):
     cli(f"{RUN} hydra.run.dir=fit")
