@@ -43,6 +43,7 @@ bench: signatory ## Time the kernels, the simulators and a price beside other li
 	$(BIN)/python -m benchmarks.signatures
 	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.american_put
+	$(BIN)/python -m benchmarks.reader
 
 table1: $(INSTALLED) ## Regenerate the paper's Table 1
 	$(BIN)/sigcli run experiment=table1 $(ARGS)

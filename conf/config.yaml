@@ -6,6 +6,7 @@ defaults:
   - payoff: null
   - approximator: auto
   - hardware: cpu
+  - optional model_preset: for_${model}
   - optional pairing: ${model}_${payoff}
   - optional launcher_preset: null # follows hydra/launcher
   - experiment: null

@@ -42,6 +42,7 @@ def list_command(options: Namespace) -> bool:
 
 def resume_command(options: Namespace) -> bool:
     from sigcli.runs.config import job_from
+    from sigcli.runs.fitted import fingerprint_of
     from sigcli.runs.provenance import code_versions
 
     composer, plan = Composer(options.config_dir), Plan.load(options.folder)
@@ -54,6 +55,7 @@ def resume_command(options: Namespace) -> bool:
     pending = [job for job in plan.jobs if not is_finished(options.folder / job.folder)]
     for job in pending:
         check_allowed(options.folder / PLAN_FILE, job.config, options.config_dir)
+        job.check_data(fingerprint_of(job_from(job.config)))
     versions = [code_versions(job_from(job.config)) for job in pending]
     sweep = Sweep.load(options.folder)
     if pending and not options.mix_versions and (changed := sweep.mixed_code(*versions)):
@@ -77,7 +79,9 @@ def apply_command(options: Namespace) -> bool:
     from sigcli.runs.fitted import load
 
     rule = load(options.folder, options.config_dir)
-    console.frame(rule(options.file, delimiter=options.delimiter, decimal=options.decimal))
+    console.frame(
+        rule(options.file, options.columns, delimiter=options.delimiter, decimal=options.decimal)
+    )
     return True
 
 

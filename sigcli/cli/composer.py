@@ -78,7 +78,9 @@ class Composer:
             self._choices[groups] = self._with_partners(named, groups)
         others = [text for text in overrides if text.partition("=")[0].lstrip("+") not in GROUPS]
         choices = [f"{group}={name}" for group, name in self._choices[groups].items()]
-        return choices + presets + others
+        # Hydra would merge these with the columns of a stored rule, and refuse any new key.
+        cleared = ["model.columns=null" for text in others if text.startswith("model.columns={")]
+        return choices + presets + cleared + others
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         """One job's config, with Hydra's own node."""

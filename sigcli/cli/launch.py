@@ -135,7 +135,7 @@ def _attempt(
     planned: PlannedJob, folder: Path, config_dir: Path | None, progress: ProgressDisplay
 ) -> Result:
     from sigcli.runs.config import job_from
-    from sigcli.runs.fitted import load
+    from sigcli.runs.fitted import fingerprint_of, load
     from sigcli.runs.runner import solve
 
     try:
@@ -146,7 +146,9 @@ def _attempt(
             )
         log.info("started: %s", " ".join(planned.overrides) or "the defaults")
         rule = load(planned.rule, config_dir) if planned.rule else None
-        result, _ = solve(job_from(planned.config), folder, rule, progress)
+        job = job_from(planned.config)
+        planned.check_data(fingerprint_of(job))
+        result, _ = solve(job, folder, rule, progress)
         log.info("finished:\n%s", result)
     except Exception as error:
         log.exception("failed")

@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -86,6 +86,13 @@ def _parse(arguments: list[str]) -> tuple[str, Namespace]:
     return command, _command_parser(command).parse_intermixed_args(arguments[1:])
 
 
+def _pairs(text: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(name and header for name, _, header in pairs):
+        raise ArgumentTypeError(f"'{text}' must read like price=Close,time=Date")
+    return {name.strip(): header for name, _, header in pairs}
+
+
 def _command_parser(command: str) -> ArgumentParser:
     parser = _Parser(f"sigcli {command}", COMMANDS[command], EXAMPLES if command == "run" else None)
     add = parser.add_argument
@@ -113,6 +120,7 @@ def _command_parser(command: str) -> ArgumentParser:
         add("--mix-versions", action="store_true", help="go on although the code has changed")
     if command == "apply":
         add("file", type=Path, help="one path: a row a time, a column a channel")
+        add("--columns", type=_pairs, help="the file's headers, as in price=Close,time=Date")
         add("--delimiter", help="of a CSV file, where it is ambiguous")
         add("--decimal", choices=[".", ","], help="the decimal mark, where it is ambiguous")
     return parser

@@ -75,7 +75,7 @@ def _settle(
 ) -> list[PlannedJob]:
     """The jobs with every default filled in."""
     from sigcli.runs.config import config_of, job_from
-    from sigcli.runs.fitted import load
+    from sigcli.runs.fitted import fingerprint_of, load
     from sigcli.runs.runner import settle
 
     fitted = load(rule) if rule else None
@@ -90,15 +90,15 @@ def _settle(
                 job, setup = settle(fitted.adapt(job) if fitted else job)
                 if fitted:
                     fitted.check_serves(job, setup)
-            settled.append(job)
+            settled.append((job, fingerprint_of(job)))
         except InputError as error:
             problems += error.problems
     if problems:
         raise InputError(*problems)
     source = str(rule.resolve()) if rule else None
     return [
-        replace(planned, config=config_of(job), rule=source)
-        for planned, job in zip(jobs, settled, strict=True)
+        replace(planned, config=config_of(job), rule=source, data=data)
+        for planned, (job, data) in zip(jobs, settled, strict=True)
     ]
 
 

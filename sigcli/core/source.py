@@ -48,3 +48,6 @@ class Source(Settings):
 
     def check(self, grid: Grid) -> None:
         """Raise an `InputError` if the source has no meaning on this grid."""
+
+    def check_prices(self, many_assets: bool) -> None:
+        """Raise an `InputError` if an option, on one asset or many, cannot be priced on it."""

@@ -1,34 +1,63 @@
-"""Where a text table's header is, and where its data start."""
+"""How a text table is laid out: its separator, its header, and where its data start."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
+from sigcli.data import spelling
+from sigcli.data.clock import Clock
+
 PATH_HEADERS = ("path", "path_id", "path id", "id", "scenario")
 TIME_HEADERS = ("time", "date", "t", "timestamp", "datetime", "step")
-NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+SEPARATORS = ("\t", ";", "|", ",", " ")
+MISSING = re.compile(r"#?n/?a|nan|null|#.*[!?]", re.IGNORECASE)
+LIKE_A_DATE = re.compile(r"\d\D+\d")
 
 
 class Row(NamedTuple):
     number: int
-    cells: tuple[str | None, ...]
+    """From 1, as an editor shows it."""
+    cells: list[str]
 
     @property
     def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell is not None]
+        return [cell for cell in self.cells if cell]
 
     @property
-    def headers(self) -> list[str]:
-        """In lower case, and without the # that `numpy.savetxt` puts before the first."""
-        return [(cell or "").lstrip("# ").lower() for cell in self.cells]
+    def titles(self) -> list[str]:
+        """Without the # that `numpy.savetxt` puts before the first."""
+        return [cell.lstrip("# ") for cell in self.cells]
 
     @property
     def has_number(self) -> bool:
-        return any(map(NUMBER.fullmatch, self.filled))
+        """Or the mark of a missing one."""
+        return any(spelling.marks_of(cell) or MISSING.fullmatch(cell) for cell in self.filled)
+
+    def is_dated_like(self, other: "Row") -> bool:
+        return any(
+            all(LIKE_A_DATE.search(cell) and not spelling.marks_of(cell) for cell in pair)
+            for pair in zip(self.cells, other.cells, strict=False)
+        )
 
 
-def header_and_start(head: list[Row]) -> tuple[Row | None, int]:
+def separator_of(lines: list[str], decimal: str | None) -> str:
+    """The first of SEPARATORS on the last lines, which hold data and not a title."""
+    lines = [line.strip(" \r\n") for line in lines if line.strip()] or [""]
+    if lines[0].isalpha() and all(re.fullmatch(r"-?\d+(,\d+)?", line) for line in lines[1:]):
+        # Under a header of one name, a comma is no separator.
+        return ";"
+
+    def first_on(line: str) -> str:
+        unquoted = re.sub(r'"[^"]*"', "", line)
+        possible = (mark for mark in SEPARATORS if mark != decimal or '"' in line)
+        return next((mark for mark in possible if mark in unquoted), ";")
+
+    return Counter(map(first_on, lines[:-4:-1])).most_common(1)[0][0]
+
+
+def header_and_start(head: list[Row]) -> tuple[list[str] | None, int]:
     """From the first rows that are not empty: the header, and the number of the first data row.
 
     Only text above the header counts as a title, so that no row of data is ever dropped.
@@ -36,28 +65,66 @@ def header_and_start(head: list[Row]) -> tuple[Row | None, int]:
     width = max((len(row.filled) for row in head[-3:]), default=0)
     # A header may leave out one name, that of the row labels.
     wide = [row for row in head if len(row.filled) >= max(width - 1, min(width, 2))]
+    if width == 2:
+        wide = [row for row in head if row in wide or _skips_labels(row, head[-1])]
     first = next((row for row in wide if row.has_number), None)
+    # A dated row whose numbers are spoilt is data all the same.
+    for row in reversed(head[: head.index(first)] if first else []):
+        if not first or not row.is_dated_like(first):
+            break
+        first = row
     above = [row for row in wide if first is None or row.number < first.number]
-    known = [row for row in above if {*row.headers} & {*PATH_HEADERS, *TIME_HEADERS, "price"}]
-    if known:
-        return known[0], known[0].number + 1
-    if [_counts_evenly(row) for row in wide[len(above) :][:2]] == [True, False] and first:
-        return first, first.number + 1
-    if above:
-        return above[-1], above[-1].number + 1
-    starts = (row for row in head if row is first or NUMBER.fullmatch(row.filled[0]))
-    return None, next((row.number for row in starts), 1)
+    below = [row for row in wide if first and row.number > first.number]
+    known = {*PATH_HEADERS, *TIME_HEADERS, "price"}
+    if named := [row for row in above if known & {title.lower() for title in row.titles}]:
+        header = named[0]
+    elif first and below and _heads(first, below[0]):
+        header = first
+    elif above:
+        header = above[-1]
+    else:
+        starts = (row for row in head if row is first or spelling.marks_of(row.filled[0]))
+        return None, next((row.number for row in starts), 1)
+    return _completed(header, [row for row in head if row.number > header.number])
 
 
-def _counts_evenly(row: Row) -> bool:
-    """Whether the row rises evenly from zero or counts from one, as times and column numbers do."""
-    cells = row.filled if NUMBER.fullmatch(row.filled[0]) else row.filled[1:]
-    try:
-        numbers = np.array([float(cell.replace(",", ".")) for cell in cells])
-    except ValueError:
+def _completed(header: Row, below: list[Row]) -> tuple[list[str], int]:
+    """pandas and R put the name of the row labels elsewhere, or leave it out."""
+    titles = header.titles
+    is_data = (row.has_number or row.is_dated_like(below[-1]) for row in below)
+    data = next((index for index, found in enumerate(is_data) if found), 0)
+    # Under a header of several rows, as yfinance's, that name has a row of its own.
+    if data and len(titles) > 1 and below[data - 1].filled == below[data - 1].cells[:1]:
+        return [below[data - 1].titles[0], *titles[1:]], below[data].number
+    if below and all(
+        len(row.filled) == len(titles) + 1 and row.cells[0] == str(count)
+        for count, row in enumerate(below, start=1)
+    ):
+        titles = ["", *titles]
+    return titles, header.number + 1
+
+
+def _heads(row: Row, next_row: Row) -> bool:
+    """Whether a row with numbers is a header all the same."""
+    return _skips_labels(row, next_row) or (_holds_times(row) and not _holds_times(next_row))
+
+
+def _skips_labels(row: Row, later: Row) -> bool:
+    """pandas leaves the corner above the row labels empty."""
+    return row.cells[0] == "" and later.cells[0] != ""
+
+
+def _holds_times(row: Row) -> bool:
+    """Whether the row has dates, or counts evenly from zero or one step, in either direction."""
+    cells = row.filled[not spelling.marks_of(row.filled[0]) :]
+    cells = cells if not cells or spelling.marks_of(cells[-1]) else cells[:-1]
+    numbers = np.array([spelling.number(cell, "," if "," in cell else ".") for cell in cells])
+    if len(numbers) < 3 or abs(np.sign(np.diff(numbers)).sum()) != len(numbers) - 1:
         return False
-    if len(numbers) < 3 or numbers[-1] <= numbers[0]:
-        return False
+    numbers.sort()
+    dates = spelling.compact_dates(numbers), spelling.serial_dates(numbers)
+    if whole := [days for days in dates if days is not None and not (days % 1).any()]:
+        return isinstance(Clock((whole[0][None],), dated=True).even(), Clock)
     even, step = np.linspace(numbers[0], numbers[-1], len(numbers), retstep=True)
-    from_origin = numbers[0] == 0 or numbers[0] == step == 1
+    from_origin = numbers[0] == 0 or abs(numbers[0] - step) < 0.01 * step
     return bool(from_origin and np.allclose(numbers, even, rtol=0, atol=0.3 * step))

@@ -1,106 +1,153 @@
 """One observed path, which may be unfinished."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
-from sigcli.core.errors import InputError
+from sigcli.core.errors import InputError, suggest
 from sigcli.core.grid import Grid
-from sigcli.data.layout import PATH_HEADERS, TIME_HEADERS
-from sigcli.data.paths import is_array_file, is_step_count, read_array
-from sigcli.data.table import Table, open_table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from sigcli.data.arrays import is_array_file, read_array
+from sigcli.data.clock import YEAR, Clock
+from sigcli.data.formats import Names, open_table
+from sigcli.data.layout import LIKE_A_DATE, PATH_HEADERS
+from sigcli.data.table import Column, Table
 
 
 @dataclass(frozen=True)
 class Observed:
     source: str
-    frame: "pd.DataFrame"
+    frame: pd.DataFrame
     """A row a step: the `time` in years, and those of the model's channels that were given."""
+    timed: bool
+    """Whether it came with times, which show that its rows are the steps."""
+    in_memory: bool
+
+    def refuse_if_dates(self, dates: int, steps: int) -> None:
+        """Without times, a few rows could as well be the dates of a rule that has finer steps."""
+        # A program may pass each prefix of its steps in turn, and an array has no place for times.
+        fewest = dates + 1 if self.in_memory else 2
+        if not self.timed and dates < steps and fewest <= len(self.frame) <= dates + 1:
+            raise InputError(
+                f"{self.source}: its {len(self.frame)} rows have no times, so they could be the "
+                f"rule's {dates} dates or the first of its {steps} steps; if they are steps, add a "
+                f"column time with 0, 1, 2, …, and if they are dates, refit with steps={dates}"
+            )
 
 
 def observe(
     path: Any,
     channels: tuple[str, ...],
     grid: Grid,
+    columns: Names | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
 ) -> Observed:
-    """From a file, a DataFrame or an array. Without times in years, each row is one step."""
-    import pandas as pd
-
-    source = str(path) if isinstance(path, str | Path) else "the path"
-    if isinstance(path, str | Path) and is_array_file(Path(path)):
-        path = read_array(Path(path), (1, 2), "(times,) or (times, channels)")
-    if isinstance(path, str | Path):
-        with open_table(Path(path), delimiter, decimal) as table:
-            frame = _from_table(table, channels)
-    elif isinstance(path, pd.DataFrame):
-        frame = path.rename(columns=lambda header: str(header).strip().lower())
-        frame = frame.sort_values("time") if "time" in frame else frame
+    """From a file, a DataFrame, a Series or an array."""
+    for name in columns or ():
+        if name not in (meanings := ("time", "path", *channels)):
+            raise InputError(f"columns: the rule has no '{name}'; {suggest(name, meanings)}")
+    path = Path(path) if isinstance(path, str) else path
+    in_memory = not isinstance(path, Path | pd.DataFrame | pd.Series)
+    if in_memory or (isinstance(path, Path) and is_array_file(path)):
+        source = "the path" if in_memory else str(path)
+        array = path if in_memory else read_array(path, (1, 2), "(times,) or (times, channels)")
+        frame, timed = _from_array(source, array, channels), False
     else:
-        values = np.asarray(path, float)
-        if values.ndim not in (1, 2) or values[:1].size not in range(1, len(channels) + 1):
-            raise InputError(
-                f"{source}: has shape {values.shape}, and must be (times,) or (times, channels) "
-                f"with the channels {', '.join(channels)}"
-            )
-        frame = pd.DataFrame(values.reshape(len(values), -1)).rename(
-            columns=dict(enumerate(channels))
-        )
-    if not 0 < len(frame) <= grid.steps + 1:
+        with open_table(path, columns, delimiter, decimal) as table:
+            source, (frame, timed) = table.source, _from_table(table, channels, grid)
+    if len(frame) > grid.steps + 1:
         raise InputError(
             f"{source}: has {len(frame)} rows, and must have 1 to {grid.steps + 1}: today's, "
             f"and one for each of the rule's steps of {grid.dt:g} years"
         )
-    times = grid.times().numpy()[: len(frame)]
-    if "time" in frame and pd.api.types.is_numeric_dtype(frame["time"]):
-        _check_times(source, frame["time"].to_numpy(float), times, grid)
-    known = frame[[name for name in channels if name in frame]].reset_index(drop=True)
-    known = known.apply(pd.to_numeric, errors="coerce").astype(float)
-    for row, column in np.argwhere(~np.isfinite(known.to_numpy())):
+    frame.insert(0, "time", grid.times().numpy()[: len(frame)])
+    return Observed(source, frame, timed, in_memory)
+
+
+def _from_array(source: str, array: Any, channels: tuple[str, ...]) -> pd.DataFrame:
+    values = np.asarray(array, float)
+    if values.ndim not in (1, 2) or values[:1].size not in range(1, len(channels) + 1):
         raise InputError(
-            f"{source}, row {row + 1}, {known.columns[column]}: is not a finite number"
+            f"{source}: has shape {values.shape}, and must be (times,) or (times, channels) "
+            f"with the channels {', '.join(channels)}"
         )
-    known.insert(0, "time", times)
-    return Observed(source, known)
+    values = values.reshape(len(values), -1)
+    for row, column in np.argwhere(~np.isfinite(values)):
+        raise InputError(f"{source}, row {row + 1}, {channels[column]}: is not a finite number")
+    return pd.DataFrame(values, columns=channels[: values.shape[1]])
 
 
-def _from_table(table: Table, channels: tuple[str, ...]) -> "pd.DataFrame":
-    path, time = table.named(PATH_HEADERS), table.named(TIME_HEADERS)
-    if path and table.one(f"SELECT count(DISTINCT {path.sql}) FROM body")[0] > 1:
-        raise InputError(f"{table.file}, {path}: holds several paths, and must hold one")
-    others = [column for column in table.columns if column not in (path, time)]
-    columns = {name: column for name in channels if (column := table.named((name.lower(),)))}
-    if len(others) == 1 and not columns:
-        columns = {channels[0]: others[0]}
+def _from_table(table: Table, channels: tuple[str, ...], grid: Grid) -> tuple[pd.DataFrame, bool]:
+    """The channels in the order of time, and whether the table has times."""
+    path = table.find("path", PATH_HEADERS)
+    if path and table.groups(path)[1] > 1 and not table.counts_rows(path):
+        raise InputError(f"{table.source}, {path}: holds several paths, and must hold one")
+    time = table.find_time() or _time_by_its_looks(table)
+    columns = {name: column for name in channels if (column := table.find(name))}
     if not columns:
-        raise InputError(
-            f"{table.file}: must have a row a time, under a header that names the columns: "
-            f"time, {', '.join(channels)}"
-        )
+        others = [c for c in table.columns if c not in (path, time) and not c.labels_rows]
+        others = [column for column in others if table.holds_numbers(column)] or others
+        if len(others) != 1:
+            titles = [column.title or str(column.position) for column in others] or ["NAME"]
+            example = next((title for title in titles if title.lower() == "close"), titles[-1])
+            raise InputError(
+                f"{table.source}: must have a row a time, with the columns time and "
+                f"{', '.join(channels)}, and {table.listing}; name them, as in "
+                f"--columns {channels[0]}={example}"
+            )
+        columns = {channels[0]: others[0]}
+    frame = pd.DataFrame({name: table.numbers(column) for name, column in columns.items()})
     if not time:
         table.refuse_empty_rows()
-    moment, dated = table.time(time) if time else ("n", True)
-    selected = ", ".join(map(table.number, columns.values()))
-    frame = table.query(f"SELECT n, {moment}, {selected} FROM body ORDER BY 2, 1").fetchdf()
-    frame.columns = ["n", "time", *columns]
-    if not np.isfinite(frame[list(columns)].to_numpy(float, na_value=np.nan)).all():
-        table.refuse_gaps(list(columns.values()))
-    if time and (repeated := frame["time"].duplicated()).any():
-        table.refuse(frame["n"][repeated].iloc[0], time, "is the second row with that time")
-    return frame.drop(columns=["n", "time"] if dated else "n")
+        return frame, False
+    ranks, clock = table.times(time)
+    table.refuse_repeats(ranks, time, "is the second row with that time")
+    order = np.argsort(ranks)
+    _check_pace(table, time, order, clock, grid.dt)
+    return frame.iloc[order].reset_index(drop=True), True
 
 
-def _check_times(source: str, given: Any, expected: Any, grid: Grid) -> None:
-    wrong = ~(abs(given - expected) <= 0.3 * grid.dt)
-    if wrong.any() and not (is_step_count(given) and given[0] in (0, 1)):
-        raise InputError(
-            f"{source}: has the time {given[wrong][0]:g} where the rule expects "
-            f"{expected[wrong][0]:g}; it needs a row every {grid.dt:g} years from 0, or a refit "
-            "with other steps"
+def _time_by_its_looks(table: Table) -> Column | None:
+    """A column that may well be the time is read as one, or refused: ignoring it could turn the
+    path around."""
+    for column in table.columns:
+        cells = table.sample(column)
+        if cells.dtype.kind == "O":
+            likely = not table.holds_numbers(column) and all(
+                LIKE_A_DATE.search(str(cell)) for cell in cells
+            )
+        else:
+            likely = column.labels_rows and bool((table.numbers(column, gaps=True) % 1).any())
+        likely = likely or bool(re.match(r"time\b|.*\bdate\b", column.header))
+        if likely and len(cells) > 1 and column not in map(table.find, table.names):
+            return column
+    return None
+
+
+def _check_pace(table: Table, time: Column, order: NDArray[Any], clock: Clock, dt: float) -> None:
+    remedy = "or a refit with other steps"
+    if clock.dated:
+        if not clock.keeps_to(dt):
+            off = clock.first_off(dt)
+            table.refuse(
+                order[off],
+                time,
+                f"is not {off} step{'s' * (off > 1)} after the first date; the rule needs a row "
+                f"every {dt:g} years, which is {dt * YEAR:.3g} calendar days, {remedy}",
+            )
+        return
+    given = clock.readings[0][0]
+    wrong = abs(given - dt * np.arange(len(given))) > 0.3 * dt
+    if wrong.any() and not (clock.counts_steps and given[0] in (0, 1)):
+        off = int(wrong.argmax())
+        table.refuse(
+            order[off],
+            time,
+            f"is where the rule expects the time {off * dt:g}; it needs a row every {dt:g} years "
+            f"from 0, {remedy}",
         )

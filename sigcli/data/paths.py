@@ -1,20 +1,25 @@
 """Many paths from one file: an array, a table with a row a path, or one with a row a time."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from sigcli.core.errors import InputError
+from sigcli.data.arrays import is_array_file, read_array, row_chunks
+from sigcli.data.clock import Clock
+from sigcli.data.formats import Names, open_table
 from sigcli.data.layout import PATH_HEADERS, TIME_HEADERS
-from sigcli.data.table import Column, Table, open_table
+from sigcli.data.table import Column, Table
 
-CHUNK_NUMBERS = 2**21
+UNEVEN = "is not one equal step after the time before it"
+EXAMPLE = "as in 'model.columns={path:sim,time:day,price:close}'"
+ASSET = re.compile(r"price[ _]?(\d*)")
+NUMBERED = re.compile(r"(\D*)(\d+(?:\.\d+)?)(\D*)")
 
 
 @dataclass(frozen=True)
@@ -22,222 +27,161 @@ class PathSet:
     values: NDArray[Any]
     """(paths, times, channels)"""
     channels: tuple[str, ...]
-    span: float | None = None
-    """The last time less the first, if the file gives times in years."""
+    clock: Clock | None = None
+    """The times, if the file has any."""
 
 
-def read_paths(file: Path, delimiter: str | None, decimal: str | None) -> PathSet:
-    if is_array_file(file):
-        values = read_array(file, (2, 3), "(paths, times) or (paths, times, channels)")
+def read_paths(
+    data: Path | pd.DataFrame,
+    columns: Names | None = None,
+    assets: int = 1,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+) -> PathSet:
+    """The first `assets` channels are prices."""
+    if isinstance(data, Path) and is_array_file(data):
+        if columns:
+            raise InputError(f"model.columns: {data} is an array, and has no columns to name")
+        values = read_array(data, (2, 3), "(paths, times) or (paths, times, channels)")
         values = values.reshape(*values.shape[:2], -1)
-        others = (f"channel_{number + 1}" for number in range(1, values.shape[2]))
-        return PathSet(values, ("price", *others))
-    with open_table(file, delimiter, decimal) as table:
-        path, time = table.named(PATH_HEADERS), table.named(TIME_HEADERS)
-        if path and time:
-            return _long_form(table, path, time)
-        if time or table.named(("price",)):
+        numbers = range(1, values.shape[2] + 1)
+        names = [f"{'price' if n <= assets else 'channel'}_{n}" for n in numbers]
+        return PathSet(values, tuple(names if assets > 1 else ["price", *names[1:]]))
+    with open_table(data, columns, delimiter, decimal) as table:
+        path, time = table.find("path", PATH_HEADERS), table.find("time", TIME_HEADERS)
+        priced = table.find("price") or {*table.names} - {"path", "time"}
+        if path and (time := time or (table.find_time() if priced else None)):
+            return _long_form(table, path, time, assets)
+        if time or priced:
             raise InputError(
-                f"{file}: has a row a time, so it needs the columns path, time and price; "
-                "or else save it with a row a path"
+                f"{table.source}: has a row a time, so it needs the columns path, time and price, "
+                f"and {table.listing}; name them, {EXAMPLE}, or save it with a row a path"
             )
         return _wide_form(table, path)
 
 
-def is_array_file(file: Path) -> bool:
-    if not file.is_file():
-        raise InputError(f"{file}: no such file")
-    if file.suffix.lower() in (".npz", ".xlsx", ".xls", ".ods", ".pkl", ".pt", ".json"):
-        raise InputError(f"{file}: must be saved as .npy, CSV or Parquet")
-    return file.suffix.lower() == ".npy"
-
-
-def read_array(file: Path, ranks: tuple[int, ...], shapes: str) -> NDArray[Any]:
-    """Mapped, not loaded, and checked for gaps."""
-    try:
-        values: NDArray[Any] = np.lib.format.open_memmap(file, mode="r")
-    except (ValueError, OSError, EOFError) as error:
-        raise InputError(f"{file}: is not a whole .npy file of numbers ({error})") from error
-    if values.ndim not in ranks or values.dtype.kind not in "fiu" or not values.size:
-        raise InputError(
-            f"{file}: holds {values.dtype} of shape {values.shape}, "
-            f"and must hold numbers as {shapes}"
-        )
-    for rows in row_chunks(values):
-        if not (finite := np.isfinite(values[rows])).all():
-            row, *rest = np.argwhere(~finite)[0] + 1
-            column = f", column {rest[0]}" if rest else ""
-            raise InputError(f"{file}, row {rows.start + row}{column}: is not a finite number")
-    return values
-
-
-def row_chunks(values: NDArray[Any]) -> Iterator[slice]:
-    size = max(CHUNK_NUMBERS // values[0].size, 1)
-    return (slice(first, first + size) for first in range(0, len(values), size))
-
-
-def is_step_count(times: NDArray[Any]) -> bool:
-    """Whole numbers that rise by one are step numbers, not years."""
-    return bool((np.diff(times) == 1).all() and times[0] == round(times[0]))
-
-
 def _wide_form(table: Table, path: Column | None) -> PathSet:
-    path = path or _unnamed_labels(table)
-    columns = [column for column in table.columns if column != path]
-    span = None
-    try:
-        times = np.array([float(column.header.replace(",", ".")) for column in columns])
-    except ValueError:
-        columns = _in_numbered_order(columns)
-    else:
-        columns = [columns[index] for index in np.argsort(times)]
-        span = _span(table, np.sort(times), "the header")
     if path:
-        _refuse_repeats(table, [path.sql], path, "names a path for the second time")
-    values = _fetch(table, columns, "")
-    return PathSet(values[..., None], ("price",), span)
-
-
-def _unnamed_labels(table: Table) -> Column | None:
-    """A first column of text, or one that numbers the rows."""
-    first = table.columns[0]
-    number = table.number(first)
-    rows, numbers, distinct, low, high, whole = table.one(
-        f"SELECT count(*), count({number}), count(DISTINCT {first.sql}), min({number}), "
-        f"max({number}), bool_and({number} = round({number})) FROM body"
-    )
-    counts = whole and high - low == rows - 1
-    return (
-        first
-        if len(table.columns) > 1 and distinct == rows > 1 and (not numbers or counts)
-        else None
-    )
-
-
-def _in_numbered_order(columns: list[Column]) -> list[Column]:
-    """Headers such as t0, t1, …, t10, or dates such as 2026-01-31, give the order of the times."""
-    pieces = [
-        re.fullmatch(r"(\D*)(\d+(?:\.\d+)?|\d{4}-\d\d-\d\d)", column.header) for column in columns
+        table.refuse_repeats(table.groups(path)[0], path, "names a path for the second time")
+    columns = [c for c in table.columns if c != path and not c.labels_rows]
+    # Under a header that cannot be a time, a column without numbers is a name or a remark.
+    columns = [
+        c for c in columns if not c.title or re.search(r"\d", c.title) or table.holds_numbers(c)
     ]
-    if not all(pieces) or len({piece[1] for piece in pieces if piece}) > 1:
-        return columns
-    keys = [float(piece[2].replace("-", "")) for piece in pieces if piece]
-    return [columns[index] for index in np.argsort(keys, kind="stable")]
+    if len(columns) > 1 and not path:
+        first = columns[0]
+        names_paths = not first.title and not table.holds_numbers(first)
+        columns = columns[names_paths or table.counts_rows(first) :]
+    if not columns:
+        raise InputError(f"{table.source}: holds no rows of numbers")
+    clock = None
+    if columns[0].title is not None:
+        columns, clock = _in_order_of_time(table, columns)
+    values = np.empty((len(table.rows), len(columns), 1), np.float32)
+    # One column at a time would touch all of the result's memory for each.
+    for first_column in range(0, len(columns), 16):
+        block = [table.numbers(c, np.float32) for c in columns[first_column : first_column + 16]]
+        values[:, first_column : first_column + 16, 0] = np.array(block).T
+    return PathSet(values, ("price",), clock)
 
 
-def _long_form(table: Table, path: Column, time: Column) -> PathSet:
-    columns = channel_columns(table, path, time)
-    if (row := table.one(f"SELECT min(n) FROM body WHERE {path.sql} IS NULL")[0]) is not None:
-        table.refuse(row, path, "")
-    moment, dated = table.time(time)
-    table.query(
-        f"CREATE TABLE lengths AS SELECT {path.sql} AS path, count(*) AS length, min(n) AS n, "
-        "max(n) AS last FROM body GROUP BY 1"
-    )
-    (length,) = table.one("SELECT length FROM lengths GROUP BY 1 ORDER BY count(*) DESC, 1 DESC")
-    if odd := table.one(f"SELECT n, length FROM lengths WHERE length <> {length} ORDER BY n"):
-        _refuse_repeats(
-            table, [path.sql, moment], time, "is the second row of its path with that time"
-        )
-        table.refuse(odd[0], path, f"starts a path of {odd[1]} rows, and the others have {length}")
-    clock = _Clock(table, path, time, moment, length, dated)
-    (grouped,) = table.one("SELECT bool_and(last - n + 1 = length) FROM lengths")
-    values = None
-    # Sorting takes most of the time, and most files are in order already.
-    with suppress(_OutOfOrderError):
-        values = _fetch(table, columns, "", clock) if grouped else None
-    if values is None:
-        values = _fetch(table, columns, f"ORDER BY {path.sql}, {moment}", clock)
-    names = tuple(column.header for column in columns)
-    return PathSet(values.reshape(-1, length, len(columns)), names, clock.span)
+def _in_order_of_time(table: Table, columns: list[Column]) -> tuple[list[Column], Clock | None]:
+    """The headers must be times, or numbered names such as t0, t1, …, which only give an order."""
+    first, today = columns[0], []
+    if len(columns) > 2 and not re.search(r"\d", first.header) and len(table.sample(first)) == 1:
+        today, columns = columns[:1], columns[1:]
+    pieces = [NUMBERED.fullmatch(column.header) for column in columns]
+    affixes = {(piece[1], piece[3]) if piece else None for piece in pieces}
+    numbered = len(affixes) == 1 and not affixes & {None, ("", "")}
+    cells = pd.Index([float(p[2]) for p in pieces if p] if numbered else [c.title for c in columns])
 
-
-def channel_columns(table: Table, *others: Column | None) -> list[Column]:
-    """The price first and the rest by name, so that the order of the columns does not matter."""
-    columns = [column for column in table.columns if column not in others]
-    # Beside the price, a column with no number at all is a remark or a ticker.
-    columns = [c for c in columns if c.header == "price" or table.holds_numbers(c)] or columns
-    headers = [column.header for column in table.columns]
-    if repeated := next((c for c in table.columns if headers.count(c.header) > 1), None):
-        raise InputError(f"{table.file}, {repeated}: has the same header as another column")
-    if len(columns) == 1:
-        return [Column(columns[0].sql, columns[0].position, "price")]
-    if not table.named(("price",)):
-        raise InputError(f"{table.file}: needs a column named price; it has {', '.join(headers)}")
-    return sorted(columns, key=lambda column: (column.header != "price", column.header))
-
-
-class _OutOfOrderError(Exception):
-    pass
-
-
-class _Clock:
-    """Checks the times of the sorted rows as they stream by."""
-
-    def __init__(
-        self, table: Table, path: Column, time: Column, moment: str, length: int, dated: bool
-    ) -> None:
-        self.table, self.path, self.time, self.moment = table, path, time, moment
-        self.length, self.dated, self._last = length, dated, 0.0
-        first = f"SELECT {moment} FROM body WHERE {path.sql} = (SELECT min(path) FROM lengths)"
-        times = np.sort(np.ravel(table.query(first).fetchall()))
-        self._step = float(np.median(np.diff(times))) if length > 1 else 0.0
-        self.span = (
-            None if dated or length < 2 or is_step_count(times) else float(times[-1] - times[0])
-        )
-
-    def check(self, first: int, times: NDArray[Any], rows: NDArray[Any]) -> None:
-        steps = np.diff(times, prepend=self._last)
-        self._last = times[-1]
-        inner = (first + np.arange(len(times))) % self.length > 0
-        if (inner & (steps < 0)).any():
-            raise _OutOfOrderError
-        if (repeated := inner & (steps == 0)).any():
-            self.table.refuse(
-                rows[repeated][0], self.time, "is the second row of its path with that time"
-            )
-        if (
-            not self.dated
-            and (uneven := inner & (abs(steps - self._step) > 0.4 * self._step)).any()
-        ):
-            fault = f"is not one step of {self._step:g} after the time before it; is a row missing?"
-            self.table.refuse(rows[uneven][0], self.time, fault)
-
-
-def _fetch(
-    table: Table, columns: list[Column], order: str, clock: _Clock | None = None
-) -> NDArray[Any]:
-    """(rows, columns) in float32, a chunk at a time so that only the result is ever whole."""
-    values = np.empty((table.one("SELECT count(*) FROM body")[0], len(columns)), np.float32)
-    numbers = [f"coalesce(TRY_CAST({table.number(column)} AS FLOAT), 'nan')" for column in columns]
-    extras = [f"{clock.moment} AS moment", "n"] if clock else []
-    result = table.query(f"SELECT {', '.join(numbers + extras)} FROM body {order}")
-    first = 0
-    while first < len(values):
-        chunk = result.fetch_df_chunk(max(CHUNK_NUMBERS // 2048 // (len(columns) + 4), 1))
-        part = values[first : first + len(chunk)]
-        part[:] = chunk.iloc[:, : len(columns)].to_numpy()
-        if not np.isfinite(part).all():
-            table.refuse_gaps(columns)
-        if clock:
-            clock.check(first, chunk["moment"].to_numpy(), chunk["n"].to_numpy())
-        first += len(chunk)
-    return values
-
-
-def _refuse_repeats(table: Table, keys: list[str], column: Column, fault: str) -> None:
-    group = ", ".join(keys)
-    if row := table.one(f"SELECT max(n) FROM body GROUP BY {group} HAVING count(*) > 1 ORDER BY 1"):
-        table.refuse(row[0], column, fault)
-
-
-def _span(table: Table, times: NDArray[Any], where: str) -> float | None:
-    steps = np.diff(times)
-    if len(times) < 2 or is_step_count(times):
-        return None
-    if (uneven := abs(steps - np.median(steps)) >= 0.4 * np.median(steps)).any():
+    def refuse(index: int, fault: str) -> NoReturn:
         raise InputError(
-            f"{table.file}, {where}: the time {times[1:][uneven][0]:g} is not one equal step after "
-            "the one before it"
+            f"{table.source}, {columns[index]}: the header {fault}. If each row is a path, head "
+            f"the columns with their times. If not, name them, {EXAMPLE}; {table.listing}"
         )
-    return float(times[-1] - times[0])
+
+    ranks, clock = table.read_times(cells, "", refuse)
+    if (repeated := pd.Index(ranks).duplicated()).any():
+        refuse(int(repeated.argmax()), "is the second with that time")
+    order = np.argsort(ranks)
+    if not isinstance(even := clock.even(), Clock):
+        refuse(order[even[1]], UNEVEN)
+    if today and not (numbered or even.counts_steps):
+        raise InputError(f"{table.source}, {first}: must be headed with its time, as the rest are")
+    return today + [columns[index] for index in order], None if numbered else even
+
+
+def _long_form(table: Table, path: Column, time: Column, assets: int) -> PathSet:
+    channels = _channels(table, path, time, assets)
+    places, clock = _places(table, path, time)
+    length = clock.readings[0].shape[1]
+    if not isinstance(even := clock.even(), Clock):
+        row = int((places == even[0] * length + even[1]).argmax())
+        table.refuse(row, time, f"{UNEVEN}; is a row missing?")
+    values = np.empty((len(places), len(channels)), np.float32)
+    for index, column in enumerate(channels.values()):
+        for rows, numbers in table.number_parts(column, np.float32):
+            values[:, index][places[rows]] = numbers
+    return PathSet(values.reshape(-1, length, len(channels)), tuple(channels), even)
+
+
+def _places(table: Table, path: Column, time: Column) -> tuple[NDArray[Any], Clock]:
+    """Where each row goes when they are sorted by path and then by time, and the paths' times."""
+    paths, count = table.groups(path)
+    ranks, clock = table.times(time)
+    distinct = clock.readings[0].size
+    # Where all paths have the same times, nothing needs sorting.
+    if count * distinct == len(paths):
+        paths *= distinct
+        paths += ranks
+        taken = np.zeros(len(paths), bool)
+        for rows in row_chunks(paths):
+            taken[paths[rows]] = True
+        if taken.all():
+            return paths, clock
+        paths //= distinct
+    keys = paths * np.int64(distinct) + ranks
+    order = np.argsort(keys)
+    if not np.diff(keys[order]).all():
+        table.refuse_repeats(keys, time, "is the second row of its path with that time")
+    lengths = np.bincount(paths)
+    usual = np.bincount(lengths).argmax()
+    if (odd := np.flatnonzero(lengths != usual)).size:
+        fault = f"starts a path of {lengths[odd[0]]} rows, and the others have {usual}"
+        table.refuse(int((paths == odd[0]).argmax()), path, fault)
+    keys[order] = np.arange(len(keys))
+    return keys, clock.take(ranks[order].reshape(-1, usual))
+
+
+def _channels(table: Table, path: Column, time: Column, assets: int) -> dict[str, Column]:
+    """The columns that the user names, or else all that hold numbers. The prices come first."""
+    found = {name: table.find(name) for name in table.names if name not in ("path", "time")}
+    if found and (price := table.find("price")):
+        found = {"price": price} | found
+    channels = {name: column for name, column in found.items() if column}
+    if not channels:
+        columns = [c for c in table.columns if c not in (path, time) and not c.labels_rows]
+        # Beside the price, a column with no number at all is a remark or a ticker.
+        columns = [c for c in columns if c.header == "price" or table.holds_numbers(c)] or columns
+        if len(columns) == 1:
+            return {"price": columns[0]}
+        for column in columns:
+            if table.find(column.header) and table.counts_rows(column):
+                raise InputError(
+                    f"{table.source}, {column}: numbers the rows, so it is no channel; remove it, "
+                    "or name the columns to read, as in 'model.columns={price:price}'"
+                )
+        # With one asset, the order of the columns does not matter.
+        channels = {c.header: c for c in sorted(columns, key=lambda c: c.header * (assets == 1))}
+    if not channels or (assets == 1 and "price" not in channels):
+        raise InputError(
+            f"{table.source}: needs a column named price, and {table.listing}; name it, as in "
+            "'model.columns={price:close}', or set model.assets if several columns are prices"
+        )
+
+    def rank(name: str) -> float:
+        asset = ASSET.fullmatch(name)
+        return int(asset[1] or 0) if asset and (assets > 1 or name == "price") else np.inf
+
+    return {name: channels[name] for name in sorted(channels, key=rank)}

@@ -1,23 +1,33 @@
 """The user's own paths, read from a file."""
 
 import hashlib
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import field_validator
+from pydantic import PrivateAttr, field_validator
 from torch import Tensor
 
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.settings import Rate
+from sigcli.core.settings import Rate, within
+from sigcli.data.arrays import row_chunks
+from sigcli.data.clock import AMBIGUOUS_DATES, YEAR
 from sigcli.data.dataset import DataSet
-from sigcli.data.paths import PathSet, read_paths, row_chunks
+from sigcli.data.independence import dealing_order, hashes_of, refuse_overlaps
+from sigcli.data.mistakes import refuse_other_layouts
+from sigcli.data.seen import Seen, record_of
+
+if TYPE_CHECKING:
+    from sigcli.data.paths import PathSet
 
 MIN_PATHS = 20
+MIN_NEW_PATHS = 6
+REBASED_START = 100
 
 
 class Recorded(DataSet):
@@ -31,9 +41,22 @@ class Recorded(DataSet):
     traded = True
 
     rate: Rate = 0.05
+    """The interest rate that discounts the rewards of stopping."""
     file: Path
+    """A .npy, CSV or Parquet file of paths."""
+    columns: dict[str, str | int] | None = None
+    """The header or number of each column, as in {path:sim,time:day,price:close}. Left out, the
+    headers must be path, time and price, or the times of a file with a row a path."""
+    assets: Annotated[int, within("[1, 1000]")] | None = None
+    """How many of the first channels are prices. Left out, one is."""
+    rebase: Literal["none", "ratio", "difference"] = "none"
+    """Whether each path's prices are scaled to start at 100, or shifted to start at 0."""
     delimiter: str | None = None
+    """What separates the cells of a CSV file. Left out, its first lines tell."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark. Left out, the first number that can be read only one way tells."""
+
+    _left_out: Seen | None = PrivateAttr(None)
 
     @field_validator("file", mode="before")
     @classmethod
@@ -42,9 +65,16 @@ class Recorded(DataSet):
             raise ValueError("must name a .npy, CSV or Parquet file of paths")
         return Path(str(value)).expanduser().absolute()
 
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
     @property
     def channel_names(self) -> tuple[str, ...]:
-        return self._content()[0].channels
+        return self._content.paths.channels
+
+    @property
+    def underlyings(self) -> int:
+        return self.assets or 1
 
     @property
     def discount_rate(self) -> float:
@@ -52,63 +82,192 @@ class Recorded(DataSet):
 
     @property
     def steps(self) -> int:
-        return int(self._content()[0].values.shape[1]) - 1
+        return int(self._content.paths.values.shape[1]) - 1
 
     @property
     def size(self) -> int:
-        return len(self._content()[1])
+        return len(self._content.order)
+
+    @property
+    def horizon(self) -> float | None:
+        clock = self._content.paths.clock
+        # Whole numbers may well count days or steps.
+        if clock is None or not (clock.dated or (clock.readings[0] % 1).any()):
+            return None
+        if len(clock.spans) > 1:
+            raise InputError(f"{self.file}: {AMBIGUOUS_DATES}, or set horizon")
+        return clock.spans[0]
 
     def check(self, grid: Grid) -> None:
-        span = self._content()[0].span
         if grid.steps != self.steps:
             raise InputError(
                 f"steps={grid.steps}: with signature.refinement, must make up the "
                 f"{self.steps} steps of {self.file}"
             )
-        if span is not None and abs(span - grid.horizon) > 0.3 * span / grid.steps:
+        clock = self._content.paths.clock
+        if clock is None or clock.counts_steps:
+            return
+        if any(abs(span - grid.horizon) <= 0.3 * span / grid.steps for span in clock.spans):
+            return
+        span = clock.spans[0]
+        if not clock.dated:
             raise InputError(
                 f"horizon={grid.horizon:g}: the times in {self.file} span {span:g} years; set "
                 f"horizon={span:g}, or number the steps 0, 1, 2, … if they are not years"
             )
+        if not clock.keeps_to(grid.dt):
+            raise InputError(
+                f"horizon={grid.horizon:g}: the dates in {self.file} span {span * YEAR:.4g} days, "
+                f"or {span:.4g} years; a fit takes that if horizon is left out"
+            )
+
+    def check_prices(self, many_assets: bool) -> None:
+        names, (starts, lows) = self.channel_names, self._content.extremes
+        if many_assets and self.assets is None and len(names) > 1:
+            raise InputError(
+                f"model.assets: must say how many of the channels {', '.join(names)} in "
+                f"{self.file} are prices, counting from the first"
+            )
+        low, high = starts[:, : self.underlyings]
+        if self.rebase == "none" and not np.allclose(low, high, rtol=1e-6, atol=0):
+            asset = (high - low).argmax()
+            raise InputError(
+                f"{self.file}: an option's paths must share today's price, and these start from "
+                f"{low[asset]:g} to {high[asset]:g}. Is each column a path, not each row? Is "
+                "today's price left out, or a column something else (model.columns)? If they "
+                "are pieces of a history, set model.rebase=ratio"
+            )
+        if self.rebase == "difference":
+            raise InputError(
+                "model.rebase=difference: starts each path at 0, and an option needs positive "
+                "prices; use model.rebase=ratio"
+            )
+        if (lowest := lows[: self.underlyings].min()) <= 0:
+            raise InputError(
+                f"{self.file}: an option's prices must be positive, and the lowest is {lowest:g}. "
+                "Does the file hold returns or logarithms, or a column of something else "
+                "(model.columns)?"
+            )
 
     def read(self, first: int, paths: int) -> Tensor:
-        content, order = self._content()
+        rows = self._content.order[first : first + paths]
         # Every format is read at single precision, so that all of them give the same numbers.
-        chosen = torch.from_numpy(
-            np.asarray(content.values[order[first : first + paths]], np.float32)
+        chosen = torch.from_numpy(np.asarray(self._content.paths.values[rows], np.float32))
+        return self.rebased(chosen.flatten(1).T.contiguous().view(*chosen.shape[1:], -1))
+
+    def rebased(self, channels: Tensor) -> Tensor:
+        if self.rebase == "none":
+            return channels
+        prices, others = channels.tensor_split([self.underlyings], 1)
+        if self.rebase == "difference":
+            return torch.cat([prices - prices[0], others], 1)
+        return torch.cat([prices / prices[0] * REBASED_START, others], 1)
+
+    def describe(self) -> str:
+        content = self._content
+        clock, (low, high) = content.paths.clock, content.extremes[0][:, 0]
+        span = ""
+        if clock and not clock.counts_steps and len(clock.spans) == 1:
+            years = clock.spans[0]
+            span = f" over {years * YEAR:.4g} days" if clock.dated else f" over {years:g} years"
+        start = f"{low:g}" if f"{low:g}" == f"{high:g}" else f"{low:g} to {high:g}"
+        rebased = {"none": "", "ratio": f", rebased to {REBASED_START}"}
+        left_out = (
+            (len(content.hashes) - self.size - content.known, "repeats"),
+            (content.known, "paths of the fit"),
         )
-        return chosen.flatten(1).T.contiguous().view(*chosen.shape[1:], -1)
+        return "; ".join(
+            [
+                f"{self.size:,} paths of {self.steps} steps{span}",
+                f"channels {', '.join(self.channel_names)}",
+                f"first price {start}{rebased.get(self.rebase, ', rebased to 0')}",
+                *(f"{count:,} {what} left out" for count, what in left_out if count),
+            ]
+        )
 
     def fingerprint(self) -> str:
-        paths, order = self._content()
-        sample = np.asarray(paths.values[order[:MIN_PATHS]], np.float32)
-        return hashlib.sha256(sample.tobytes()).hexdigest()
+        return hashlib.sha256(np.sort(self._content.hashes).tobytes()).hexdigest()
 
-    def _content(self) -> tuple[PathSet, NDArray[Any]]:
-        stamp = self.file.stat().st_mtime_ns if self.file.exists() else 0
-        return _load(self.file, stamp, self.delimiter, self.decimal)
+    def seen(self, paths: int) -> Seen:
+        content = self._content
+        return Seen(self.fingerprint(), record_of(content.paths.values, content.order[:paths]))
+
+    def without(self, seen: Seen) -> Self:
+        copy = self.model_copy()
+        copy._left_out = seen
+        return copy
+
+    @property
+    def _content(self) -> "_Content":
+        status = self.file.stat() if self.file.exists() else None
+        stamp = status and (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+        names = tuple((self.columns or {}).items())
+        content = _load(self.file, stamp, names, self.underlyings, self.delimiter, self.decimal)
+        if self.rebase == "ratio" and content.extremes[0][0, : self.underlyings].min() <= 0:
+            raise InputError(
+                f"model.rebase=ratio: needs positive first prices, which {self.file} lacks; "
+                "use model.rebase=difference"
+            )
+        return _without(self.file, content, self._left_out) if self._left_out else content
+
+
+@dataclass(frozen=True, eq=False)
+class _Content:
+    paths: "PathSet"
+    hashes: NDArray[Any]
+    order: NDArray[Any]
+    """The rows that are dealt out."""
+    known: int = 0
+    """How many are not, because the rule was fitted on them."""
+
+    @cached_property
+    def extremes(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """By channel: the lowest and the highest first value, and the lowest value of all."""
+        values = self.paths.values
+        lows = [
+            min(values[rows, :, channel].min() for rows in row_chunks(values))
+            for channel in range(values.shape[2])
+        ]
+        return np.array([values[:, 0].min(0), values[:, 0].max(0)], float), np.array(lows, float)
 
 
 @lru_cache(maxsize=1)
 def _load(
-    file: Path, stamp: int, delimiter: str | None, decimal: str | None
-) -> tuple[PathSet, NDArray[Any]]:
-    paths = read_paths(file, delimiter, decimal)
-    count, times, _ = paths.values.shape
-    if count < MIN_PATHS or times < 2:
+    file: Path,
+    stamp: object,
+    names: tuple[tuple[str, str | int], ...],
+    assets: int,
+    delimiter: str | None,
+    decimal: str | None,
+) -> _Content:
+    # pandas is slow to import, and most runs read no file.
+    from sigcli.data.paths import read_paths
+
+    paths = read_paths(file, dict(names), assets, delimiter, decimal)
+    values = paths.values
+    if assets > values.shape[2]:
         raise InputError(
-            f"{file}: holds {count} paths of {times} times, and must hold at least {MIN_PATHS} "
-            "paths of 2 times, with a row a path or the columns path, time and price"
+            f"model.assets={assets}: {file} has only the channels {', '.join(paths.channels)}"
         )
-    first_row, first_column = paths.values[0, :, 0], paths.values[:MIN_PATHS, 0, 0]
-    if times >= MIN_PATHS and np.ptp(first_row) == 0 and np.ptp(first_column) > 0:
+    hashes = hashes_of(values)
+    order = dealing_order(str(file), values, hashes)
+    if len(order) < MIN_PATHS or values.shape[1] < 2:
         raise InputError(
-            f"{file}: its first row is constant, as if each column were a path; "
-            "transpose it, so that each row is a path"
+            f"{file}: holds {len(order)} different paths of {values.shape[1]} times, and must hold "
+            f"at least {MIN_PATHS} paths of 2 times, with a row a path or the columns path, time "
+            "and price"
         )
-    multipliers = np.random.PCG64(0).random_raw(paths.values[0].size) | np.uint64(1)
-    hashes = np.empty(count, np.uint64)
-    for rows in row_chunks(paths.values):
-        values = np.ascontiguousarray(paths.values[rows], np.float32) + np.float32(0)
-        hashes[rows] = values.reshape(len(values), -1).view(np.uint32) @ multipliers
-    return paths, np.argsort(hashes, kind="stable")
+    refuse_other_layouts(str(file), values[:, :, 0], order, timed=paths.clock is not None)
+    refuse_overlaps(str(file), values, order)
+    return _Content(paths, hashes, order)
+
+
+@lru_cache(maxsize=1)
+def _without(file: Path, content: _Content, seen: Seen) -> _Content:
+    known = seen.has(str(file), record_of(content.paths.values, content.order))
+    if (~known).sum() < MIN_NEW_PATHS:
+        raise InputError(
+            f"{file}: the rule was fitted on {known.sum():,} of its {len(known):,} paths, which "
+            "leaves too few to score it on"
+        )
+    return replace(content, order=content.order[~known], known=int(known.sum()))

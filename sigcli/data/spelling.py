@@ -1,44 +1,101 @@
-"""SQL that reads numbers and dates as people write them. It gives NULL where a cell holds none."""
+"""Numbers and dates as people and spreadsheets write them."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 OTHER_MARK = {".": ",", ",": "."}
-DATE_FORMATS = (
-    *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"),
-    *("%d-%b-%Y", "%d %b %Y", "%b %d, %Y"),
+CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺]|USD|EUR|GBP|JPY|CHF)?"
+NUMBER = re.compile(
+    rf"(?P<before>[-+(]?)\s*{CURRENCY}\s*(?P<inside>[-+(]?)"
+    r"(?P<digits>[.,]?\d[\d.,]*(?:['’\s]\d{3}(?!\d)[\d.,]*)*)(?P<exponent>[eE][-+]?\d+)?"
+    rf"\s*{CURRENCY}(?P<after>[-)]?)"
 )
-EITHER_WAY = r"\d+,\d+"
-"""In a file with no telling number, this could be 1,234 or 1.234."""
-
-
-def number(cell: str, mark: str) -> str:
-    """The other mark may group thousands, but only in threes."""
-    other = OTHER_MARK[mark]
-    grouped = rf"[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?"
-    plain = (
-        f"CASE WHEN NOT contains({cell}, '{other}') THEN {cell} "
-        f"WHEN regexp_full_match({cell}, '{grouped}') THEN replace({cell}, '{other}', '') END"
+SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
+GROUPED = {
+    # India groups in twos, up to the last three digits.
+    mark: re.compile(
+        rf"[1-9]\d{{0,2}}(?:[{other}'’\s]\d{{2,3}})*[{other}'’\s]\d{{3}}(?:[{mark}]\d*)?"
     )
-    return f"TRY_CAST(replace({plain}, ',', '.') AS DOUBLE)"
+    for mark, other in OTHER_MARK.items()
+}
+
+# For dates whose separators have become spaces, and whose month names have three letters.
+DATE_FORMATS = (
+    *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m", "%m %Y"),
+    *("%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y", "%b %Y", "%b %y"),
+)
+WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+TIME_OF_DAY = r"^(.*?)(?:[\sT,]+(\d{1,2}:\d\d.*))?$"
+EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
+DAY = pd.Timedelta(days=1)
 
 
-def telling_number(mark: str) -> str:
-    """A pattern for the numbers in which `mark` cannot be grouping thousands: 1.25, 0.125."""
-    other = OTHER_MARK[mark]
-    not_three_decimals = rf"[\d{other}]*[{mark}](?:\d{{1,2}}|\d{{4,}})"
-    not_a_first_group = rf"(?:0|\d{{4,}}|[\d{other}]+[{other}]\d+)[{mark}]\d+"
-    return rf"(?:{not_three_decimals}|{not_a_first_group})(?:[eE][-+]?\d+)?"
+def number(cell: Any, mark: str | None) -> float:
+    """NaN if the cell holds no number. Without a decimal mark, only a point is understood."""
+    if not isinstance(cell, str):
+        is_number = hasattr(cell, "__float__") and not isinstance(cell, bool | np.bool_)
+        return float(cell) if is_number else math.nan
+    found = NUMBER.fullmatch(cell.strip().replace("−", "-"))
+    sign = found and SIGNS.get(found["before"] + found["inside"] + found["after"])
+    if not found or sign is None or (mark is None and "," in cell):
+        return math.nan
+    mark, digits = mark or ".", found["digits"]
+    if GROUPED[mark].fullmatch(digits):
+        digits = re.sub(rf"[^\d{mark}]", "", digits)
+    if not digits.replace(mark, "", 1).isdecimal():
+        return math.nan
+    return float(sign + digits.replace(",", ".") + (found["exponent"] or ""))
 
 
-def date_readings(cell: str) -> list[str]:
-    """Each way to read the cell as a date, in seconds."""
-    text = f"CAST({cell} AS VARCHAR)"
-    dates = [f"TRY_CAST({text} AS TIMESTAMPTZ)"] + [
-        f"try_strptime({text}, ['{form}', '{form} %H:%M', '{form} %H:%M:%S'])"
+def marks_of(cell: Any) -> list[str]:
+    """The decimal marks with which the cell is a number: both for 12 and 1,234, one for 0,5."""
+    return [mark for mark in OTHER_MARK if not math.isnan(number(cell, mark))]
+
+
+def decimal_mark(cells: Iterable[Any]) -> str | None:
+    """The mark of the first number that cannot be read the other way."""
+    return next((marks[0] for marks in map(marks_of, cells) if len(marks) == 1), None)
+
+
+def days(moments: Any) -> NDArray[Any]:
+    """Since 1970. A time without a zone is taken as written, whatever the machine's zone."""
+    return np.asarray((pd.to_datetime(moments, utc=True) - EPOCH) / DAY, float)
+
+
+def date_readings(cells: Iterable[Any]) -> list[NDArray[Any]]:
+    """The cells in days for each way to write a date, with NaN where a cell is not so written."""
+    text = pd.Series([str(cell) for cell in cells], dtype=object).str.strip()
+    date, time = (part for _, part in text.str.extract(TIME_OF_DAY).fillna("").items())
+    times = pd.to_datetime("1970-01-01 " + time, format="mixed", errors="coerce", utc=True)
+    date = date.str.lower().str.replace(WEEKDAY, "", regex=True)
+    date = date.str.replace(r"([a-z]{3})[a-z]*", r" \1 ", regex=True)
+    date = date.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", regex=True)
+    date = date.str.replace(r"[-/.,\s年月日]+", " ", regex=True).str.strip()
+    return [
+        days(pd.to_datetime(date, format=form, errors="coerce")) + days(times)
         for form in DATE_FORMATS
     ]
-    # A two-digit year would otherwise pass for one in the first century.
-    return [f"if(epoch({date}) > -1e10, epoch({date}), NULL)" for date in dates]
 
 
-def trimmed(cell: str) -> str:
-    """Also without the no-break spaces that group thousands in some locales."""
-    return f"nullif(trim(replace(replace({cell}, chr(160), ''), chr(8239), '')), '')"
+def compact_dates(numbers: NDArray[Any]) -> NDArray[Any] | None:
+    """In days, if the numbers are all dates such as 20261130, or all months such as 202611."""
+    for form, scale in (("%Y%m%d", 10_000), ("%Y%m", 100)):
+        if ((numbers >= 1900 * scale) & (numbers < 2200 * scale) & (numbers % 1 == 0)).all():
+            dates = pd.to_datetime(numbers.astype(int).astype(str), format=form, errors="coerce")
+            return None if dates.hasnans else days(dates)
+    return None
+
+
+def serial_dates(numbers: NDArray[Any]) -> NDArray[Any] | None:
+    """In days, if the numbers could be a spreadsheet's days or Unix times, from 1975 to 2100."""
+    for origin, unit in ((25_569, 1), *((0, 86_400 * 1000**power) for power in range(4))):
+        dates: NDArray[Any] = numbers / unit - origin
+        if ((dates > 1826) & (dates < 47_482)).all():
+            return dates
+    return None

@@ -1,226 +1,257 @@
-"""A CSV or Parquet file as named columns of numbers. DuckDB does the parsing."""
+"""Named columns of cells, wherever they come from. Each fault names its row and column."""
 
-import glob
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from sigcli.core.errors import InputError
 from sigcli.data import spelling
-from sigcli.data.layout import Row, header_and_start
+from sigcli.data.arrays import row_chunks
+from sigcli.data.clock import AMBIGUOUS_DATES, Clock
+from sigcli.data.layout import TIME_HEADERS
 
-HEAD_ROWS = 40
-MEMORY_LIMIT = "700MB"
-"""DuckDB spills to a temporary folder beyond this."""
-SEPARATORS = ("\t", ";", "|", ",", " ")
+ROW_LABELS = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__|level_\d+")
+AMBIGUOUS_NUMBER = (
+    "could have a decimal comma or a thousands separator; set the decimal mark "
+    "(model.decimal, or --decimal)"
+)
+SHOWN_HEADERS = 12
 
 
 @dataclass(frozen=True)
 class Column:
-    sql: str
     position: int
     """From 1, as in the file."""
-    header: str
-    """In lower case, and empty if there is none."""
+    title: str | None
+    """None if the table has no header."""
+
+    @property
+    def header(self) -> str:
+        return (self.title or "").lower()
+
+    @property
+    def labels_rows(self) -> bool:
+        """Whether it is headed as pandas and R head an index, once saved or twice."""
+        return self.title is not None and bool(ROW_LABELS.fullmatch(self.header))
 
     def __str__(self) -> str:
-        return f"column {self.position}" + (f" ({self.header})" if self.header else "")
+        return f"column {self.position}" + (f" ({self.title})" if self.title else "")
 
 
+@dataclass(frozen=True)
 class Table:
-    """The view `body` holds the data rows, each with its number `n`. Empty rows and columns, and
-    any title above the header, are left out."""
+    source: str
+    columns: list[Column]
+    rows: Sequence[int]
+    """The number of each row of data, as an editor shows it."""
+    parts: Callable[[Column], Iterator[pd.Series]]
+    """A column's cells a piece at a time, so that a large file is never whole in float64."""
+    mark: str | None
+    """The decimal mark of numbers that are text, if it is known."""
+    names: Mapping[str, str | int]
+    """What the user says: the header, or the position, of the column with each meaning."""
+    keys: Callable[[Column], Iterator[pd.Series]] | None = None
+    """Quicker than `parts` for text that is only compared: numbers, equal where the cells are."""
 
-    def __init__(
-        self, connection: Any, file: Path, delimiter: str | None, decimal: str | None
-    ) -> None:
-        self.file, self._connection = file, connection
-        self.is_text = file.suffix.lower() not in (".parquet", ".pq")
-        # DuckDB would expand wildcards in the name.
-        name = glob.escape(str(file.resolve()))
-        if self.is_text:
-            separator, width = _dialect(file, delimiter, decimal)
-            # Lenient mode takes mixed line ends, but cuts long rows: a spare column shows those.
-            columns = {f"c{position}": "VARCHAR" for position in range(1, width + 2)}
-            source = connection.read_csv(
-                name,
-                sep=separator,
-                columns=columns,
-                auto_detect=False,
-                header=False,
-                null_padding=True,
-                strict_mode=False,
-                parallel=False,
+    def __post_init__(self) -> None:
+        if not self.columns or not len(self.rows):
+            raise InputError(f"{self.source}: holds no rows of numbers")
+
+    @property
+    def listing(self) -> str:
+        """The columns, for a message."""
+        if self.columns[0].title is None:
+            return "it has no header"
+        titles = [column.title for column in self.columns if column.title]
+        shown = ", ".join(titles[:SHOWN_HEADERS]) + ", …" * (len(titles) > SHOWN_HEADERS)
+        return f"its columns are {shown}"
+
+    def find(self, meaning: str, usual: Sequence[str] = ()) -> Column | None:
+        """The column that the user gave this meaning, or else the first with a usual header."""
+        if (name := self.names.get(meaning)) is None:
+            taken = [self.find(other) for other in self.names]
+            found = (self._headed(header) for header in usual or [meaning])
+            return next((column for column in found if column and column not in taken), None)
+        numbered = (column for column in self.columns if str(column.position) == str(name))
+        if column := self._headed(str(name)) or next(numbered, None):
+            return column
+        raise InputError(f"{self.source}: has no column '{name}' for the {meaning}; {self.listing}")
+
+    def find_time(self) -> Column | None:
+        """The column that is named as the time, or else the only one of dates."""
+        if named := self.find("time", TIME_HEADERS):
+            return named
+        dated = [column for column in self.columns if self._holds_dates(column)]
+        if len(dated) > 1:
+            raise InputError(
+                f"{self.source}: {dated[0]} and {dated[1]} both hold dates; name the one that is "
+                "the time (model.columns, or --columns)"
             )
-            self.columns = self._lay_out_text(source)
-        else:
-            self.columns = self._lay_out_parquet(
-                connection.read_parquet(name, file_row_number=True)
-            )
-        if not self.columns or not self.one("SELECT count(*) FROM body")[0]:
-            raise InputError(f"{file}: holds no rows of numbers")
-        self._mark = (decimal or self._decimal_mark()) if self.is_text else None
+        return dated[0] if dated else None
 
-    def query(self, sql: str) -> Any:
-        return self._connection.execute(sql)
-
-    def one(self, sql: str) -> Any:
-        return self.query(sql).fetchone()
-
-    def named(self, names: tuple[str, ...]) -> Column | None:
-        """The column with the first of these headers that is present."""
-        return next((c for name in names for c in self.columns if c.header == name), None)
-
-    def number(self, column: Column) -> str:
-        """SQL for the column's numbers, which is NULL where a cell holds none."""
-        if self._mark:
-            return spelling.number(column.sql, self._mark)
-        return f"TRY_CAST({column.sql} AS DOUBLE)"
+    def sample(self, column: Column) -> pd.Index:
+        """The distinct cells near the top of a column."""
+        return pd.Index(next(self.parts(column)).dropna()[:1000].unique())
 
     def holds_numbers(self, column: Column) -> bool:
-        return bool(self.one(f"SELECT 1 FROM body WHERE {self.number(column)} IS NOT NULL LIMIT 1"))
+        return any(map(spelling.marks_of, self.sample(column)))
+
+    def counts_rows(self, column: Column) -> bool:
+        """Whether it numbers the rows, in any order."""
+        if not (self._numbers(self.sample(column)) % 1 == 0).all():
+            return False
+        numbers = self.numbers(column, gaps=True)
+        return bool(np.ptp(numbers) + 1 == len(numbers) == len(pd.unique(numbers)) > 1)
+
+    def numbers(self, column: Column, dtype: Any = float, gaps: bool = False) -> NDArray[Any]:
+        """With `gaps`, a cell that holds no number is NaN. Without, it is refused."""
+        return np.concatenate([part for _, part in self.number_parts(column, dtype, gaps)])
+
+    def number_parts(
+        self, column: Column, dtype: Any, gaps: bool = False
+    ) -> Iterator[tuple[slice, NDArray[Any]]]:
+        """As `numbers`, a piece at a time, each after its rows."""
+        first = 0
+        for part in self.parts(column):
+            with np.errstate(over="ignore"):
+                values = self._numbers(part).astype(dtype)
+            if not gaps and not (finite := np.isfinite(values)).all():
+                row = int(finite.argmin())
+                ambiguous = _is_ambiguous(part.iloc[row]) and not self.mark
+                fault = AMBIGUOUS_NUMBER if ambiguous else "is not a finite number"
+                self.refuse(first + row, column, fault)
+            yield slice(first, first + len(part)), values
+            first += len(part)
+
+    def groups(self, column: Column) -> tuple[NDArray[Any], int]:
+        """A number from 0 for each row, which equal cells share, and the count of those numbers."""
+        codes, cells = self._codes(column, (self.keys or self.parts)(column))
+        return codes, len(cells)
+
+    def times(self, column: Column) -> tuple[NDArray[Any], Clock]:
+        """The column's distinct times in order, after the place of each row's time among them."""
+        codes, cells = self._codes(column, self.parts(column))
+
+        def refuse(cell: int, fault: str) -> NoReturn:
+            self.refuse(int((codes == cell).argmax()), column, fault)
+
+        ranks, clock = self.read_times(cells, column.header, refuse)
+        for rows in row_chunks(codes):
+            codes[rows] = ranks.take(codes[rows])
+        return codes, clock
+
+    def read_times(
+        self, cells: pd.Index, header: str, refuse: Callable[[int, str], NoReturn]
+    ) -> tuple[NDArray[Any], Clock]:
+        """As `times`, for cells that may be a header's. `refuse` takes the place of a bad one."""
+        readings, dated = self._readings(cells)
+        whole = [times for times in readings if np.isfinite(times).all()]
+        if not whole:
+            worst = max(int(np.isfinite(times).argmin()) for times in readings)
+            fault = "is neither a number nor a date such as 2026-01-31"
+            refuse(worst, AMBIGUOUS_NUMBER if _is_ambiguous(cells[worst]) else fault)
+        if not dated and (serial := spelling.serial_dates(whole[0])) is not None:
+            if not re.search("date|stamp", header):
+                refuse(0, "could be a date or a count; write 2026-01-31, or count the steps from 0")
+            whole, dated = [serial], True
+        ordered = [np.unique(times, return_inverse=True) for times in np.unique(whole, axis=0)]
+        if any((ranks != ordered[0][1]).any() for _, ranks in ordered):
+            raise InputError(f"{self.source}: {AMBIGUOUS_DATES}")
+        return ordered[0][1], Clock(tuple(times[None] for times, _ in ordered), dated)
 
     def refuse_empty_rows(self) -> None:
         """Where the rows are the only clock, an empty one would shift all later times."""
-        first, last, count = self.one("SELECT min(n), max(n), count(*) FROM body")
-        if self.line(last) - self.line(first) >= count:
+        if self.rows[-1] - self.rows[0] >= len(self.rows):
             raise InputError(
-                f"{self.file}: has an empty row between row {self.line(first)} and row "
-                f"{self.line(last)}; fill it in, or remove it if it is not a missing value"
+                f"{self.source}: has an empty row between row {self.rows[0]} and row "
+                f"{self.rows[-1]}; fill it in, or remove it if it is not a missing value"
             )
 
-    def time(self, column: Column) -> tuple[str, bool]:
-        """SQL that puts the column's times in order, and whether they are dates."""
-        if (first_text := self._first_gap(self.number(column))) is None:
-            return self.number(column), False
-        gaps = {sql: self._first_gap(sql) for sql in spelling.date_readings(column.sql)}
-        readings = [sql for sql, gap in gaps.items() if gap is None]
-        if not readings:
-            row = max(first_text, *(gap or 0 for gap in gaps.values()))
-            self.refuse(row, column, "is neither a number nor a date such as 2026-01-31")
-        for other in readings[1:]:
-            ranks = [f"dense_rank() OVER (ORDER BY {sql})" for sql in (readings[0], other)]
-            if self.one(f"SELECT n FROM body QUALIFY {' <> '.join(ranks)}"):
-                raise InputError(
-                    f"{self.file}, {column}: the dates could be day/month or month/day; "
-                    "write them as 2026-01-31"
-                )
-        return readings[0], True
-
-    def refuse_gaps(self, columns: list[Column]) -> NoReturn:
-        """Name the first cell of these columns that is not a finite float32."""
-        gaps = [(self._first_gap(f"TRY_CAST({self.number(c)} AS FLOAT)"), c) for c in columns]
-        row, column = min((gap for gap in gaps if gap[0] is not None), key=lambda gap: gap[0] or 0)
-        self.refuse(row or 0, column, "is not a finite number")
+    def refuse_repeats(self, keys: NDArray[Any], column: Column, fault: str) -> None:
+        if (repeated := pd.Series(keys).duplicated()).any():
+            self.refuse(int(repeated.argmax()), column, fault)
 
     def refuse(self, row: int, column: Column, fault: str) -> NoReturn:
-        (cell,) = self.one(f"SELECT {column.sql} FROM body WHERE n = {row}")
-        what = "is empty, and gaps are not allowed" if cell is None else f"'{cell}' {fault}"
+        """`row` counts the rows of data from 0."""
+        cell = self.cell(row, column)
+        what = (
+            "is empty, and gaps are not allowed" if pd.isna(cell) else f"'{_shown(cell)}' {fault}"
+        )
         unsplit = any(separator in str(cell) for separator in ";\t|")
         hint = "; does the file have another delimiter?" if unsplit else ""
-        raise InputError(f"{self.file}, row {self.line(row)}, {column}: {what}{hint}")
+        raise InputError(f"{self.source}, row {self.rows[row]}, {column}: {what}{hint}")
 
-    def line(self, row: int) -> int:
-        """The row's number as an editor shows it. DuckDB does not count blank lines."""
-        if not self.is_text:
-            return row
-        with self.file.open("rb") as lines:
-            filled = (number for number, text in enumerate(lines, start=1) if text.strip(b"\r\n"))
-            return next(islice(filled, row - 1, None), row)
+    def cell(self, row: int, column: Column) -> Any:
+        for part in self.parts(column):
+            if row < len(part):
+                break
+            row -= len(part)
+        return part.iloc[row]
 
-    def _first_gap(self, sql: str) -> int | None:
-        row: int | None = self.one(
-            f"SELECT min(n) FROM body WHERE NOT coalesce(isfinite({sql}), false)"
-        )[0]
-        return row
+    def _codes(self, column: Column, parts: Iterator[pd.Series]) -> tuple[NDArray[Any], pd.Index]:
+        """The distinct cells, after the place of each row's cell among them."""
+        codes, first, known = np.empty(len(self.rows), np.int32), 0, None
+        for part in parts:
+            places, cells = part.factorize()
+            if places.min() < 0:
+                self.refuse(first + int(places.argmin()), column, "")
+            if cells.dtype.kind == "O":
+                # The parser settles a column's type piece by piece, so 7 and "7 " may both be here.
+                cells = cells.map(_shown)
+            known = cells.unique() if known is None else known
+            if (new := (found := known.get_indexer(cells)) < 0).any():
+                numbers, added = cells[new].factorize()
+                found[new], known = len(known) + numbers, known.append(added)
+            codes[first : first + len(part)] = found[places]
+            first += len(part)
+        return codes, known
 
-    def _lay_out_parquet(self, source: Any) -> list[Column]:
-        names = source.columns[:-1]
-        source.create_view("source")
-        aliases = ", ".join(f"c{position}" for position in range(1, len(names) + 1))
-        self.query(f"CREATE VIEW body AS SELECT * REPLACE (n + 1 AS n) FROM source t({aliases}, n)")
-        columns = [
-            Column(f"c{n}", n, name.strip().lower()) for n, name in enumerate(names, start=1)
-        ]
-        return [column for column in columns if not column.header.startswith("__index_level_")]
-
-    def _lay_out_text(self, source: Any) -> list[Column]:
-        names = source.columns
-        cells = ", ".join(f"{spelling.trimmed(name)} AS {name}" for name in names)
-        source.project(f"{cells}, row_number() OVER () AS n").create("source")
-        filled_rows = f"SELECT * FROM source WHERE coalesce({', '.join(names)}) IS NOT NULL"
-        head = self.query(f"{filled_rows} ORDER BY n LIMIT {HEAD_ROWS}").fetchall()
-        header, start = header_and_start([Row(row[-1], row[:-1]) for row in head])
-        self.query(f"CREATE VIEW body AS {filled_rows} AND n >= {start}")
-        filled = self.one(f"SELECT {', '.join(f'count({name})' for name in names)} FROM body")
-        columns = [
-            Column(name, position, header.headers[position - 1] if header else "")
-            for position, name in enumerate(names, start=1)
-        ]
-        columns = [
-            column for column, count in zip(columns, filled, strict=True) if count or column.header
-        ]
-        # Beside named columns, a first one with no name is the row labels of pandas or R.
-        return columns[1:] if header and len(columns) > 1 and not columns[0].header else columns
-
-    def _decimal_mark(self) -> str:
-        """The mark of the first number that cannot be read the other way, such as 0,5 or 1.25."""
-        text = " || '|' || ".join(f"coalesce({column.sql}, '')" for column in self.columns)
-
-        def first(pattern: str) -> Any:
-            found = f"regexp_extract({text}, '(?:^|[|])([-+]?(?:{pattern}))(?:[|]|$)', 1)"
-            return self.one(f"SELECT n, {found} AS cell FROM body WHERE cell <> '' LIMIT 1")
-
-        sure = {mark: first(spelling.telling_number(mark)) for mark in ".,"}
-        if found := {mark: hit[0] for mark, hit in sure.items() if hit}:
-            return min(found, key=lambda mark: found[mark])
-        if hit := first(spelling.EITHER_WAY):
+    def _headed(self, header: str) -> Column | None:
+        found = [column for column in self.columns if column.header == header.strip().lower()]
+        if len(found) > 1:
             raise InputError(
-                f"{self.file}, row {self.line(hit[0])}: '{hit[1]}' could have a decimal comma or a "
-                "thousands separator; set the decimal mark (model.decimal, or --decimal)"
+                f"{self.source}, {found[1]}: has the same header as column {found[0].position}; "
+                "name the one that you mean by its number (model.columns, or --columns)"
             )
-        return "."
+        return found[0] if found else None
+
+    def _numbers(self, cells: pd.Series | pd.Index) -> NDArray[Any]:
+        if cells.dtype.kind in "fiu":
+            return np.asarray(cells.to_numpy(float, na_value=np.nan))
+        codes, distinct = cells.factorize()
+        # An empty cell has the code −1.
+        numbers = np.array([*(spelling.number(cell, self.mark) for cell in distinct), np.nan])
+        return np.asarray(numbers[codes])
+
+    def _readings(self, cells: pd.Index) -> tuple[list[NDArray[Any]], bool]:
+        """Each way to read the cells as times, and whether they are dates."""
+        if cells.dtype.kind in "Mm":
+            return [
+                spelling.days(cells if cells.dtype.kind == "M" else spelling.EPOCH + cells)
+            ], True
+        numbers = self._numbers(cells)
+        if not np.isfinite(numbers).all():
+            return [numbers, *spelling.date_readings(cells)], True
+        dates = spelling.compact_dates(numbers)
+        return ([numbers], False) if dates is None else ([dates], True)
+
+    def _holds_dates(self, column: Column) -> bool:
+        """A date that never changes, such as an expiry, is no clock."""
+        cells = self.sample(column)
+        if len(cells) < 2 or (cells.dtype.kind == "O" and self.holds_numbers(column)):
+            return False
+        readings, dated = self._readings(cells)
+        return dated and any(np.isfinite(times).mean() >= 0.5 for times in readings)
 
 
-@contextmanager
-def open_table(file: Path, delimiter: str | None, decimal: str | None) -> Iterator[Table]:
-    try:
-        import duckdb
-    except ImportError as error:
-        raise InputError(
-            f"{file}: reading CSV and Parquet needs DuckDB: pip install duckdb"
-        ) from error
-    with TemporaryDirectory() as scratch:
-        settings: Any = {
-            "autoinstall_known_extensions": False,
-            "memory_limit": MEMORY_LIMIT,
-            "temp_directory": scratch,
-        }
-        try:
-            with duckdb.connect(config=settings) as connection:
-                connection.execute("SET enable_progress_bar = false")
-                yield Table(connection, file, delimiter, decimal)
-        except duckdb.Error as error:
-            cause = str(error).partition("Possible")[0]
-            raise InputError(
-                f"{file}: cannot be read as Parquet, or as CSV in UTF-8: {cause[:300]}"
-            ) from error
+def _is_ambiguous(cell: Any) -> bool:
+    return "," in str(cell) and len(spelling.marks_of(cell)) == 2
 
 
-def _dialect(file: Path, delimiter: str | None, decimal: str | None) -> tuple[str, int]:
-    """The separator, which is the first of SEPARATORS on a line of data, and the number of columns.
-
-    DuckDB's own guess splits at decimal commas, and skips a short first row as if it were a title.
-    """
-    with file.open(encoding="latin-1") as lines:
-        head = [line.rstrip("\n") for line in islice(lines, HEAD_ROWS) if line.strip()] or [""]
-    unquoted = re.sub(r'"[^"]*"', "", head[-1]).strip(" ")
-    possible = (mark for mark in SEPARATORS if mark != decimal or '"' in head[-1])
-    separator = delimiter or next((mark for mark in possible if mark in unquoted), ";")
-    separator = separator.replace("\\t", "\t")
-    return separator, 1 + max(line.count(separator) for line in head)
+def _shown(cell: Any) -> str:
+    return repr(float(cell)).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()

@@ -40,7 +40,9 @@ def _pool(group: list[tuple[PlannedJob, Result]]) -> Cell:
     # A job may leave out an estimate that it does not trust.
     quantities = {name: r.quantities[name] for r in results for name in r.estimates}
     estimates = {
-        name: _mean([r.estimates[name] for r in results if name in r.estimates])
+        name: _mean(
+            [r.estimates[name] for r in results if name in r.estimates], job.has_fixed_paths
+        )
         for name in quantities
     }
     pooled = replace(
@@ -61,9 +63,11 @@ def _mean_interval(intervals: list[dict[str, float]]) -> dict[str, float] | None
     return {end: statistics.fmean(ends[end] for ends in intervals) for end in ("low", "high")}
 
 
-def _mean(estimates: list[Estimate]) -> Estimate:
+def _mean(estimates: list[Estimate], same_paths: bool) -> Estimate:
     """Each seed fits its own rule, so the scatter between seeds can exceed their own errors."""
     values, count = [estimate.value for estimate in estimates], len(estimates)
-    within = math.hypot(*(estimate.stderr for estimate in estimates)) / count
+    errors = [estimate.stderr for estimate in estimates]
+    # On the same test paths, the seeds share one sampling error.
+    within = statistics.fmean(errors) if same_paths else math.hypot(*errors) / count
     between = statistics.stdev(values) / math.sqrt(count) if count > 1 else 0
     return Estimate(statistics.fmean(values), max(within, between))

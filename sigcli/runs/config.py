@@ -28,6 +28,7 @@ SECTIONS: dict[str, type[Settings]] = {"hardware": Hardware, "signature": Signat
 
 
 def job_from(config: dict[str, Any]) -> Job:
+    config = {key: value for key, value in config.items() if (key, value) != ("horizon", None)}
     parts: dict[str, Any] = {}
     problems: list[str] = []
     for name in GROUPS | SECTIONS:

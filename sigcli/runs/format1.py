@@ -3,12 +3,19 @@
 Format 1 knew two families, and left to the code what later formats store.
 """
 
+import hashlib
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sigcli.control.display import controls_figure, quantities
+from sigcli.core.errors import InputError
 from sigcli.core.figures import Figures, learning_figure
 from sigcli.stopping.display import QUANTITIES, exercise_figure
+
+if TYPE_CHECKING:
+    from sigcli.data.seen import Seen
+    from sigcli.solving.job import Job
 
 METHODS = {
     "LinearControl": "linear",
@@ -65,3 +72,20 @@ def rule(arrays: dict[str, Any], stored: dict[str, Any]) -> tuple[dict[str, Any]
         "layout": layout | {"clip": 5.0},
         "fingerprint": facts.get("content"),
     }
+
+
+def seen(fingerprint: str, fitted: "Job", asked: "Job") -> "Seen":
+    """Format 1 kept only a hash of the first 20 paths, so the rest must come from their file."""
+    from sigcli.data.dataset import DataSet
+
+    known = (fitted.paths.train or 0) + (fitted.paths.validation or 0)
+    for model in (asked.model, fitted.model):
+        with suppress(InputError):
+            if isinstance(model, DataSet) and model.size == known + fitted.paths.max_test:
+                first = model.read(0, 20).permute(2, 0, 1).numpy()
+                if hashlib.sha256(first.tobytes()).hexdigest() == fingerprint:
+                    return model.seen(known)
+    raise InputError(
+        f"the rule is from release 0.1.0 and has no record of its training paths, so it is scored "
+        f"on a file only while {dict(fitted.model)['file']} is as it was; restore that, or refit"
+    )

@@ -35,6 +35,8 @@ class PlannedJob:
     config: dict[str, Any]
     rule: str | None = None
     """The folder of a stored rule to score, in place of fitting one."""
+    data: str | None = None
+    """The fingerprint of its data set, when it was planned."""
 
     def check_owns(self, result: Result) -> None:
         """A result that was put in this job's folder, or that outlived an edit, is not adopted."""
@@ -49,6 +51,18 @@ class PlannedJob:
     @property
     def title(self) -> str:
         return " ".join(f"{key}={label}" for key, label in self.labels.items())
+
+    @property
+    def has_fixed_paths(self) -> bool:
+        """Whether every seed has the same test paths. Format 1 has no fingerprints."""
+        return bool(self.data) or self.config["model"]["_target_"] == "sigcli.Recorded"
+
+    def check_data(self, fingerprint: str | None) -> None:
+        if self.data and fingerprint != self.data:
+            raise InputError(
+                f"{self.config['model']['file']}: has changed since this run was planned, and its "
+                "results must all come from the same data; restore the file, or run anew"
+            )
 
 
 @dataclass(frozen=True)

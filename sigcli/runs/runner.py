@@ -10,8 +10,9 @@ import torch
 
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress, silent
+from sigcli.data.dataset import DataSet
 from sigcli.runs.config import config_of
-from sigcli.runs.fitted import FittedRule, fingerprint_of
+from sigcli.runs.fitted import FittedRule, seen_by
 from sigcli.runs.provenance import provenance
 from sigcli.runs.results import Result
 from sigcli.runs.tensors import save_figures
@@ -24,6 +25,7 @@ from sigcli.solving.setup import Setup
 
 def settle(job: Job) -> tuple[Job, Setup[Any]]:
     """The job with every default filled in, and its setup. Bad input is refused here."""
+    job = job.with_horizon()
     job.check_own_classes()
     setup = job.solver.plan(job)
     parts = {"approximator": setup.approximator, "paths": setup.paths, "steps": setup.grid.steps}
@@ -51,7 +53,7 @@ def solve(
             scored = job.solver.new_rule(setup)
             curve = job.solver.fit_rule(scored, progress)
             scored.module.eval()
-            rule = FittedRule(job, scored, fingerprint_of(job))
+            rule = FittedRule(job, scored, seen_by(job))
         else:
             rule.check_serves(job, setup)
             scored = rule.rule.under(setup)
@@ -105,6 +107,7 @@ def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:
     statement = {
         "problem": setup.payoff.describe(setup.grid),
         "model": f"{job.model.label()}: {job.model.summary()}",
+        **({"data": job.model.describe()} if isinstance(job.model, DataSet) else {}),
         "method": ", ".join(method),
     }
     if rule.job.model != job.model:

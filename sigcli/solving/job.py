@@ -77,7 +77,7 @@ class Job(Settings):
     seed: Annotated[int, within("[0, 1e18]")] = 0
     """Training, validation and test paths are independent streams of it."""
     horizon: Annotated[float, within("[1e-9, 100]", "years")] = 1.0
-    """The final time T, in years."""
+    """The final time T, in years. Left out, a file's dates give it."""
     steps: Steps | None = None
     """The simulation's steps, a multiple of any exercise dates. Left out, enough for the model."""
     tolerance: Positive | None = None
@@ -93,6 +93,12 @@ class Job(Settings):
                 f"a {family.__name__}; `sigcli list solver` says which solver takes what"
             )
         return self.payoff
+
+    def with_horizon(self) -> "Job":
+        """With the span of the file's times, unless the user has set a horizon."""
+        if isinstance(self.model, DataSet) and "horizon" not in self.model_fields_set:
+            return self.model_copy(update={"horizon": self.model.horizon or self.horizon})
+        return self
 
     def steps_for(self, least: int, multiple: int = 1) -> int:
         """The user's steps, or the file's, or enough for both the model and the solver."""

@@ -44,6 +44,7 @@ class Option(StoppingPayoff):
             )
         if not self.many_assets:
             self.require_one_underlying(model)
+        model.check_prices(self.many_assets)
 
 
 class Call(Option):

@@ -11,6 +11,7 @@ from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.settings import NonNegative, Steps
 from sigcli.core.source import Source
+from sigcli.data.dataset import DataSet
 from sigcli.solving.payoff import Payoff
 from sigcli.stopping.schedule import Schedule
 
@@ -47,7 +48,15 @@ class StoppingPayoff(Payoff):
 
     def check(self, model: Source, grid: Grid) -> None:
         dates = self.exercise_dates
-        if grid.steps % dates:
+        if grid.steps % dates and isinstance(model, DataSet):
+            counts = [count for count in range(1, model.steps + 1) if model.steps % count == 0]
+            nearest = sorted(sorted(counts, key=lambda count: abs(count - dates))[:2])
+            if dates not in counts:
+                raise InputError(
+                    f"payoff.exercise_dates={dates}: must divide the file's {model.steps} steps, "
+                    f"as {' and '.join(f'payoff.exercise_dates={n}' for n in nearest)} would"
+                )
+        elif grid.steps % dates:
             raise InputError(
                 f"steps={grid.steps}: must be a multiple of payoff.exercise_dates={dates}, "
                 f"such as {math.ceil(grid.steps / dates) * dates}; or set payoff.exercise_dates"

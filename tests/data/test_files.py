@@ -9,10 +9,11 @@ import pytest
 import sigcli
 from sigcli import InputError, Recorded
 from sigcli.core.noise import Stream
+from sigcli.data.formats import _duckdb
+from sigcli.data.paths import read_paths
+from sigcli.data.spelling import number
 from tests import oracles
 from tests.helpers import assert_close, gbm_paths, solve
-
-duckdb = pytest.importorskip("duckdb")
 
 PATHS = gbm_paths(30, 4).round(4)
 WIDE = pd.DataFrame(PATHS)
@@ -49,6 +50,23 @@ FORMS = {
     "dates": LONG.assign(time=DAYS)[::-1].to_csv(index=False),
     "day first": LONG.assign(time=DAYS.dt.strftime("%d/%m/%Y"))[::-1].to_csv(index=False),
     "month first": LONG.assign(time=DAYS.dt.strftime("%m/%d/%Y"))[::-1].to_csv(index=False),
+    **{
+        f"dates as {form}": LONG.assign(time=DAYS.dt.strftime(form))[::-1].to_csv(index=False)
+        for form in ("%d-%b-%y", "%m/%d/%y", "%Y%m%d", "%m/%d/%Y %I:%M:%S %p", "%a %b %d %Y", "%d.%m.%Y", "%B %d, %Y", "%Y-%m-%dT%H:%M:%S+05:30")
+    },
+    "months": LONG.assign(time=np.tile(["2026-11", "2026-12", "2027-01", "2027-02", "2027-03"], 30)).to_csv(index=False),
+    "a spreadsheet's days": LONG.assign(time=np.tile([46352, 46353, 46356, 46357, 46358], 30)).rename(columns={"time": "Date"}).to_csv(index=False),
+    "dates under another header": LONG.assign(time=DAYS).rename(columns={"time": "Tag"})[::-1].to_csv(index=False),
+    "each path on its own dates": LONG.assign(time=pd.bdate_range("2026-01-05", periods=150))[::-1].to_csv(index=False),
+    "dollars": LONG.assign(price=LONG.price.map("${:,.4f}".format)).to_csv(index=False),
+    "saved twice": LONG.reset_index(names="Unnamed: 0").to_csv(),
+    "from R's write.table": LONG.set_axis(range(1, 151)).to_csv(sep=" ", index_label=False),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "wide with the newest first": WIDE.set_axis(DAYS[:5].dt.strftime("%m/%d/%Y"), axis=1).iloc[:, ::-1].to_csv(),
+    "wide with the last step first": WIDE.iloc[:, ::-1].to_csv(index=False),
+    "wide with dates as numbers": WIDE.set_axis(DAYS[:5].dt.strftime("%Y%m%d"), axis=1).to_csv(index=False),
+    "wide with a spot and remarks": WIDE.set_axis(["Spot", "Day 1", "Day 2", "Day 3", "Day 4"], axis=1).assign(Notes="ok").to_csv(index=False),
+    "wide saved twice": WIDE.reset_index(names="Unnamed: 0").to_csv(),
     "wide": WIDE.to_csv(index=False, header=False),
     "wide from numpy": "".join(",".join(f"{x:.18e}" for x in row) + "\n" for row in PATHS),
     "wide with spaces": WIDE.to_csv(index=False, header=False, sep=" "),
@@ -66,10 +84,10 @@ FORMS = {
 }  # fmt: skip
 
 
-def dealt(file, **keys):
+def dealt(file, horizon=None, **keys):
     """All of the file's paths, in the order in which they are dealt out."""
     model = Recorded(file=file, **keys)
-    model.check(sigcli.Grid(1, model.steps))
+    model.check(sigcli.Grid(horizon or model.horizon or 1, model.steps))
     return model.read(0, model.size).numpy()
 
 
@@ -88,12 +106,68 @@ def test_csv_forms(tmp_path, expected, form):
 
 @pytest.mark.parametrize(
     "frame",
-    [LONG[::-1], LONG.assign(time=DAYS), WIDE.add_prefix("t")],
-    ids=["long", "dates", "wide"],
+    [LONG[::-1], LONG.assign(path="run " + LONG.path.astype(str), time=DAYS), WIDE.add_prefix("t")],
+    ids=["long", "names and dates", "wide"],
 )
 def test_parquet(tmp_path, expected, frame):
-    duckdb.from_df(frame.reset_index(drop=True)).write_parquet(str(tmp_path / "paths.parquet"))
-    np.testing.assert_array_equal(dealt(tmp_path / "paths.parquet"), expected)
+    file = tmp_path / "vol=0.2" / "paths.parquet"
+    file.parent.mkdir()
+    pytest.importorskip("duckdb").from_df(frame.reset_index(drop=True)).write_parquet(str(file))
+    np.testing.assert_array_equal(dealt(file), expected)
+
+
+def test_a_packed_file_in_a_folder_that_names_a_parameter(tmp_path, expected):
+    file = tmp_path / "vol=0.2" / "paths.csv.gz"
+    file.parent.mkdir()
+    WIDE.to_csv(file, index=False, header=False)
+    np.testing.assert_array_equal(dealt(file), expected)
+
+
+def test_a_dataframe_is_read_as_its_file_is():
+    frame = LONG.set_axis(["Sim", "Day", "Close"], axis=1).set_index(["Sim", "Day"])
+    found = read_paths(frame, {"path": "sim", "time": "day"})
+    np.testing.assert_array_equal(found.values[..., 0], PATHS.astype(np.float32))
+
+
+def test_a_file_of_very_many_columns(tmp_path):
+    np.savetxt(tmp_path / "wide.csv", gbm_paths(20, 2000), delimiter=",")
+    assert Recorded(file=tmp_path / "wide.csv").steps == 2000
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(None, None, -1)])
+def test_a_file_of_many_parts(tmp_path, monkeypatch, expected, rows):
+    monkeypatch.setattr("sigcli.data.formats.PART_ROWS", 7)
+    LONG.assign(path="run " + LONG.path.astype(str))[rows].to_csv(tmp_path / "paths.csv")
+    np.testing.assert_array_equal(dealt(tmp_path / "paths.csv"), expected)
+
+
+def test_a_decimal_comma_that_comes_late(tmp_path):
+    paths = gbm_paths(60, 2).round(3)
+    frame = pd.DataFrame({"path": np.tile(range(60), 3), "time": np.repeat(range(3), 60)})
+    frame["price"] = [f"{price:g}".replace(".", ",") for price in paths.T.ravel()]
+    frame.to_csv(tmp_path / "late.csv", sep=";", index=False)
+    found = read_paths(tmp_path / "late.csv").values[..., 0]
+    np.testing.assert_array_equal(found, paths.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("cell", "mark", "value"),
+    [
+        ("$1,234.50", ".", 1234.5), ("1.234,50 €", ",", 1234.5), ("1\u202f234,5", ",", 1234.5),
+        ("CHF 1'234.50", ".", 1234.5), ("1,23,456.5", ".", 123456.5), ("($12.50)", ".", -12.5),
+        ("-$12.50", ".", -12.5), ("12.5-", ".", -12.5), ("−1,5e2", ",", -150), (".5", None, 0.5),
+        ("1,234", None, np.nan), ("12,34.5", ".", np.nan), ("1.5", ",", np.nan), ("5%", ".", np.nan),
+        ("(12", ".", np.nan), ("2026-11", ".", np.nan), ("1.2.2026", ",", np.nan), (True, ".", np.nan),
+    ],
+)  # fmt: skip
+def test_spellings_of_a_number(cell, mark, value):
+    np.testing.assert_equal(number(cell, mark), value)
+
+
+def test_an_interrupted_query_is_an_interruption():
+    pytest.importorskip("duckdb")
+    with pytest.raises(KeyboardInterrupt), _duckdb(Path("paths.parquet")):
+        raise RuntimeError("Query interrupted")
 
 
 def test_several_channels(tmp_path):
@@ -119,7 +193,7 @@ FAULTS = [
     (with_line(9, "1,0.25,99"), r"row [89], column 2 \(time\): '0.25' is the second row"),
     (CLEAN + "1,0.25,99\n", r"row 152, column 2 \(time\): '0.25' is the second row"),
     (with_line(9, None), r"row 7, column 1 \(path\): '1' starts a path of 4 rows"),
-    (with_line(11, "1,2,99"), r"row 11, column 2 \(time\): '2' is not one step"),
+    (with_line(11, "1,2,99"), r"row 11, column 2 \(time\): '2' is not one equal step"),
     (LONG.assign(time=LONG.time * 2).to_csv(index=False), "span 2 years; set horizon=2"),
     (LONG.assign(time=np.tile(["01/02/2026", "02/01/2026", "03/03/2026", "04/04/2026", "05/05/2026"], 30)).to_csv(index=False), "day/month or month/day"),
     (LONG.assign(time=np.tile(range(5), 30), price="1,234").to_csv(index=False), "'1,234' could have a decimal comma"),
@@ -128,8 +202,21 @@ FAULTS = [
     ("100,x,101,102,103\n" + FORMS["wide"], "row 1, column 2: 'x'"),
     ("100,101\n" + FORMS["wide"], "row 1, column 3: is empty"),
     (CLEAN + "30,0,100,7,8\n", "row 152"),
-    (FORMS["wide with numbered columns"] + "1,2,3,4,5,6\n" * 2, "row 2, column 6: is empty"),
+    (FORMS["wide with numbered columns"] + "1,2,3,4,5,6\n" * 2, "row 32, column 6: '6' has no header"),
     (WIDE.add_prefix("t").assign(t2="").to_csv(index=False), r"row 2, column 3 \(t2\): is empty"),
+    (LONG.set_axis(["sim", "day", "close"], axis=1).to_csv(index=False), "model.columns={path:sim,time:day,price:close}'; its columns are sim, day, close"),
+    (LONG.to_csv(index=False, header=False), "model.columns={path:1,time:2,price:3}"),
+    (LONG.assign(row=range(150)).to_csv(index=False), r"column 4 \(row\): numbers the rows"),
+    (LONG.rename(columns={"price": "bid"}).assign(ask=LONG.price + 1).to_csv(index=False), "needs a column named price"),
+    (LONG.assign(time=np.tile(range(46352, 46357), 30)).to_csv(index=False), "'46352' could be a date or a count"),
+    (LONG.assign(time=np.tile(["2026-01-05", "2026-01-06", "2026-01-07", "2026-02-05", "2026-02-06"], 30)).to_csv(index=False), r"row 5, column 2 \(time\): '2026-02-05' is not one equal step"),
+    (LONG.assign(time=np.tile(range(5), 30), price="1.234").to_csv(index=False, sep=";"), "'1.234' could have a decimal comma"),
+    (WIDE.to_csv() + "Average,100,101,102,103,104\n", "row 32, column 1: 'Average' heads a summary"),
+    (pd.concat([WIDE, WIDE.sum().to_frame().T]).to_csv(index=False), "last row is the total"),
+    (WIDE.assign(Total=WIDE.sum(axis=1)).to_csv(), r"column 7 \(Total\): the header is neither"),
+    (WIDE.set_axis(["0M", "1M", "2M", "3M", "6M"], axis=1).to_csv(), r"\(6M\): the header is not one equal step"),
+    (WIDE.iloc[:, ::-1].to_csv(index=False, header=False), "as if time ran backwards"),
+    (CLEAN.replace("\n29,1.0,", "\n29,1.0,1,"), "Expected 3 fields in row 151"),
     ("", "no rows"),
     ("path,time,price\n", "no rows"),
 ]  # fmt: skip
@@ -139,11 +226,14 @@ FAULTS = [
 def test_faults_are_named(tmp_path, text, message):
     (tmp_path / "bad.csv").write_text(text)
     with pytest.raises(InputError, match=message) as error:
-        dealt(tmp_path / "bad.csv")
+        dealt(tmp_path / "bad.csv", horizon=1)
     assert "bad.csv" in str(error.value)
 
 
 def test_bad_binary_files(tmp_path):
+    pytest.importorskip("duckdb")
+    (tmp_path / "wide.csv").write_text(CLEAN, encoding="utf-16")
+    (tmp_path / "cut.csv.gz").write_bytes(b"\x1f\x8b")
     gap = PATHS.copy()
     gap[3, 2] = np.nan
     np.save(tmp_path / "gap.npy", gap)
@@ -157,6 +247,8 @@ def test_bad_binary_files(tmp_path):
         "objects.npy": "not a whole .npy",
         "cut.npy": "not a whole .npy",
         "cut.parquet": "cannot be read",
+        "wide.csv": "save it as CSV in UTF-8",
+        "cut.csv.gz": "cannot be read",
         "absent.csv": "no such file",
     }.items():
         with pytest.raises(InputError, match=message):

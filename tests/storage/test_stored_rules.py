@@ -119,7 +119,6 @@ def test_damaged_and_newer_files(cli):
 
 
 def test_apply_gives_payoff_continuation_and_decision(cli):
-    pytest.importorskip("duckdb")
     cli(
         "run payoff.exercise_dates=4 steps=4 paths.train=8192 paths.test=64 plots=false hydra.run.dir=fit"
     )

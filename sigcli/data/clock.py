@@ -1,0 +1,83 @@
+"""What a file's times say: the order of its rows, its span, and whether it keeps to a step."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+AMBIGUOUS_DATES = "the dates could be day/month or month/day; write them as 2026-01-31"
+YEAR = 365.0
+TRADING_DAY = YEAR / 252
+LONG_WEEKEND = 4.0
+LONGEST_CLOSURE = 7.0
+DRIFT = 0.04
+"""Markets open on 243 to 261 days of a year, so trading time parts from the calendar."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    readings: tuple[NDArray[Any], ...]
+    """The rising times as (paths, times), with one row if all paths share them. Dates such as
+    3/4/2026 have several readings, and only a step that one of them keeps to can tell."""
+    dated: bool
+    """Whether the times are dates, in days. If not, they are numbers as the file has them."""
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whole numbers that rise by one are step numbers, not years."""
+        times = self.readings[0]
+        return not self.dated and bool((np.diff(times) == 1).all() and (times[:, 0] % 1 == 0).all())
+
+    @property
+    def spans(self) -> list[float]:
+        """From the first time to the last in years, on average over the paths, for each reading."""
+        unit = YEAR if self.dated else 1
+        return [float(np.mean(times[:, -1] - times[:, 0])) / unit for times in self.readings]
+
+    def take(self, ranks: NDArray[Any]) -> Self:
+        """From a list of distinct times, those of each path."""
+        return replace(self, readings=tuple(times[0][ranks] for times in self.readings))
+
+    def keeps_to(self, step: float) -> bool:
+        """Whether, in some reading, the dates are `step` years apart."""
+        return any(not _off_pace(times, step * YEAR).any() for times in self.readings)
+
+    def first_off(self, step: float) -> int:
+        """The first date of one path that is not `step` years on, in the reading that lasts."""
+        return 1 + max(int(_off_pace(times, step * YEAR).argmax()) for times in self.readings)
+
+    def even(self) -> Self | tuple[int, int]:
+        """With only the readings that take equal steps; or else the worst path and time."""
+        if self.readings[0].shape[1] < 2:
+            return self
+        if kept := tuple(times for times in self.readings if self._is_even(times)):
+            return replace(self, readings=kept)
+        gaps = np.diff(self.readings[0])
+        path, step = np.unravel_index(abs(np.log(gaps / np.median(gaps))).argmax(), gaps.shape)
+        return int(path), int(step) + 1
+
+    def _is_even(self, times: NDArray[Any]) -> bool:
+        gaps = np.diff(times)
+        if self.dated:
+            # One weekend makes the mean of a few daily steps too long.
+            return any(not _off_pace(times, step).any() for step in (gaps.mean(), TRADING_DAY))
+        step = np.median(gaps)
+        return bool((abs(gaps - step) <= 0.4 * step).all())
+
+
+def _off_pace(dates: NDArray[Any], step: float) -> NDArray[Any]:
+    """(paths, steps): the dates that are not where steps of so many days would put them."""
+    gaps = np.diff(dates)
+    expected = step * np.arange(1, dates.shape[1])
+    if step > LONG_WEEKEND:
+        slack = max(0.3 * step, LONG_WEEKEND - 0.5)
+        wrong = abs(gaps - step) > slack
+    else:
+        slack = gaps.max(initial=LONG_WEEKEND)
+        # In trading time, a step within the day stands for its share of the nights as well.
+        wrong = (gaps < (0.5 if step > 0.9 else 0.1) * step) | (gaps > LONGEST_CLOSURE + 0.5)
+        # Weekends and holidays lengthen some steps, but not all.
+        shortest = 1.3 * step + (LONG_WEEKEND if gaps.shape[1] < 3 else 0)
+        wrong |= (gaps > shortest).all(1, keepdims=True)
+    return np.asarray(wrong | (abs(gaps.cumsum(1) - expected) > slack + DRIFT * expected))

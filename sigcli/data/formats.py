@@ -1,0 +1,190 @@
+"""CSV and Parquet files, DataFrames and Series, each as a `Table`."""
+
+import csv
+import glob
+import gzip
+import re
+import warnings
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sigcli.core.errors import InputError
+from sigcli.data import spelling
+from sigcli.data.layout import Row, header_and_start, separator_of
+from sigcli.data.table import AMBIGUOUS_NUMBER, Column, Table
+
+HEAD_ROWS = 40
+PART_ROWS = 2**20
+SUMMARY = re.compile(
+    r"(grand |sub)?totals?|sum|mean|average|avg|median|std|stdev|min|max|count|summe|gesamt|somme"
+)
+
+Names = Mapping[str, str | int]
+
+
+@contextmanager
+def open_table(
+    data: Path | pd.DataFrame | pd.Series,
+    names: Names | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+) -> Iterator[Table]:
+    """`names` gives the header, or the position, of the column with each meaning."""
+    if not isinstance(data, Path):
+        yield _from_pandas(data, names or {}, decimal)
+    elif data.suffix.lower() in (".parquet", ".pq"):
+        with _duckdb(data) as connection:
+            yield _from_parquet(connection, data, names or {}, decimal)
+    else:
+        try:
+            table = _from_text(data, names or {}, delimiter, decimal)
+        except (UnicodeError, csv.Error, EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(
+                f"{data}: cannot be read; save it as CSV in UTF-8 ({error})"
+            ) from error
+        except pd.errors.ParserError as error:
+            cause = str(error).rpartition("error: ")[2].strip().replace("line", "row")
+            raise InputError(f"{data}: is not a table of equal rows ({cause})") from error
+        yield table
+
+
+def _from_pandas(data: pd.DataFrame | pd.Series, names: Names, decimal: str | None) -> Table:
+    """The index comes first, as it does in a saved file."""
+    source, frame = f"the {type(data).__name__}", pd.DataFrame(data)
+    # Of several levels, such as yfinance's prices and tickers, the most varied names the columns.
+    levels = (frame.columns.get_level_values(level) for level in range(frame.columns.nlevels))
+    titles = [*frame.index.names, *max(levels, key=lambda level: level.nunique())]
+    cells = frame.set_axis(range(frame.shape[1]), axis=1)
+    cells = cells.rename_axis(list(range(-frame.index.nlevels, 0))).reset_index()
+    cells.index += 1
+    headers = ["" if title is None else str(title).strip() for title in titles]
+    return _from_frame(source, cells, headers, decimal or _mark_of_text(cells), names)
+
+
+def _from_text(file: Path, names: Names, delimiter: str | None, decimal: str | None) -> Table:
+    packed = file.suffix.lower() == ".gz"
+    opener: Any = gzip.open if packed else open
+    with opener(file, "rt", encoding="utf-8-sig") as text:
+        lines = list(islice(text, HEAD_ROWS))
+    separator = (delimiter or separator_of(lines, decimal)).replace("\\t", "\t")
+    if len(separator) != 1:
+        raise InputError(f"delimiter '{separator}': must be one character")
+    records = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    rows = (Row(n, [cell.strip() for cell in cells]) for n, cells in enumerate(records, start=1))
+    head = [row for row in rows if row.filled]
+    if not head:
+        raise InputError(f"{file}: holds no rows of numbers")
+    titles, start = header_and_start(head)
+    width = max(len(titles or ()), *(len(cells) for cells in records[start - 1 :] or [[]]))
+
+    def read(mark: str | None) -> pd.DataFrame:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                file,
+                sep=r"\s+" if separator == " " else separator,
+                decimal=mark or ".",
+                header=None,
+                names=range(width),
+                skiprows=start - 1,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=[""],
+                compression="gzip" if packed else None,
+            )
+        frame.index += start
+        return frame
+
+    cells = [(row.number, cell) for row in head if row.number >= start for cell in row.filled]
+    mark = decimal or spelling.decimal_mark([*(cell for _, cell in cells), *(titles or ())])
+    frame = read(mark)
+    if not mark and (mark := _mark_of_text(frame)) == ",":
+        frame = read(mark)
+    # Semicolons come from the locales in which 1.234 is over a thousand.
+    for number, cell in cells if separator == ";" and not mark else ():
+        if "." in cell and spelling.marks_of(cell):
+            raise InputError(f"{file}, row {number}: '{cell}' {AMBIGUOUS_NUMBER}")
+    unfilled = frame[frame[0].isna()].isna().all(axis=1)
+    if unfilled.any():
+        frame = frame.drop(unfilled.index[unfilled])
+    return _from_frame(str(file), frame, titles, mark, names)
+
+
+def _mark_of_text(frame: pd.DataFrame) -> str | None:
+    texts = (cells.unique() for _, cells in frame.items() if cells.dtype.kind == "O")
+    return spelling.decimal_mark(cell for cells in texts for cell in cells if isinstance(cell, str))
+
+
+def _from_frame(
+    source: str, frame: pd.DataFrame, titles: list[str] | None, mark: str | None, names: Names
+) -> Table:
+    def parts(column: Column) -> Iterator[pd.Series]:
+        cells = frame.iloc[:, column.position - 1]
+        return (cells.iloc[first : first + PART_ROWS] for first in range(0, len(cells), PART_ROWS))
+
+    padded = [None if titles is None else ""] * frame.shape[1]
+    columns = [Column(n, title) for n, title in enumerate([*(titles or ()), *padded], start=1)]
+    columns = [
+        column
+        for column, (_, cells) in zip(columns, frame.items(), strict=False)
+        if column.title or cells.notna().any()
+    ]
+    table = Table(source, columns, frame.index, parts, mark, names)
+    headed = [column.position for column in columns if column.title]
+    for column in columns:
+        cells = frame.iloc[:, column.position - 1]
+        if headed and column.position > headed[-1] and table.holds_numbers(column):
+            table.refuse(int(cells.notna().argmax()), column, "has no header above it")
+        last = str(cells.iloc[-1]).strip(" :").lower()
+        if SUMMARY.fullmatch(last) and np.sum(cells == cells.iloc[-1]) == 1 < len(cells):
+            table.refuse(len(cells) - 1, column, "heads a summary of the rows above; remove it")
+    return table
+
+
+@contextmanager
+def _duckdb(file: Path) -> Iterator[Any]:
+    try:
+        import duckdb
+    except ImportError as error:
+        raise InputError(f"{file}: reading Parquet needs DuckDB: pip install duckdb") from error
+    try:
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
+    except (RuntimeError, duckdb.Error) as error:
+        # DuckDB turns Ctrl-C into an error of its own.
+        if "interrupted" in str(error).lower():
+            raise KeyboardInterrupt from None
+        raise InputError(f"{file}: cannot be read as Parquet: {str(error)[:300]}") from error
+
+
+def _from_parquet(connection: Any, file: Path, names: Names, decimal: str | None) -> Table:
+    # DuckDB would expand wildcards in the name, and make a column of a folder such as vol=0.2.
+    name = glob.escape(str(file.resolve()))
+
+    def select(cells: str, rest: str = "") -> Any:
+        source = "read_parquet(?, hive_partitioning = false)"
+        return connection.execute(f"SELECT {cells} FROM {source} {rest}", [name])
+
+    def stream(cells: str) -> Iterator[pd.Series]:
+        result = select(cells)
+        while len(part := result.fetch_df_chunk(PART_ROWS // 2048)):
+            yield part.iloc[:, 0]
+
+    def parts(column: Column) -> Iterator[pd.Series]:
+        return stream(f"#{column.position}")
+
+    def keys(column: Column) -> Iterator[pd.Series]:
+        return stream(f"if(#{column.position} IS NULL, NULL, hash(#{column.position}))")
+
+    head, (count,) = select("*", f"LIMIT {HEAD_ROWS}").df(), select("count(*)").fetchone()
+    columns = [Column(n, title.strip()) for n, title in enumerate(head.columns, start=1)]
+    mark = decimal or _mark_of_text(head)
+    return Table(str(file), columns, range(1, count + 1), parts, mark, names, keys)
