@@ -55,7 +55,8 @@ def _entry(name: str, module: str) -> Iterator[str]:
 
 
 def _class(cls: type) -> Iterator[str]:
-    yield ast.get_docstring(_definition(cls)) or ""
+    # A module that is about one class describes it.
+    yield ast.get_docstring(_definition(cls)) or inspect.getdoc(inspect.getmodule(cls)) or ""
     if parent := next((c.__name__ for c in cls.__mro__[1:] if c.__name__ in dir(sigcli)), None):
         yield f"Derives from [`{parent}`](#{parent.lower()})."
     fields = cls.model_fields if issubclass(cls, Settings) else {}

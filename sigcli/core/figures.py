@@ -11,6 +11,8 @@ TIME = "time 𝑡"
 
 @dataclass(frozen=True)
 class Series:
+    """A line, points or a histogram."""
+
     kind: Literal["line", "pale line", "dotted line", "marked line", "points", "stairs"]
     x: NDArray[Any]
     """For stairs, their edges."""
@@ -22,6 +24,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Panel:
+    """One pair of axes."""
+
     xlabel: str
     ylabel: str
     series: list[Series]

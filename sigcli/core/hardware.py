@@ -1,7 +1,7 @@
 """The device, its threads and its memory budget."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated, Literal
 
 import torch
@@ -66,6 +66,11 @@ class Hardware(Settings):
             for device in {"cpu", self.device}:
                 if torch.is_autocast_enabled(device):
                     stack.enter_context(torch.autocast(device, enabled=False))
+            # torch refuses to say, if the precision was set for a single back end.
+            with suppress(RuntimeError):
+                if (precision := torch.get_float32_matmul_precision()) != "highest":
+                    stack.callback(torch.set_float32_matmul_precision, precision)
+                    torch.set_float32_matmul_precision("highest")
             # Only if need be, since this mode slows every call of torch.
             if torch.get_default_device().type != "cpu":
                 stack.enter_context(torch.device("cpu"))

@@ -15,6 +15,8 @@ BLOCK_PATHS = {"cpu": 1024, "cuda": 8192}
 
 
 class Stream(IntEnum):
+    """The independent sets of paths: `TRAIN`, `VALIDATION`, `TEST` and `PILOT`."""
+
     TRAIN = 0
     VALIDATION = 1
     TEST = 2

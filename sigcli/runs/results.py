@@ -62,7 +62,7 @@ class Result:
         return bool(
             self.status == "ok"
             and self.estimates.keys() == self.quantities.keys()
-            and self.main_estimates()
+            and (self.main_estimates() or (self.estimates and not self.interval))
             and all(estimate.stderr >= 0 for estimate in self.estimates.values())
             and (self.interval is None or list(self.interval) == ["low", "high"])
             and "problem" in self.problem

@@ -18,6 +18,8 @@ from sigcli.solving.setup import Setup
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What a rule scores on the test paths."""
+
     estimates: dict[str, Estimate]
     quantities: dict[str, Quantity]
     paths: int

@@ -42,12 +42,7 @@ class StoppingSolver(Solver):
         return f"{self.label()}{plain} ({setup.approximator.label()})"
 
     def plan(self, job: Job) -> StoppingSetup:
-        payoff, hedged = job.payoff, self.increments != "none"
-        if not isinstance(payoff, StoppingPayoff):
-            raise InputError(
-                f"solver={self.label()} cannot solve payoff={payoff.label()}: it takes "
-                "rewards to stop; `sigcli list` shows the solvers for control"
-            )
+        payoff, hedged = job.payoff_as(StoppingPayoff), self.increments != "none"
         if job.signature.refinement != 1:
             raise InputError(
                 f"signature.refinement={job.signature.refinement}: must be 1 for stopping, where "

@@ -85,3 +85,13 @@ def test_a_deep_signature_keeps_to_the_memory_budget(tmp_path, fit):
     script = f"import sigcli; sigcli.run(*{line.split()}); print(open('/proc/self/status').read())"
     status = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert int(status.partition("VmHWM:")[2].split()[0]) * 1024 < (1.5 + 0.5) * 1e9
+
+
+def test_products_keep_their_full_precision():
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with sigcli.Hardware().activate():
+            assert torch.get_float32_matmul_precision() == "highest"
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
