@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+Z_95 = 1.96
+
 
 @dataclass(frozen=True)
 class Estimate:

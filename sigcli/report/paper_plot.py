@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from sigcli.core.estimate import Z_95
 from sigcli.report.figures import figure, logarithmic, series_style
 from sigcli.report.labels import Labels
-from sigcli.report.sweep_plots import Z_95
 
 
 def draw_distances(path: Path, frame: pd.DataFrame, labels: Labels) -> None:

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sigcli.core.estimate import Estimate
+from sigcli.core.estimate import Z_95, Estimate
 from sigcli.report.figures import HEIGHT, Style, figure, logarithmic, series_style, wrapped
 from sigcli.report.labels import Labels
 from sigcli.report.pooling import Cell, swept_keys
 from sigcli.report.readings import Reading, plotted
 
-Z_95 = 1.96
 LOOKS: list[Style] = [
     {"ls": "-", "markersize": 3.5},
     {"ls": "--", "markerfacecolor": "white", "markersize": 6.5, "mew": 0.7, "zorder": 1.9},
