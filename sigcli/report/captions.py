@@ -1,6 +1,7 @@
 """What all the cells of a sweep have in common, in words."""
 
 import re
+from pathlib import PurePath
 
 from sigcli.report.labels import SYMBOL, Labels, sentence
 from sigcli.report.pooling import Cell
@@ -32,7 +33,8 @@ def _clauses(cell: Cell, line: str, labels: Labels) -> list[str]:
         word, _, value = clause.partition(" ")
         key = f"{section}.{word}" if word in cell.job.config.get(section, ()) else word
         if value and (key != word or word == "horizon"):
-            name = labels.key(key)
+            # A config has a file's absolute path, which is nothing for a paper.
+            name, value = labels.key(key), PurePath(value).name if word == "file" else value
             clause = f"{name}{' =' if SYMBOL.search(name) else ''} {labels.value(key, value)}"
         clauses.append(clause)
     return clauses
