@@ -22,8 +22,6 @@ SHAPES = ["2,3", "2,5", "3,4", "4,3", "4,4", "4,5", "6,3", "6,4", "8,3", "8,5"]
 OTHERS_SHAPES = ["2,3", "3,4", "6,3"]
 MODES = ["every prefix", "final", "forward and backward", "one long path", "one short path"]
 POINTS, LONG_POINTS = 100, 100_000
-# Past this many terms pySigLib takes minutes to prepare the tables that join log-signatures.
-MAX_JOINED_TERMS = 600
 Work = Callable[[], object]
 
 
@@ -89,7 +87,8 @@ def pysiglib_streams(case: Case, threads: int) -> list[Work]:
     if not case.logarithm:
         return [partial(signatures, lambda state: state)]
     works = [partial(signatures, lambda s: pysiglib.sig_to_log_sig(s, *shape, n_jobs=threads))]
-    if word_count(*shape) <= MAX_JOINED_TERMS:
+    # On a GPU its join of log-signatures stalls.
+    if case.path.is_cpu:
         pysiglib.prepare_log_sig(*shape, method=3)
         length = pysiglib.log_sig_length(*shape)
         works.append(partial(joined, pysiglib.log_sig_join, length, lambda state: state))

@@ -13,12 +13,11 @@ from sigcli.signatures.adjoint import differentiate
 from sigcli.signatures.interpreter import BLOCKED, JOINED, WIDE, Array, Code
 from sigcli.signatures.program import Program
 from sigcli.signatures.threads import share
-from sigcli.signatures.transfers import CACHE_LINE_BYTES
-from sigcli.signatures.vectors import LANES
+from sigcli.signatures.vectors import CACHE_LINE_BYTES, LANES
 
 # A wide tile writes long runs of memory; a narrow one keeps its registers in the cache.
 TILE_BYTES = 2**19
-MAX_TILE_VECTORS = 32
+MIN_TILE_VECTORS, MAX_TILE_VECTORS = 4, 32
 # At this size the registers that a block has in use fit in the first-level cache. An odd number
 # of cache lines spreads them over its sets.
 REGISTER_BYTES = 33 * CACHE_LINE_BYTES
@@ -102,8 +101,10 @@ def _plan(
     vector_bytes = LANES * itemsize
     if every < (MIN_PATH_STEPS if every == points - 1 else MIN_ROW_STEPS):
         held = len(program.terms) + len(program.outputs) * bool(program.readout)
-        span = min(max(TILE_BYTES // max(held * vector_bytes, 1), 1), MAX_TILE_VECTORS)
-        mode, tile = WIDE, min(span, max(-(-paths // (threads * LANES)), 1)) * LANES
+        vectors = max(-(-paths // (threads * LANES)), 1)
+        span = min(TILE_BYTES // max(held * vector_bytes, 1), MAX_TILE_VECTORS)
+        span = max(span, min(vectors, MIN_TILE_VECTORS))
+        mode, tile = WIDE, min(span, vectors) * LANES
     else:
         span = -(-REGISTER_BYTES // vector_bytes)
         few = paths * JOINED_COST * (every + JOINED_ROW_STEPS) < LANES * every

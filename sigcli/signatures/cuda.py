@@ -15,8 +15,8 @@ from sigcli.signatures.differentiable import or_zeros
 from sigcli.signatures.program import Program
 
 BLOCK_PATHS = 64
-# Longer programs spill out of the GPU's registers and take minutes to compile.
-MAX_OPERATIONS = 500
+# Longer programs spill out of the GPU's registers and are slow to compile.
+MAX_OPERATIONS = 750
 # A backward pass may hold this much however small its input, as each segment costs two launches.
 SEGMENT_BYTES = 2**24
 

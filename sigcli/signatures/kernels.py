@@ -10,7 +10,21 @@ import numpy as np
 from numba import njit, types
 
 from sigcli.signatures.interpreter import Array, Code, Reverse, execute
-from sigcli.signatures.transfers import begin, block_count, gather, prepare, read, scatter, write
+from sigcli.signatures.transfers import (
+    begin,
+    block_count,
+    gather,
+    prepare,
+    read,
+    scatter,
+    write,
+    write_uncached,
+)
+from sigcli.signatures.vectors import CACHE_LINE_BYTES, LANES, fence
+
+# A larger result will have left the cache before anything reads it, so it is best written past
+# the cache, if that can be done in runs of several lines.
+CACHED_BYTES, MIN_UNCACHED_TILE = 2**25, 4 * LANES
 
 
 @cache
@@ -47,9 +61,11 @@ def forward(
     start: int,
     stop: int,
 ) -> None:
-    """Fill `out` for the paths from `start` to `stop`. An empty `initial` stands for zeros."""
+    """Fill a contiguous `out` for paths `start` to `stop`. An empty `initial` means zeros."""
     memory = prepare(scratch, code, path.shape[1])
     blocks = block_count(code, every, mode)
+    aligned = out.shape[2] % LANES == 0 and np.intp(out.ctypes.data) % CACHE_LINE_BYTES == 0
+    uncached = aligned and tile >= MIN_UNCACHED_TILE and out.size * out.itemsize > CACHED_BYTES
     for first in range(start, stop, tile):
         width = min(tile, stop - first)
         begin(memory, code.terms, initial, first, width, mode)
@@ -59,7 +75,11 @@ def forward(
                 length = gather(memory, code, path, steps, first, width, mode)
                 execute(memory, code, code.update, length, mode)
             execute(memory, code, code.readout, width, mode)
-            write(memory, code.outputs, out[row], first, width)
+            if uncached:
+                write_uncached(memory, code.outputs, out[row], first, width)
+            else:
+                write(memory, code.outputs, out[row], first, width)
+    fence()
 
 
 def backward(

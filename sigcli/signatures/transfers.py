@@ -4,9 +4,18 @@ import numpy as np
 from numba import njit
 
 from sigcli.signatures.interpreter import BLOCKED, JOINED, WIDE, Array, Code
-from sigcli.signatures.vectors import LANES, Pointer, advance, helper, load, pointer, shuffle, store
-
-CACHE_LINE_BYTES = 64
+from sigcli.signatures.vectors import (
+    CACHE_LINE_BYTES,
+    LANES,
+    Pointer,
+    advance,
+    helper,
+    load,
+    pointer,
+    shuffle,
+    store,
+    store_uncached,
+)
 
 _first = shuffle([0] * LANES)
 
@@ -69,6 +78,17 @@ def write(memory: Pointer, registers: Array, values: Array, first: int, width: i
     for index in range(len(registers)):
         target = advance(pointer(values), index * down + first * across)
         _copy(target, across, advance(memory, registers[index]), 1, width)
+
+
+@helper
+def write_uncached(
+    memory: Pointer, registers: Array, values: Array, first: int, width: int
+) -> None:
+    """`write` for contiguous values, where the tile fills whole cache lines."""
+    for index in range(len(registers)):
+        target = advance(pointer(values), index * values.shape[1] + first)
+        for lane in range(0, width, LANES):
+            store_uncached(target, lane, load(memory, registers[index] + lane))
 
 
 @njit(inline="always")

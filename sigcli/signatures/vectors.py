@@ -15,6 +15,7 @@ from numba.extending import intrinsic, models, overload, register_model
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
 
+CACHE_LINE_BYTES = 64
 LANES = 16
 
 helper = njit(_nrt=False)
@@ -73,6 +74,25 @@ def store(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
         builder.store(arguments[2], _address(builder, arguments[0], arguments[1], element), align=4)
 
     return types.void(memory, types.intp, vector), generate
+
+
+@intrinsic
+def store_uncached(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
+    """Write whole cache lines without reading them first. The place must start a line."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        element = context.get_value_type(memory.dtype)
+        address = _address(builder, arguments[0], arguments[1], element)
+        written = builder.store(arguments[2], address, align=CACHE_LINE_BYTES)
+        written.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+
+    return types.void(memory, types.intp, vector), generate
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    """Make uncached stores visible to other threads."""
+    return types.void(), lambda _, builder, *__: builder.fence("seq_cst") and None
 
 
 @intrinsic

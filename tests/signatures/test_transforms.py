@@ -153,6 +153,13 @@ def test_arrays_with_any_strides():
         torch.testing.assert_close(sigcli.signature(view, 3), expected)
 
 
+@pytest.mark.parametrize("batch", [1040, 1041])
+def test_a_stream_too_large_for_the_cache(batch):
+    path = random_path(0, batch, 111, 3)
+    expected = torch.cat([sigcli.signature(half, 3, True) for half in path.chunk(2)])
+    assert torch.equal(sigcli.signature(path, 3, True), expected)
+
+
 def test_an_empty_batch(device):
     path = torch.zeros(0, 9, 2, device=device, requires_grad=True)
     values = sigcli.signature(path, 2, True)
