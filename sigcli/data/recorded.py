@@ -42,7 +42,7 @@ class Recorded(DataSet):
 
     rate: Rate = 0.05
     """The interest rate that discounts the rewards of stopping."""
-    file: Path
+    file: Path | str
     """A .npy, CSV or Parquet file of paths."""
     columns: dict[str, str | int] | None = None
     """The header or number of each column, as in {path:sim,time:day,price:close}. Left out, the
@@ -199,16 +199,17 @@ class Recorded(DataSet):
 
     @property
     def _content(self) -> "_Content":
-        status = self.file.stat() if self.file.exists() else None
+        file = Path(self.file)
+        status = file.stat() if file.exists() else None
         stamp = status and (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
         names = tuple((self.columns or {}).items())
-        content = _load(self.file, stamp, names, self.underlyings, self.delimiter, self.decimal)
+        content = _load(file, stamp, names, self.underlyings, self.delimiter, self.decimal)
         if self.rebase == "ratio" and content.extremes[0][0, : self.underlyings].min() <= 0:
             raise InputError(
                 f"model.rebase=ratio: needs positive first prices, which {self.file} lacks; "
                 "use model.rebase=difference"
             )
-        return _without(self.file, content, self._left_out) if self._left_out else content
+        return _without(file, content, self._left_out) if self._left_out else content
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,7 +76,8 @@ class FittedRule:
             )
         with torch.no_grad():
             steps, found = self.rule.apply(channels)
-        observed.refuse_if_dates(len(steps) - 1, setup.fine_grid.steps)
+        if steps != list(range(len(steps))):
+            observed.refuse_if_dates(len(steps) - 1, setup.fine_grid.steps)
         seen = observed.frame.iloc[[step for step in steps if step < len(observed.frame)]]
         answers = {name: values[: len(seen), 0] for name, values in found.items()}
         return pd.concat([seen.reset_index(drop=True), pd.DataFrame(answers)], axis=1)

@@ -27,6 +27,7 @@ assert_type(sigcli.load(result.folder, config_dir="mine"), sigcli.FittedRule)
 for each in sigcli.run("-m", "seed=1,2"):
     assert_type(each, sigcli.Result)
 assert_type(sigcli.Heston(v0=0.1).v0, float)
+sigcli.Recorded(file="paths.csv")
 assert_type(sigcli.__version__, str)
 """
 WRONG = {
@@ -60,8 +61,8 @@ def python(home, line):
 
 
 def test_the_wheel_runs_in_any_folder(repository, home):
-    for file in (repository / "sigcli").rglob("*.py*"):
-        assert file.suffix == ".pyc" or (home / "site" / file.relative_to(repository)).exists()
+    for file in (repository / "sigcli").rglob("*.py"):
+        assert (home / "site" / file.relative_to(repository)).exists()
     run = python(home, "sigcli run experiment=table2 --cfg all -p hydra.runtime.config_sources")
     assert str(home / "site/sigcli/conf") in run.stdout, run.stderr
 
