@@ -13,7 +13,7 @@ INSTALLED := $(VENV)/.installed-$(TORCH)
 DEVELOPED := $(VENV)/.developed-$(TORCH)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint smoke reference bench table1 table2 tables signatory
+.PHONY: help install run test lint smoke headlines audit reference bench table1 table2 tables signatory
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -37,6 +37,12 @@ smoke: $(DEVELOPED) ## Run every solver and experiment at a tiny size
 
 reference: $(INSTALLED) ## Write docs/reference.md from the docstrings
 	$(BIN)/python docs/reference.py
+
+headlines: $(DEVELOPED) ## Check the manual's gaps and intervals, with the default networks
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/headlines.py
+
+audit: $(DEVELOPED) ## Price random contracts beside independent oracles; ARGS="--seed 5 --cases 20"
+	$(BIN)/python -m benchmarks.audit $(ARGS)
 
 bench: signatory ## Time the kernels, the simulators and a price beside other libraries
 	$(PIP) --no-build-isolation iisignature

@@ -18,15 +18,13 @@ from sigcli.solving.setup import Setup
 SEARCH_PATHS = 16
 
 
-def default_training(
-    setup: Setup[ControlProblem], closed_loop: bool, learning_rate: float
-) -> Training:
+def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: float) -> Training:
     """A loop over the steps costs the same for few paths as for many, so it takes fewer, larger
-    minibatches."""
+    minibatches, at twice the learning rate."""
     steps = setup.grid.steps
     if closed_loop or not Dynamics(setup).integrable:
-        return Training(400, 2 * learning_rate, 512 if steps <= 256 else 128)
-    return Training(1200, learning_rate, Training.paths_for(2**14, steps))
+        return Training(400, 2 * rate, 512 if steps <= 256 else 128)
+    return Training(1200, rate, Training.paths_for(2**14, steps))
 
 
 def descend(
@@ -34,7 +32,7 @@ def descend(
 ) -> LearningCurve:
     dynamics = policy.dynamics
     with torch.no_grad():
-        _start(setup, policy)
+        scale = _start(setup, policy)
 
     def epoch() -> Iterator[Sample]:
         for batch in setup.sampler.batches(Stream.TRAIN, policy.features.size):
@@ -48,14 +46,15 @@ def descend(
         return policy.steer(inputs, start, moves).cost.mean()
 
     training = training.limited_to(setup.paths.count(Stream.TRAIN))
-    return train(policy, epoch, loss, validate, training, progress)
+    return train(policy, epoch, loss, validate, training, progress, scale)
 
 
-def _start(setup: Setup[ControlProblem], policy: Policy) -> None:
+def _start(setup: Setup[ControlProblem], policy: Policy) -> float:
     """Set the policy's offset and scales, so that one learning rate suits problems in any units.
 
     The offset is a good constant control. The scale is the size of the best step from there along
     each path's own gradient. That step sees the future, but only its size is kept.
+    Gives the size of the cost of a control on that scale.
     """
     dynamics = policy.dynamics
     start, moves = dynamics.drive(setup.sampler.scaling_sample(64).channels[..., :256])
@@ -89,6 +88,7 @@ def _start(setup: Setup[ControlProblem], policy: Policy) -> None:
     spread = states.std(1, keepdim=True)
     policy.state_centres.copy_(states.mean(1, keepdim=True))
     policy.state_scales.copy_(torch.where(spread > 0, 1 / spread, 1))
+    return float(dynamics.run(start, moves, control + scale).cost.abs().mean().nan_to_num(0, 0, 0))
 
 
 def _search(costs: Callable[[Tensor], Tensor]) -> float:

@@ -1,6 +1,8 @@
 """The one evaluator of policies: the cost on fresh paths, with the policy frozen."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,7 +16,8 @@ from sigcli.core.estimate import Estimate
 from sigcli.core.linalg import inverse_root
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.solving.scoring import Evaluation, score
+from sigcli.models.base import Model
+from sigcli.solving.scoring import Evaluation, Tally, score
 from sigcli.solving.setup import Setup
 
 Measure = Callable[[Batch], dict[str, Tensor]]
@@ -30,24 +33,51 @@ def batch_footprint(policy: Policy) -> int:
     return max(policy.footprint // 8, 1) if stepwise else policy.footprint
 
 
+def costs(policy: Policy, benchmark: float | None, batch: Batch) -> dict[str, Tensor]:
+    """Each path's `cost` and, with a benchmark, that one's and the `saving`."""
+    dynamics = policy.dynamics
+    driver = dynamics.drive(batch.channels)
+    cost = policy.steer(policy.inputs(batch.channels), *driver).cost
+    if benchmark is None:
+        return {"cost": cost}
+    plain = dynamics.run(*driver, dynamics.constant(benchmark, cost)).cost
+    return {"cost": cost, "benchmark": plain, "saving": plain - cost}
+
+
 @torch.no_grad()
+def keep_the_better(setup: Setup[ControlProblem], policy: Policy) -> None:
+    """Turn the policy into the benchmark, unless it clearly gains on paths that it has not seen.
+
+    A small gain takes many paths to show, so a model is asked for more while the sign is in doubt.
+    """
+    benchmark, footprint = setup.payoff.benchmark(setup.grid.horizon), batch_footprint(policy)
+    if benchmark is None:
+        return
+    measure = _with_variates(setup, partial(costs, policy, benchmark), footprint)
+    tally, wanted = Tally(0.0), setup.paths.count(Stream.VALIDATION)
+    most = setup.paths.count(Stream.TEST) if isinstance(setup.model, Model) else wanted
+    while True:
+        for batch in setup.sampler.batches(
+            Stream.VALIDATION, footprint, range(tally.count, wanted)
+        ):
+            tally.add(measure(batch))
+        saving = tally.estimates()["saving"]
+        if abs(saving.value) > 3 * saving.stderr or wanted >= most:
+            break
+        wanted = min(4 * wanted, most)
+    if saving.value <= 2 * saving.stderr:
+        policy.offset.fill_(benchmark)
+        policy.scale.zero_()
+
+
 def evaluate(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> Evaluation:
     """The `cost` and, where the problem has a benchmark, the `improvement` over it in percent."""
     dynamics, benchmark = policy.dynamics, setup.payoff.benchmark(setup.grid.horizon)
-
     if benchmark is not None:
         driver = dynamics.drive(setup.sampler.example(64).channels)
         # There is no percent of a benchmark that costs nothing.
-        costs = dynamics.run(*driver, dynamics.constant(benchmark, driver[0])).cost
-        benchmark = benchmark if costs.any() else None
-
-    def measure(batch: Batch) -> dict[str, Tensor]:
-        driver = dynamics.drive(batch.channels)
-        cost = policy.steer(policy.inputs(batch.channels), *driver).cost
-        if benchmark is None:
-            return {"cost": cost}
-        plain = dynamics.run(*driver, dynamics.constant(benchmark, cost)).cost
-        return {"cost": cost, "benchmark": plain, "saving": plain - cost}
+        if not dynamics.run(*driver, dynamics.constant(benchmark, driver[0])).cost.any():
+            benchmark = None
 
     def summarise(means: dict[str, Estimate]) -> dict[str, Estimate]:
         if benchmark is None:
@@ -58,10 +88,12 @@ def evaluate(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -
         }
 
     footprint = batch_footprint(policy)
-    sharpened = _with_variates(setup, measure, footprint)
-    return score(
-        setup, sharpened, footprint, progress, quantities(benchmark is not None), summarise
-    )
+    measure = _with_variates(setup, partial(costs, policy, benchmark), footprint)
+    found = score(setup, measure, footprint, progress, quantities(benchmark is not None), summarise)
+    if policy.scale.any():
+        return found
+    note = f"no gain showed on validation paths, so the policy is {setup.payoff.benchmark_name}"
+    return replace(found, notes=[*found.notes, note])
 
 
 def _with_variates(setup: Setup[ControlProblem], measure: Measure, footprint: int) -> Measure:

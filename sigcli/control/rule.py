@@ -10,6 +10,7 @@ from sigcli.control.display import SHOWN_PATHS, controls_figure
 from sigcli.control.dynamics import Dynamics
 from sigcli.control.policies import Policy
 from sigcli.control.problem import ControlProblem
+from sigcli.core.batch import Batch
 from sigcli.core.figures import Figures, learning_figure
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
@@ -32,7 +33,12 @@ class ControlRule(Rule[ControlProblem, Policy]):
         for name, components in (("state", trajectory.states), ("control", controls)):
             for number, component in enumerate(components.numpy(), start=1):
                 columns[name if len(components) == 1 else f"{name}_{number}"] = component
-        return Answers(list(range(0, len(channels), self.features.every)), columns)
+        return Answers(list(range(0, len(channels), self.features.every)), columns, cumulative=True)
+
+    def outcomes(self, batch: Batch) -> dict[str, Tensor]:
+        return evaluation.costs(
+            self.module, self.setup.payoff.benchmark(self.setup.grid.horizon), batch
+        )
 
     def figures(self, curve: LearningCurve, references: References) -> Figures:
         """The first component of the driver, the state and the control."""

@@ -1,12 +1,14 @@
 """The control solvers: what they accept, and their defaults."""
 
 import math
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Annotated, Literal
 
 from sigcli.control import direct, expected_signature
 from sigcli.control.descent import default_training, descend
 from sigcli.control.dynamics import Dynamics
+from sigcli.control.evaluation import keep_the_better
 from sigcli.control.policies import DeepPolicy, LinearPolicy, Policy, TimeVaryingPolicy
 from sigcli.control.problem import ControlProblem
 from sigcli.control.quadratic import Quadratic
@@ -42,6 +44,14 @@ class ControlSolver(Solver):
 
     def describe(self, setup: Control) -> str:
         return f"{self.method.replace('_', ' ')} policy{' in closed loop' * self.sees_state}"
+
+    def fit_rule(self, rule: ControlRule, progress: Progress) -> LearningCurve:
+        curve = self._fit(rule.setup, rule.module, progress)
+        keep_the_better(rule.setup, rule.module.eval())
+        return curve
+
+    @abstractmethod
+    def _fit(self, setup: Control, policy: Policy, progress: Progress) -> LearningCurve: ...
 
     def _setup(self, job: Job, approximator: Approximator, kind: str) -> Control:
         payoff = job.payoff_as(ControlProblem)
@@ -141,8 +151,7 @@ class LinearControl(ControlSolver):
         policy = TimeVaryingPolicy if self.time_varying else LinearPolicy
         return ControlRule(setup, policy(Dynamics(setup), features, self.closed_loop))
 
-    def fit_rule(self, rule: ControlRule, progress: Progress) -> LearningCurve:
-        setup, policy = rule.setup, rule.module
+    def _fit(self, setup: Control, policy: Policy, progress: Progress) -> LearningCurve:
         is_direct = self._is_direct(setup)
         self._prepare(setup, policy, whiten=self.time_varying or not is_direct)
         if not is_direct:
@@ -172,7 +181,7 @@ class LinearControl(ControlSolver):
         return not obstacle and self.fit != "sgd"
 
     def _training(self, setup: Control) -> Training:
-        training = default_training(setup, self.closed_loop, learning_rate=0.08)
+        training = default_training(setup, self.closed_loop, rate=0.08)
         rate = self.learning_rate or training.learning_rate
         return replace(training, updates=self.updates or training.updates, learning_rate=rate)
 
@@ -202,7 +211,7 @@ class DeepControl(ControlSolver):
                 f"solver=deep_control cannot use approximator={network.label()}: it takes a "
                 "network; solver=linear_control is the linear policy"
             )
-        training = default_training(setup, self.closed_loop, learning_rate=0.01)
+        training = default_training(setup, self.closed_loop, rate=0.01)
         network = network.with_defaults(
             width=30 + len(setup.signature.words),
             layers=2,
@@ -219,13 +228,14 @@ class DeepControl(ControlSolver):
         features = setup.features(setup.signature.refinement)
         return ControlRule(setup, DeepPolicy(setup, features, self.closed_loop))
 
-    def fit_rule(self, rule: ControlRule, progress: Progress) -> LearningCurve:
-        setup, policy = rule.setup, rule.module
+    def _fit(self, setup: Control, policy: Policy, progress: Progress) -> LearningCurve:
         network = setup.approximator
         assert isinstance(network, Network) and network.updates and network.learning_rate
         self._prepare(setup, policy, whiten=True)
-        training = default_training(setup, self.closed_loop, network.learning_rate)
-        return descend(setup, policy, replace(training, updates=network.updates), progress)
+        minibatch = default_training(setup, self.closed_loop, rate=0).batch_paths
+        return descend(
+            setup, policy, Training(network.updates, network.learning_rate, minibatch), progress
+        )
 
 
 class ExpectedSignature(ControlSolver):
@@ -261,8 +271,7 @@ class ExpectedSignature(ControlSolver):
         features = setup.features(setup.signature.refinement)
         return ControlRule(setup, LinearPolicy(Dynamics(setup), features, closed_loop=False))
 
-    def fit_rule(self, rule: ControlRule, progress: Progress) -> LearningCurve:
-        setup, policy = rule.setup, rule.module
+    def _fit(self, setup: Control, policy: Policy, progress: Progress) -> LearningCurve:
         self._prepare(setup, policy, whiten=False)
         expected_signature.fit(setup, policy, progress)
         return []

@@ -1,8 +1,10 @@
 """A batch of paths. Paths run along the last axis, so that vector lanes run across them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -25,6 +27,21 @@ class Batch:
     def select(self, paths: slice) -> "Batch":
         parts = (self.innovations, self.normals)
         return Batch(self.channels[..., paths], *(p if p is None else p[..., paths] for p in parts))
+
+    def scaled(self, factors: Tensor | float, underlyings: int = 1) -> "Batch":
+        """With the prices of a `proportional` model started from other spots."""
+        channels = self.channels.clone()
+        channels[:, :underlyings] *= factors
+        return Batch(channels, self.innovations, self.normals)
+
+    @classmethod
+    def interleaved(cls, batches: Sequence["Batch"]) -> "Batch":
+        """The first path of each, then the second of each, and so on."""
+        parts = zip(*((b.channels, b.innovations, b.normals) for b in batches), strict=True)
+        joined: list[Any] = [
+            p[0] if p[0] is None else torch.stack(p, -1).flatten(-2) for p in parts
+        ]
+        return cls(*joined)
 
     def split(self, size: int) -> Iterator["Batch"]:
         return (self.select(slice(first, first + size)) for first in range(0, len(self), size))

@@ -50,4 +50,8 @@ class Quantity:
 def main_estimates(
     estimates: dict[str, Estimate], quantities: dict[str, Quantity]
 ) -> dict[str, Estimate]:
-    return {name: value for name, value in estimates.items() if quantities[name].main}
+    return {
+        name: value
+        for name, value in estimates.items()
+        if name in quantities and quantities[name].main
+    }

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import torch
@@ -86,3 +87,23 @@ class Noise:
         with ThreadPoolExecutor(threads) as pool:
             list((pool.map if threads > 1 else map)(fill, self._generators, places))
         return values
+
+
+class NoiseShare(Noise):
+    """Every `parts`-th path of another noise, for simulating with several settings at once."""
+
+    def __init__(self, whole: Noise, part: int, parts: int, drawn: dict[Any, Tensor]) -> None:
+        """All the shares of one noise must be given the same `drawn`."""
+        vars(self).update(vars(whole), paths=whole.paths // parts)
+        self._whole, self._share, self._drawn, self._calls = (
+            whole,
+            slice(part, None, parts),
+            drawn,
+            0,
+        )
+
+    def _draw(self, sampler: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
+        self._calls += 1
+        if (key := (self._calls, sampler, shape)) not in self._drawn:
+            self._drawn[key] = self._whole._draw(sampler, shape)
+        return self._drawn[key][..., self._share].clone()

@@ -1,7 +1,7 @@
 """What a model must and may provide."""
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -26,9 +26,24 @@ class Model(Source):
     """A process. Only `simulate` is required; the rest lets solvers and reports do more."""
 
     proportional: ClassVar[bool] = False
-    """Whether scaling `spot` scales every price path, which is how `delta` is computed."""
+    """Whether scaling `spot` scales every price path, which is how the Greeks are computed."""
     step_matrices: ClassVar[int] = 0
     """How many (steps, steps) float64 matrices it holds at once, for the memory budget."""
+
+    weak_order: ClassVar[tuple[float, float] | None] = (0.4, 2.0)
+    """The scheme's error in a price falls like a power of the step, within this range. None says
+    that the scheme is exact."""
+    risk_neutral: ClassVar[bool] = False
+    """Whether simulated prices grow at exactly `rate − dividend` on average."""
+    assets_apart: ClassVar[bool] = False
+    """Whether each asset of a `proportional` model scales with its own first price."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """No check could tell whether a new `simulate` keeps these claims, so they lapse."""
+        super().__init_subclass__(**keywords)
+        if "simulate" in vars(cls):
+            for claim in {"weak_order", "risk_neutral", "assets_apart"} - vars(cls).keys():
+                setattr(cls, claim, getattr(Model, claim))
 
     @abstractmethod
     def simulate(self, noise: Noise, grid: Grid) -> Batch:

@@ -31,6 +31,7 @@ class FBM(Model):
     circulant embedding it reveals one normal a step, as a martingale needs.
     """
 
+    weak_order = None
     step_matrices = 6
 
     hurst: Annotated[float, within("(0, 1]")] = 0.25

@@ -19,7 +19,8 @@ class GBM(TradedModel):
     The assets share their parameters, and each pair of them has the same correlation.
     """
 
-    proportional = True
+    proportional = risk_neutral = assets_apart = True
+    weak_order = None
 
     volatility: Annotated[float, within("[0, 5]", "20% is 0.2")] = 0.2
     """The standard deviation of the log return over a year."""

@@ -36,6 +36,7 @@ from sigcli.models.forecasts import (
 
 Variance = Annotated[float, within("[0, 25]", "a variance: 20% volatility is 0.04")]
 HISTORY_BLOCK = 32
+MAX_DEFAULT_STEPS = 400
 
 
 class Heston(TradedModel):
@@ -44,7 +45,8 @@ class Heston(TradedModel):
     The `variance` channel is the mean of V over the coming step, given the past.
     """
 
-    proportional = True
+    proportional = risk_neutral = True
+    weak_order = (0.6, 1.5)
     step_matrices = 2
 
     v0: Variance = 0.04
@@ -70,7 +72,9 @@ class Heston(TradedModel):
     def least_steps(self, horizon: float) -> int:
         # At the money, the European price is low by under 10% / steps where the variance keeps away
         # from zero, and by up to 27% / steps where it does not.
-        return 100 if self.vol_of_vol**2 <= 4 * self.kappa * self.theta else 150
+        least = 100 if self.vol_of_vol**2 <= 4 * self.kappa * self.theta else 150
+        # A step should be short beside the time in which the variance reverts.
+        return max(least, min(math.ceil(2 * self.kappa * horizon), MAX_DEFAULT_STEPS))
 
     def check(self, grid: Grid) -> None:
         if self.rho * self._feedback(grid) > 1:

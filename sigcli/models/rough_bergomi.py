@@ -31,7 +31,7 @@ class RoughBergomi(TradedModel):
     The `brownian` channel is W, which the forecasts of the variance need.
     """
 
-    proportional = True
+    proportional = risk_neutral = True
     step_matrices = 5
 
     forward_variance: Variance | tuple[tuple[Positive, Variance], ...] = 0.04
@@ -66,8 +66,14 @@ class RoughBergomi(TradedModel):
     def signature_channels(self) -> tuple[str, ...]:
         return ("price", "brownian")
 
+    @property
+    def weak_order(self) -> tuple[float, float]:  # type: ignore[override]
+        """Gassiat ("Weak error rates of numerical schemes for rough volatility", 2023) finds
+        3H + 1/2, at most 1. On grids of a few hundred steps, some prices converge more slowly."""
+        return min(self.hurst + 0.5, 0.7), min(3 * self.hurst + 0.6, 1.3)
+
     def least_steps(self, horizon: float) -> int:
-        return 120
+        return 240
 
     def check(self, grid: Grid) -> None:
         curve = self.forward_variance

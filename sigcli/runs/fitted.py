@@ -1,35 +1,40 @@
 """A fitted rule with all that it needs: stored, loaded, scored elsewhere or run along a path."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import ArrayLike, NDArray
 
+from sigcli.core.batch import Batch
 from sigcli.core.errors import InputError
 from sigcli.core.hardware import Hardware
 from sigcli.core.noise import Stream
 from sigcli.data.dataset import DataSet
 from sigcli.data.seen import Seen
 from sigcli.runs import format1
+from sigcli.runs.answers import answer
 from sigcli.runs.config import config_of, job_from
 from sigcli.runs.files import DamagedFileError
 from sigcli.runs.imports import check_allowed, make_importable
 from sigcli.runs.plan import flattened
-from sigcli.runs.tensors import RULE_FILE, load_rule, save_arrays
+from sigcli.runs.tensors import RULE_FILE, SAMPLES_FILE, load_arrays, load_rule, save_arrays
 from sigcli.solving.job import Job
 from sigcli.solving.rule import Rule
 from sigcli.solving.sampler import Paths
 from sigcli.solving.setup import Setup
+from sigcli.solving.training_range import TrainingRange
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from sigcli.data.observed import Observed
 
+RANGE = "training_range"
 RECORD = "seen"
 SCORING_KEYS = (
     *("model", "seed", "tolerance", "plots", "hardware"),
@@ -45,6 +50,7 @@ class FittedRule:
     rule: Rule[Any, Any]
     seen: Seen | None
     """The paths that it was fitted on, if they came from a data set."""
+    training_range: TrainingRange
 
     def __repr__(self) -> str:
         return f"FittedRule({self.rule.setup.payoff.describe(self.rule.setup.grid)})"
@@ -59,33 +65,74 @@ class FittedRule:
         row for each simulation step from today on. `columns` gives the header of the time or of a
         channel, as in {"price": "Close"}. A CSV file may need a `delimiter` or a `decimal`.
         """
-        import pandas as pd
-
         from sigcli.data.observed import observe
 
-        setup, features = self.rule.setup, self.rule.features
+        setup = self.rule.setup
         observed = observe(path, setup.channel_names, setup.fine_grid, columns, **dialect)
-        channels = self._padded(observed)
-        if isinstance(setup.model, DataSet):
-            channels = setup.model.rebased(channels)
-        if not (finite := features(channels).isfinite().all(1)[:, 0]).all():
-            time = int((~finite).nonzero()[0]) * features.every * setup.fine_grid.dt
+        names = [name for name in setup.channel_names if name in observed.frame]
+        values = observed.frame[names].to_numpy(float)[:, :, None]
+        return self._answers(values, names, observed.source, observed).drop(columns="path")
+
+    @Hardware().activate()
+    def batch(self, paths: "ArrayLike | Batch") -> "pd.DataFrame":
+        """What the rule does on many paths, with a row for each `path` and `time`.
+
+        `paths` is a `Batch`, or a (paths, times) or (paths, times, channels) array, with a time
+        for each simulation step from today on.
+        """
+        setup = self.rule.setup
+        if isinstance(paths, Batch):
+            paths = paths.channels.permute(2, 0, 1).cpu().numpy()
+        values = np.asarray(paths, float)
+        values = values[..., None] if values.ndim == 2 else values
+        most = setup.fine_grid.steps + 1, len(setup.channel_names)
+        if values.ndim != 3 or not values.size or (np.array(values.shape[1:]) > most).any():
             raise InputError(
-                f"{observed.source}: at time {time:g} the rule cannot compute its features; "
-                "prices must be positive, and variances not negative"
+                f"paths: has shape {np.shape(paths)}, and must be (paths, times, channels) with at "
+                f"most {most[0]} times and the channels {', '.join(setup.channel_names)}"
             )
-        with torch.no_grad():
-            steps, found = self.rule.apply(channels)
-        if steps != list(range(len(steps))):
-            observed.refuse_if_dates(len(steps) - 1, setup.fine_grid.steps)
-        seen = observed.frame.iloc[[step for step in steps if step < len(observed.frame)]]
-        answers = {name: values[: len(seen), 0] for name, values in found.items()}
-        return pd.concat([seen.reset_index(drop=True), pd.DataFrame(answers)], axis=1)
+        return self._answers(
+            values.transpose(1, 2, 0), setup.channel_names[: values.shape[2]], "paths"
+        )
+
+    @Hardware().activate()
+    @torch.no_grad()
+    def outcomes(self, paths: int | None = None) -> "pd.DataFrame":
+        """A row for each test path, or for so many of the first.
+
+        A stopping rule gives the `exercise_time`, which is NaN if the option lapses, the `payoff`
+        and the `discounted_payoff`. With a martingale it adds the `hedge_error`, which is that less
+        the martingale's gain and today's fitted value, and the path's part in the `upper` bound.
+        A policy gives the `cost` and, with a benchmark, that one's and the `saving`.
+        """
+        import pandas as pd
+
+        setup = self.rule.setup
+        count = min(paths or math.inf, setup.paths.count(Stream.TEST))
+        batches = setup.sampler.batches(
+            Stream.TEST, 64 + self.rule.features.size, range(int(count))
+        )
+        frames = (
+            pd.DataFrame({name: values.double().cpu() for name, values in outcome.items()})
+            for outcome in map(self.rule.outcomes, batches)
+        )
+        return pd.concat(frames, ignore_index=True)
+
+    @Hardware().activate()
+    @torch.no_grad()
+    def boundary(self) -> "pd.DataFrame":
+        """The exercise region: on each date, the `low` and `high` end of the levels at which the
+        rule exercises some path. A put's boundary is `high`, and a call's `low`. Where decisions
+        depend on more than the level, the rule also holds some paths between the two."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rule.boundary())
 
     def save(self, folder: Path) -> None:
         setup, numbers = self.rule.setup, self.rule.module.state_dict()
         arrays = {name: value.cpu().numpy() for name, value in numbers.items()}
         arrays |= {RECORD: self.seen.record} if self.seen else {}
+        arrays[RANGE] = self.training_range.ends.numpy()
         description = {
             "config": config_of(self.job),
             "channels": setup.channel_names,
@@ -133,22 +180,23 @@ class FittedRule:
             return format1.seen(self.seen.fingerprint, self.job, job)
         return self.seen
 
-    def _padded(self, observed: "Observed") -> Tensor:
-        """The path, held at its last value to the horizon. No answer so far depends on that."""
-        setup, features = self.rule.setup, self.rule.features
-        names = setup.channel_names
-        needed = {*features.columns, *range(setup.model.underlyings)}
-        needed = set(range(len(names))) if setup.signature.with_state else needed
-        if missing := [names[c] for c in sorted(needed) if names[c] not in observed.frame]:
-            present = ",".join(name for name in names if name in observed.frame)
-            remedy = f"or refit with signature.with_state=false 'signature.channels=[{present}]'"
-            raise InputError(
-                f"{observed.source}: has no column {', '.join(missing)}, which the rule needs; "
-                f"add it{f', {remedy}' if names[0] in observed.frame else ''}"
-            )
-        values = observed.frame.reindex(columns=names, fill_value=0.0).to_numpy(float, copy=True)
-        rows = torch.arange(setup.fine_grid.steps + 1).clamp(max=len(values) - 1)
-        return torch.from_numpy(values)[rows, :, None].to(features.channel_sizes)
+    def _answers(
+        self,
+        values: NDArray[Any],
+        names: Sequence[str],
+        source: str,
+        observed: "Observed | None" = None,
+    ) -> "pd.DataFrame":
+        rule = (
+            self.rule
+            if self.job.hardware.device == "cpu"
+            else self.rule.under(_on_cpu(self.rule.setup))
+        )
+        return answer(rule, self.training_range, values, names, source, observed)
+
+
+def _on_cpu(setup: Setup[Any]) -> Setup[Any]:
+    return replace(setup, hardware=setup.hardware.model_copy(update={"device": "cpu"}))
 
 
 def fingerprint_of(job: Job) -> str | None:
@@ -174,7 +222,9 @@ def load(folder: str | Path | None, config_dir: str | Path | None = None) -> Fit
     arrays, description = load_rule(Path(folder))
     check_allowed(path, description["config"], own)
     if description["format"] == 1:
-        arrays, description = format1.rule(arrays, description)
+        arrays, description = format1.rule(
+            arrays, description, samples=lambda: load_arrays(Path(folder) / SAMPLES_FILE)[0]
+        )
     fingerprint, record = description["fingerprint"], arrays.pop(RECORD, np.empty(0))
     job = job_from(description["config"])
     assert job.steps and job.approximator
@@ -182,9 +232,10 @@ def load(folder: str | Path | None, config_dir: str | Path | None = None) -> Fit
     setup = job.setup(
         job.payoff, job.steps, signature, job.approximator, tuple(description["channels"])
     )
-    on_cpu = job.hardware.model_copy(update={"device": "cpu"})
-    with on_cpu.activate():
-        rule = job.solver.new_rule(replace(setup, hardware=on_cpu, layout=description["layout"]))
+    setup = _on_cpu(replace(setup, layout=description["layout"]))
+    with setup.hardware.activate():
+        rule = job.solver.new_rule(setup)
+    training_range = TrainingRange(torch.from_numpy(arrays.pop(RANGE)), job.model.underlyings)
     try:
         rule.module.load_state_dict(
             {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -194,4 +245,4 @@ def load(folder: str | Path | None, config_dir: str | Path | None = None) -> Fit
             f"{path}: does not fit its classes as they are now ({error})"
         ) from error
     rule.module.eval()
-    return FittedRule(job, rule, Seen(fingerprint, record) if fingerprint else None)
+    return FittedRule(job, rule, Seen(fingerprint, record) if fingerprint else None, training_range)

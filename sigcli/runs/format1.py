@@ -4,9 +4,12 @@ Format 1 knew two families, and left to the code what later formats store.
 """
 
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from sigcli.control.display import controls_figure, quantities
 from sigcli.core.errors import InputError
@@ -50,28 +53,58 @@ def figures(samples: dict[str, Any], labels: dict[str, Any], has_gap: bool) -> F
     return {"exercise": exercise_figure(labels["level"], **samples)} | learning
 
 
-def rule(arrays: dict[str, Any], stored: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def rule(
+    arrays: dict[str, Any], stored: dict[str, Any], samples: Callable[[], dict[str, Any]]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """These rules were fitted from their spot alone, and not validated."""
     from sigcli.runs.config import job_from
+    from sigcli.solving.training_range import TrainingRange
+    from sigcli.stopping.solvers import StoppingSolver
 
     config, facts = stored["config"], stored["model"]
     job = job_from(config)
+    assert job.approximator
     if hasattr(job.model, "windows"):
         config["model"]["windows"] = WINDOWS[hasattr(job.model, "kappa") :]
     if hasattr(job.approximator, "reach"):
         config["approximator"]["reach"] = 4.0
-    layout = {"terms": 0, "normals": 0}
-    if hasattr(job.solver, "martingale"):
-        anywhere = job.hardware.model_copy(update={"device": "cpu", "memory_gb": 1e5})
-        native = job.signature.model_copy(update={"backend": "native"})
-        layout = job.solver.plan(
-            job.model_copy(update={"hardware": anywhere, "signature": native})
-        ).layout
+    if isinstance(job.solver, StoppingSolver):
+        arrays |= {"correction": np.zeros((), np.float32), "waits": np.zeros((), bool)}
+    layout = {"terms": 0, "normals": 0, "clip": 5.0, "shares": 0.0, "start_spread": 0.0}
+    if facts:
+        arrays["training_range"] = _seen_in_a_file(
+            config, facts, arrays["features.channel_sizes"], samples()
+        )
+    else:
+        anywhere = job.hardware.model_copy(update={"device": "cpu"})
+        setup = job.setup(
+            job.payoff, config["steps"], job.signature, job.approximator, job.model.channel_names
+        )
+        setup = replace(setup, hardware=anywhere)
+        arrays["training_range"] = TrainingRange.of(setup.sampler).ends.numpy()
+        if isinstance(job.solver, StoppingSolver):
+            layout |= job.solver.noise_layout(setup)
     return arrays, {
         "config": config,
         "channels": facts.get("channels") or job.model.channel_names,
-        "layout": layout | {"clip": 5.0},
+        "layout": layout,
         "fingerprint": facts.get("content"),
     }
+
+
+def _seen_in_a_file(
+    config: dict[str, Any], facts: dict[str, Any], sizes: Any, samples: dict[str, Any]
+) -> Any:
+    """The file may be gone. Its first values are among the samples, and the rule knows how far the
+    channels of its signature moved on average."""
+    steps, names = config["steps"] * config["signature"]["refinement"], facts["channels"]
+    ends = np.multiply.outer([-np.inf, np.inf], np.ones((steps + 1, 4, len(names))))
+    starts = samples["level" if "level" in samples else "driver"][0]
+    ends[:, 0, 0, 0] = starts.min() - 1e-3 * sizes[0], starts.max() + 1e-3 * sizes[0]
+    reach = 3.5 * np.sqrt(2 * np.arange(steps + 1) / steps)
+    for name, size in zip(config["signature"]["channels"], sizes, strict=True):
+        ends[:, :, 1, names.index(name)] = np.outer([-size, size], reach)
+    return ends
 
 
 def seen(fingerprint: str, fitted: "Job", asked: "Job") -> "Seen":

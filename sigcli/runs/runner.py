@@ -21,6 +21,7 @@ from sigcli.solving.features import Signature
 from sigcli.solving.job import Job
 from sigcli.solving.rule import References
 from sigcli.solving.setup import Setup
+from sigcli.solving.training_range import TrainingRange
 
 
 def settle(job: Job) -> tuple[Job, Setup[Any]]:
@@ -53,7 +54,7 @@ def solve(
             scored = job.solver.new_rule(setup)
             curve = job.solver.fit_rule(scored, progress)
             scored.module.eval()
-            rule = FittedRule(job, scored, seen_by(job))
+            rule = FittedRule(job, scored, seen_by(job), TrainingRange.of(scored.training_sampler))
         else:
             rule.check_serves(job, setup)
             scored = rule.rule.under(setup)
@@ -72,7 +73,7 @@ def solve(
             method=job.solver.method,
             references=references.exact,
             published={} if scored_only else references.published,
-            notes=found.notes,
+            notes=found.notes + (_strangeness(rule, setup) if scored_only else []),
             paths={"train": rule.job.paths.count(Stream.TRAIN), "test": found.paths},
             provenance=provenance(job),
             config=config_of(job),
@@ -95,6 +96,16 @@ def _references(job: Job, setup: Setup[Any]) -> References:
         return References({}, {})
     references: References = import_module(job.payoff.references).compare(setup, job.solver)
     return references
+
+
+def _strangeness(rule: FittedRule, setup: Setup[Any]) -> list[str]:
+    """A rule's score on paths that are unlike its training paths says little of the problem."""
+    names, paths = rule.rule.setup.channel_names, min(setup.paths.count(Stream.TEST), 64)
+    channels = setup.sampler.sample(Stream.TEST, paths).channels[:, : len(names)].cpu()
+    reasons = rule.training_range.reasons(channels, names, rule.rule.features.used).ravel()
+    if len(beyond := reasons[reasons.astype(bool)]) < 0.2 * len(reasons):
+        return []
+    return [f"these paths are unlike the training paths: {beyond[0]}; a new fit would do better"]
 
 
 def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:

@@ -89,8 +89,14 @@ class Features(nn.Module):
         every: int,
         channel_names: tuple[str, ...],
         hardware: Hardware,
+        logarithmic: bool = False,
+        bounded: bool = False,
     ) -> None:
+        """The last two are for prices with a heavy tail. With `logarithmic`, the signature and
+        plain state features are of their logarithms. If the value is `bounded`, it has no use for
+        shape features that grow with the price, and they are flattened too."""
         super().__init__()
+        self.logarithmic, self.bounded = logarithmic, bounded
         self.signature, self.words, self.every = signature, words, every
         self.model, self.payoff, self.grid = model, payoff, grid
         self.channel_names, self.memory_gb = channel_names, hardware.memory_gb
@@ -102,7 +108,15 @@ class Features(nn.Module):
         self.first_word = self.states + shapes
         self.size = self.first_word + len(words)
 
+    @property
+    def used(self) -> list[int]:
+        """The channels that a rule reads."""
+        if self.signature.with_state:
+            return list(range(len(self.channel_names)))
+        return sorted({*self.columns, *range(self.model.underlyings)})
+
     def fit(self, channels: Tensor) -> None:
+        channels = self._tamed(channels)
         moves = (channels - channels[:1])[:, self.columns].double()
         sizes = moves.square().mean((0, 2)).sqrt()
         self.channel_sizes.copy_(torch.where(sizes > 0, sizes, 1))
@@ -117,6 +131,7 @@ class Features(nn.Module):
 
     def augment(self, channels: Tensor) -> Tensor:
         """The scaled, time-augmented path whose signature is taken."""
+        channels = self._tamed(channels)
         path = channels.new_empty(len(channels), 1 + len(self.columns), channels.shape[2])
         path[:, TIME] = (self.grid.times(channels) / self.grid.horizon)[:, None]
         for letter, column in enumerate(self.columns, start=1):
@@ -146,8 +161,19 @@ class Features(nn.Module):
         if not self.signature.with_state:
             return [], []
         # A stored rule may meet a model with further channels than the one it was fitted on.
-        state = self.model.state(channels[:, : len(self.channel_names)], self.grid)
-        underlying = channels[:, : self.model.underlyings]
-        return state + self.payoff.state(underlying, self.grid), self.payoff.shape_features(
-            underlying, self.grid
+        own, underlying = (
+            channels[:, : len(self.channel_names)],
+            channels[:, : self.model.underlyings],
         )
+        is_plain = type(self.model).state is Source.state
+        state = self.model.state(self._tamed(own) if is_plain else own, self.grid)
+        shapes = self.payoff.shape_features(underlying, self.grid)
+        if self.bounded:
+            shapes = [shape.clamp(max=0) + shape.relu().log1p() for shape in shapes]
+        return state + self.payoff.state(underlying, self.grid), shapes
+
+    def _tamed(self, channels: Tensor) -> Tensor:
+        if not self.logarithmic:
+            return channels
+        count, tiny = self.model.underlyings, torch.finfo(channels.dtype).tiny
+        return torch.cat([channels[:, :count].clamp(min=tiny).log(), channels[:, count:]], dim=1)

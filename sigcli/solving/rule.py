@@ -7,11 +7,14 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from sigcli.core.batch import Batch
+from sigcli.core.errors import InputError
 from sigcli.core.figures import Figures
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.features import Features
 from sigcli.solving.payoff import Payoff
+from sigcli.solving.sampler import Sampler
 from sigcli.solving.scoring import Evaluation
 from sigcli.solving.setup import Setup
 
@@ -35,6 +38,10 @@ class Answers(NamedTuple):
     """The simulated steps on which it acts."""
     columns: dict[str, NDArray[Any]]
     """Each is (len(steps), paths), of numbers or of words."""
+    given: tuple[str, ...] = ()
+    """The columns that need no fit, and so stay where a path is unlike the training paths."""
+    cumulative: bool = False
+    """Whether each row builds on the answers before it."""
 
 
 class Rule(ABC, Generic[PayoffT, ModuleT]):
@@ -53,6 +60,18 @@ class Rule(ABC, Generic[PayoffT, ModuleT]):
     @abstractmethod
     def apply(self, channels: Tensor) -> Answers:
         """From (simulated steps + 1, channels, paths). No answer may depend on later steps."""
+
+    @property
+    def training_sampler(self) -> Sampler:
+        return self.setup.sampler
+
+    def outcomes(self, batch: Batch) -> dict[str, Tensor]:
+        """What comes of the rule on each path."""
+        raise InputError(f"payoff={self.setup.payoff.label()}: its rule reports no outcomes")
+
+    def boundary(self) -> dict[str, NDArray[Any]]:
+        """The columns of a table that shows where the rule changes its decision."""
+        raise InputError(f"payoff={self.setup.payoff.label()}: has no exercise boundary")
 
     def figures(self, curve: LearningCurve, references: References) -> Figures:
         return {}

@@ -1,17 +1,21 @@
 """The training, validation and test paths of a job, in batches that fit its memory."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
 
 from sigcli.core.batch import Batch
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.hardware import Hardware
-from sigcli.core.noise import BLOCK_PATHS, Noise, Stream
+from sigcli.core.noise import BLOCK_PATHS, Noise, NoiseShare, Stream
 from sigcli.core.settings import Settings, within
 from sigcli.data.dataset import DataSet
-from sigcli.models.base import Model
+from sigcli.models.base import Model, TradedModel
 
 PathCount = Annotated[int, within("[2, 1e10]")]
 
@@ -20,6 +24,8 @@ SIMULATED = {"cpu": 2**21, "cuda": 2**26}
 WORKED_ON = {"cpu": 2**22, "cuda": 2**29}
 SIMULATION_COPIES = 12
 """A bound on the temporaries of a simulation, per channel."""
+STARTS = 16
+"""So many spots are simulated from, where paths cannot be scaled."""
 
 
 class Paths(Settings):
@@ -47,7 +53,7 @@ class Paths(Settings):
         train = self.train or min(train, source.size // 2)
         spare = source.size - train - (self.test or 2)
         paths = self.with_defaults(
-            train=train, validation=max(min(validation, train // 8, spare), 2)
+            train=train, validation=max(min(validation, train // 4, spare), 2)
         )
         rest = source.size - train - paths.count(Stream.VALIDATION)
         paths = paths.with_defaults(test=max(rest, 2))
@@ -68,6 +74,8 @@ class Sampler:
     seed: int
     widening: float = 0.0
     """See `Noise`. Only a fit sets it, on its own copy."""
+    start_spread: float = 0.0
+    """For training: each path's log-price starts up to so far from the spot's."""
 
     def check_memory(self, cause: str) -> None:
         steps = self.grid.steps
@@ -101,7 +109,11 @@ class Sampler:
         if isinstance(self.source, DataSet):
             first += sum(self.paths.count(earlier) for earlier in Stream if earlier < stream)
             return Batch(self.source.read(first, paths).to(device, dtype))
-        noise = Noise(paths, self.seed, stream, first, dtype, device, self.widening)
+        # Each of the starts gets as many paths as the others.
+        drawn = math.ceil(paths / STARTS) * STARTS if self.start_spread else paths
+        noise = Noise(drawn, self.seed, stream, first, dtype, device, self.widening)
+        if self.start_spread and isinstance(self.source, TradedModel):
+            return self._from_many_starts(self.source, noise).select(slice(paths))
         return self.source.simulate(noise, self.grid)
 
     def scaling_sample(self, features: int) -> Batch:
@@ -115,6 +127,25 @@ class Sampler:
         if isinstance(self.source, DataSet):
             return Batch(self.source.read(0, paths).to(dtype))
         return self.source.simulate(Noise(paths, self.seed, Stream.PILOT, dtype=dtype), self.grid)
+
+    def _from_many_starts(self, model: TradedModel, noise: Noise) -> Batch:
+        def factors(uniforms: Tensor) -> Tensor:
+            # Most paths start near the spot, where the bounds are wanted.
+            return torch.exp(self.start_spread * (2 * uniforms - 1) ** 3)
+
+        if model.proportional:
+            batch = model.simulate(noise, self.grid)
+            uniforms = noise.uniform(model.underlyings if model.assets_apart else 1)
+            return batch.scaled(factors(uniforms), model.underlyings)
+        spots, drawn = (
+            (model.spot * factors(torch.linspace(0, 1, STARTS))).tolist(),
+            dict[Any, Tensor](),
+        )
+        shares = (NoiseShare(noise, part, STARTS, drawn) for part in range(STARTS))
+        models = (model.model_copy(update={"spot": spot}) for spot in spots)
+        return Batch.interleaved(
+            [m.simulate(n, self.grid) for m, n in zip(models, shares, strict=True)]
+        )
 
     @property
     def _simulation_bytes(self) -> int:

@@ -84,7 +84,7 @@ def score(
             tally.add(measure(batch))
             progress(activity, (tally.count - paths.start) / len(paths))
         estimates = summarise(tally.estimates())
-        error = max(main.stderr for main in main_estimates(estimates, quantities).values())
+        error = max((e.stderr for e in main_estimates(estimates, quantities).values()), default=0)
         if not setup.tolerance or error <= setup.tolerance:
             return Evaluation(estimates, quantities, wanted)
         if wanted >= setup.paths.max_test:

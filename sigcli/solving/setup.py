@@ -56,7 +56,8 @@ class Setup(Generic[PayoffT]):
         """Those of every `every`-th simulated step, with all the signature's words or these."""
         words = self.signature.words if words is None else words
         parts = self.model, self.payoff, self.fine_grid, every, self.channel_names
-        return Features(self.signature, words, *parts, self.hardware)
+        tails = {key: self.layout.get(key, False) for key in ("logarithmic", "bounded")}
+        return Features(self.signature, words, *parts, self.hardware, **tails)
 
     def gaussian_law(self) -> GaussianLaw | None:
         return self.model.gaussian_law(self.fine_grid) if isinstance(self.model, Model) else None

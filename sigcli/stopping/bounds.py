@@ -1,62 +1,138 @@
-"""The one evaluator of stopping rules: bounds on fresh paths, with the rule frozen."""
+"""Bounds from a frozen rule, and the plain choices that they must not be worse than."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.linalg import running_sum
+from sigcli.core.estimate import Estimate
+from sigcli.core.noise import Stream
 from sigcli.models.base import TradedModel
+from sigcli.solving.scoring import Tally
 from sigcli.stopping.exercise import (
+    EUROPEAN,
     OPTION,
     Rewards,
     StoppingSetup,
-    first_true,
+    hedge_shares,
     rewards_on_dates,
+    share_yields,
     underlying_on_dates,
 )
+from sigcli.stopping.options import Call, Put
 from sigcli.stopping.valuer import Valuer
 
+CLEARLY = 2.0
+"""Standard errors."""
 
-def decisions(
-    setup: StoppingSetup, valuer: Valuer, underlying: Tensor, continuation: Tensor
-) -> tuple[Rewards, Tensor]:
-    """The rewards on each date, and where the rule would take them."""
-    rewards = rewards_on_dates(setup, underlying)
-    if (fitted := valuer.features.model).discount_rate != setup.model.discount_rate:
-        # The rule's values are discounted at the rate that it was fitted with.
-        schedule = setup.payoff.schedule(setup.grid)
-        now, then = (schedule.discounts(model, continuation) for model in (setup.model, fitted))
-        continuation = continuation * (now / then)[:-1]
-    return rewards, rewards.exercised(continuation)
+
+class Outcome(NamedTuple):
+    """What a rule and its martingale do on a batch of paths."""
+
+    rewards: Rewards
+    continuation: Tensor
+    stops: Tensor
+    increments: Tensor
+    """(dates, claims, paths): the martingales' changes from each date to the next."""
+    shares: Tensor
+    """(claims, paths): today's value of what the rewards are net of."""
+
+    def bounds(self, first_date: int = 0) -> tuple[Tensor, Tensor]:
+        """Each path's part in the lower and in the upper bound. See `Rewards.bounds`."""
+        lower, upper = self.rewards.bounds(self.increments[:, OPTION], self.stops, first_date)
+        return lower + self.shares[OPTION], upper + self.shares[OPTION]
+
+    @property
+    def european(self) -> Tensor:
+        return self.rewards.values[-1] - self.increments[:, -1].sum(0) + self.shares[EUROPEAN]
+
+
+def run(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> Outcome:
+    underlying = underlying_on_dates(setup, batch.channels)
+    valuation = valuer.value(*valuer.inputs(setup, batch))
+    continuation = valuer.on_dates(valuation)
+    increments = valuation.increments.double().unflatten(0, (-1, valuer.rows_per_date)).sum(1)
+    shares = increments.new_zeros(2, len(batch))
+    if setup.layout["shares"]:
+        counts = torch.stack([hedge_shares(setup)[0][0], share_yields(setup)[-1]])
+        shares = setup.layout["shares"] * counts.to(shares) * underlying[0, 0]
+    stops = valuer.stops(underlying, continuation)
+    return Outcome(rewards_on_dates(setup, underlying), continuation, stops, increments, shares)
 
 
 def measure_bounds(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> dict[str, Tensor]:
-    """Each path's contribution to each estimate.
-
-    With Z the discounted reward, M the martingale and τ the rule's exercise date, the lower bound
-    is the mean of Z_τ − M_τ and the upper bound that of max (Z − M).
-    """
-    underlying = underlying_on_dates(setup, batch.channels)
-    values, increments = valuer.value(*valuer.inputs(setup, batch))
-    rewards, stop = decisions(setup, valuer, underlying, values[:: valuer.rows_per_date, OPTION])
-    date = first_true(stop)
+    """Each path's contribution to each estimate."""
+    outcome = run(setup, valuer, batch)
+    lower, upper = outcome.bounds()
     if not valuer.hedged:
-        return {"lower": rewards.values.gather(0, date)[0], "european": rewards.values[-1]}
-    martingales = running_sum(increments.double().unflatten(0, (-1, valuer.rows_per_date)).sum(1))
-    lower, upper = rewards.bounds(martingales[:, OPTION], date)
-    european = rewards.values[-1] - martingales[-1, 1]
-    samples = {"lower": lower, "upper": upper, "gap": upper - lower, "european": european}
-    model = setup.model
-    if isinstance(model, TradedModel) and model.proportional and model.underlyings == 1:
-        samples["delta"] = _scale_sensitivity(setup, underlying, date) / model.spot
-    return samples
+        return {"lower": lower, "european": outcome.european}
+    return {"lower": lower, "upper": upper, "gap": upper - lower, "european": outcome.european}
 
 
-def _scale_sensitivity(setup: StoppingSetup, underlying: Tensor, date: Tensor) -> Tensor:
-    """The derivative of each path's reward on `date` in a factor that scales its prices."""
-    with torch.enable_grad():
-        factor = torch.ones_like(underlying[0, 0], requires_grad=True)
-        reward = rewards_on_dates(setup, underlying * factor).values.gather(0, date)
-        if not reward.requires_grad:
-            return torch.full_like(factor, 0)
-        return torch.autograd.grad(reward.sum(), factor)[0]
+@torch.no_grad()
+def validate(valuer: Valuer) -> None:
+    """On paths that the fit has not seen: give up early exercise if it loses against the European,
+    and mend today's continuation value, on which all paths stake the same decision."""
+    setup, tally = valuer.setup, Tally(0.0)
+    for batch in setup.sampler.batches(Stream.VALIDATION, valuer.footprint):
+        outcome = run(setup, valuer, batch)
+        held, european = outcome.bounds(first_date=1)[0], outcome.european
+        predicted = outcome.continuation[0] + outcome.rewards.carry[0] + outcome.shares[OPTION]
+        known = valuer.fitted_on(outcome.rewards.allowed[0], outcome.continuation[0])
+        misses = (torch.where(known, value - predicted, 0) for value in (held, european))
+        tally.add({"premium": held - european, "held": next(misses), "european": next(misses)})
+    found = tally.estimates()
+    # With a martingale, waiting would also spoil the control variate, so it must clearly gain.
+    waits = found["premium"].value < -CLEARLY * found["premium"].stderr * valuer.hedged
+    miss = found["european" if waits else "held"]
+    valuer.waits.fill_(waits)
+    valuer.correction.fill_(miss.value if abs(miss.value) > CLEARLY * miss.stderr else 0)
+
+
+def todays_rewards(setup: StoppingSetup, factors: list[float]) -> Tensor | None:
+    """The reward of exercising at once, with the first prices times each factor. None if that is
+    not allowed, or if the paths start at different values."""
+    underlying = underlying_on_dates(setup, setup.sampler.example(16).channels).double()
+    if setup.payoff.schedule(setup.grid).first or (underlying[0] != underlying[0, :, :1]).any():
+        return None
+    if isinstance(model := setup.model, TradedModel):
+        # The paths hold the spot only to their own precision.
+        underlying[0].masked_fill_((underlying[0] / model.spot - 1).abs() < 1e-6, model.spot)
+    return setup.payoff.reward(underlying[..., :1] * underlying.new_tensor(factors))[0].double()
+
+
+def limits(setup: StoppingSetup) -> tuple[float, float]:
+    """What the price lies between without any fit."""
+    payoff, model, today = setup.payoff, setup.model, todays_rewards(setup, [1.0])
+    floor = max(
+        0 if payoff.nonnegative else -math.inf, -math.inf if today is None else today.item()
+    )
+    schedule = payoff.schedule(setup.grid)
+    if type(payoff) is Call and isinstance(model, TradedModel) and model.risk_neutral:
+        return floor, model.spot * hedge_shares(setup)[0][0].item()
+    if type(payoff) is Put and setup.layout["positive"]:
+        discounts = schedule.discounts(model, setup.grid.times())
+        return floor, payoff.strike * discounts[schedule.first :].max().item()
+    return floor, math.inf
+
+
+def with_plain_choices(found: dict[str, Estimate], floor: float, cap: float) -> dict[str, Estimate]:
+    """The European and the `limits` are bounds too, and the best of each kind counts."""
+    lower, european, upper = found["lower"], found["european"], found.get("upper")
+    # With a martingale the two have independent errors, and mere noise must not close a tight gap.
+    noise = 3 * math.hypot(lower.stderr, european.stderr)
+    noise = noise if upper is not None and upper.value - lower.value < 10 * noise else 0
+    lower = european if european.value > lower.value + noise else lower
+    lower = Estimate(floor, 0.0) if lower.value < floor else lower
+    lower = replace(lower, value=min(lower.value, cap))
+    if upper is None:
+        return found | {"lower": lower}
+    upper = Estimate(cap, 0.0) if upper.value > cap else upper
+    upper = replace(upper, value=max(upper.value, lower.value))
+    if (lower, upper) == (found["lower"], found["upper"]):
+        return found
+    gap = Estimate(upper.value - lower.value, math.hypot(lower.stderr, upper.stderr))
+    return found | {"lower": lower, "upper": upper, "gap": gap}

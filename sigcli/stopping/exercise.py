@@ -5,20 +5,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sigcli.models.base import TradedModel
 from sigcli.solving.setup import Setup
 from sigcli.stopping.payoffs import StoppingPayoff
 
 StoppingSetup = Setup[StoppingPayoff]
 
-OPTION = 0
-"""The option's place among the claims that a rule values. The others pay only at the horizon."""
+OPTION, EUROPEAN = 0, 1
+"""The places of the claims that a rule values. Only the option can be exercised early."""
 
 
 class Rewards(NamedTuple):
-    """Both are (times, paths)."""
+    """All are (times, paths), discounted to today, and net of the `hedge_shares`."""
 
     values: Tensor
-    """Discounted to today."""
+    carry: Tensor
+    """What holding on until the next date earns: minus the dividends owed on those shares."""
     allowed: Tensor
     """Whether stopping is allowed and can be of use. It always is at the horizon."""
 
@@ -32,25 +34,29 @@ class Rewards(NamedTuple):
 
     def stops(self, continuation: Tensor, rows: slice = slice(-1)) -> Tensor:
         """Where the holder stops, given the (rows, paths) continuation values."""
-        return self.allowed[rows] & (self.values[rows] >= continuation)
+        return self.allowed[rows] & (self.values[rows] >= continuation + self.carry[rows])
 
     def choose(
         self, continuation: Tensor, held: Tensor, rows: slice = slice(-1)
     ) -> tuple[Tensor, Tensor]:
         """The exercise recursion, on (rows, claims, paths): each claim's value, which is the reward
-        where the holder stops and `held` elsewhere, and where that is."""
-        stops = torch.zeros_like(held, dtype=torch.bool)
+        where the holder stops and comes from `held` elsewhere, and where that is."""
+        stops, held = torch.zeros_like(held, dtype=torch.bool), held.clone()
         stops[:, OPTION] = self.stops(continuation[:, OPTION], rows)
+        held[:, OPTION] += self.carry[rows]
         return torch.where(stops, self.values[rows, None], held), stops
 
     def exercised(self, continuation: Tensor) -> Tensor:
         """`stops`, with the horizon."""
         return torch.cat([self.stops(continuation), self.allowed[-1:]])
 
-    def bounds(self, martingale: Tensor, date: Tensor) -> tuple[Tensor, Tensor]:
-        """With Z the reward: each path's Z − M on its exercise `date`, and its best Z − M."""
-        hedged = self.values - martingale
-        return hedged.gather(0, date)[0], hedged.masked_fill(~self.allowed, -torch.inf).amax(0)
+    def bounds(self, increments: Tensor, stops: Tensor, first: int = 0) -> tuple[Tensor, Tensor]:
+        """With Z the reward and M the sum of the increments: each path's Z − M where it first
+        stops, and its best Z − M, both from the row `first` on."""
+        earned = torch.nn.functional.pad((self.carry[:-1] - increments).cumsum(0), (0, 0, 1, 0))
+        hedged = (self.values + earned)[first:]
+        best = hedged.masked_fill(~self.allowed[first:], -torch.inf).amax(0)
+        return hedged.gather(0, first_true(stops[first:]))[0], best
 
 
 def underlying_on_dates(setup: StoppingSetup, channels: Tensor) -> Tensor:
@@ -60,11 +66,40 @@ def underlying_on_dates(setup: StoppingSetup, channels: Tensor) -> Tensor:
 def rewards_on_dates(setup: StoppingSetup, underlying: Tensor) -> Rewards:
     """From `underlying_on_dates`."""
     payoff, schedule = setup.payoff, setup.payoff.schedule(setup.grid)
-    values = payoff.reward(underlying) * schedule.discounts(setup.model, underlying)
+    # Rewards and shares cancel where both are huge.
+    prices = underlying.double() if setup.layout["shares"] else underlying
+    discounts = schedule.discounts(setup.model, prices)
+    values = payoff.reward(prices) * discounts
     allowed = values > 0 if payoff.nonnegative else torch.ones_like(values, dtype=torch.bool)
     allowed[: schedule.first] = False
     allowed[-1] = True
-    return Rewards(values, allowed)
+    carry = torch.zeros_like(values)
+    if setup.layout["shares"]:
+        shares, kept = (setup.layout["shares"] * part.to(prices) for part in hedge_shares(setup))
+        values = values - shares * prices[:, 0] * discounts
+        carry[:-1] = (kept - shares[:-1]) * (prices[:, 0] * discounts)[:-1]
+    return Rewards(values.to(underlying.dtype), carry.to(underlying.dtype), allowed)
+
+
+def share_yields(setup: StoppingSetup) -> Tensor:
+    """(dates + 1, 1): today's price of a share that is delivered on each date, over the spot."""
+    assert isinstance(setup.model, TradedModel)
+    times = setup.payoff.schedule(setup.grid).on_dates(setup.grid.times())
+    return torch.exp(-setup.model.dividend * times)[:, None]
+
+
+def hedge_shares(setup: StoppingSetup) -> tuple[Tensor, Tensor]:
+    """How many shares are worth, on each date, the right to take one share then or later; and
+    how many are worth the right to take one later.
+
+    Where prices spread very widely, a call owes its value to paths too rare to be drawn. Less
+    `layout["shares"]` times this right, whose value is known, its reward is bounded.
+    """
+    yields = share_yields(setup)
+    offered = yields.clone()
+    offered[: setup.payoff.schedule(setup.grid).first] = 0
+    best = offered.flip(0).cummax(0).values.flip(0)
+    return best / yields, best[1:] / yields[:-1]
 
 
 def first_true(mask: Tensor) -> Tensor:

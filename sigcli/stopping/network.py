@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -11,13 +13,15 @@ from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
-from sigcli.stopping.exercise import OPTION, Rewards, StoppingSetup, first_true
+from sigcli.stopping.exercise import OPTION, Rewards, StoppingSetup
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
 from sigcli.stopping.valuer import Valuation, Valuer
 
 HINGE_SHIFTS = (-2.0, -2.0, 0.0)
 """The hinges start in both tails and in the middle. Training moves a knot only slowly."""
-SAMPLES_PER_UPDATE = 8192
+SAMPLES_PER_UPDATE = 4096
+ADAPTING = 1 / 6
+"""The share of the updates that adapts a network to another grid."""
 EUROPEAN_WEIGHT = 0.1
 LOOK_AHEAD = {"full": 0.015, "brownian": 0.05, "none": 0.1}
 """The share of the horizon over which a target follows the path before it trusts the network.
@@ -78,37 +82,48 @@ class NetworkValuer(Valuer):
             increments * (self.value_scale / math.sqrt(rows) * self.log_gains.exp()),
         )
 
-    def fit(self, setup: StoppingSetup, progress: Progress) -> LearningCurve:
-        network = setup.approximator
+    def fit(self, progress: Progress, start: Self | None = None) -> LearningCurve:
+        network = self.setup.approximator
         assert isinstance(network, Network) and network.updates and network.learning_rate
-        self._fit_scales(setup, setup.sampler.scaling_sample(self.features.size + self.term_count))
-
-        def samples(stream: Stream, footprint: int) -> Iterator[Sample]:
-            return (
-                self.training_sample(setup, batch)
-                for batch in setup.sampler.batches(stream, footprint)
+        self._fit_scales(self.sampler.scaling_sample(self.features.size + self.term_count))
+        training = Training(network.updates, network.learning_rate, batch_paths(self.features.rows))
+        if start is not None:
+            self._inherit(start)
+            updates, rate = (
+                math.ceil(training.updates * ADAPTING),
+                training.learning_rate / 2,
             )
+            training = replace(training, updates=updates, learning_rate=rate)
+
+        def epoch() -> Iterator[Sample]:
+            return map(self.training_sample, self.sampler.batches(Stream.TRAIN, self.features.size))
 
         def validate() -> Tensor:
+            batches = self.setup.sampler.batches(Stream.VALIDATION, self.footprint)
             scores = [
                 self._shortfall(self.value(features, StepNoise(terms, normals)), Rewards(*rewards))
-                for features, terms, normals, *rewards in samples(Stream.VALIDATION, self.footprint)
+                for features, terms, normals, *rewards in map(self.training_sample, batches)
             ]
             return torch.cat(scores)
 
-        training = Training(network.updates, network.learning_rate, batch_paths(self.features.rows))
-        return train(
-            self,
-            lambda: samples(Stream.TRAIN, self.features.size),
-            self._loss,
-            validate,
-            training.limited_to(setup.paths.count(Stream.TRAIN)),
-            progress,
-        )
+        training = training.limited_to(self.setup.paths.count(Stream.TRAIN))
+        return train(self, epoch, self._loss, validate, training, progress, float(self.value_scale))
 
-    def _fit_scales(self, setup: StoppingSetup, batch: Batch) -> None:
+    @torch.no_grad()
+    def _inherit(self, start: Self) -> None:
+        """All but the clock and the sizes of the noise terms suit any grid."""
+        rows = torch.arange(self.features.rows) * start.features.rows // self.features.rows
+        own = {
+            "clock": self.clock,
+            "term_scales": self.term_scales,
+            "log_gains": start.log_gains[rows],
+        }
+        plain = {"correction": self.correction, "waits": self.waits}
+        self.load_state_dict(start.state_dict() | own | plain)
+
+    def _fit_scales(self, batch: Batch) -> None:
         self.features.fit(batch.channels)
-        features, terms, _, rewards, _ = self.training_sample(setup, batch)
+        features, terms, _, rewards, *_ = self.training_sample(batch)
         spread = features.double().std((0, 2))
         resolved = spread > self.features.resolution(batch.channels).mean(0)
         self.centres[:, 0] = features.mean((0, 2))
@@ -143,11 +158,8 @@ class NetworkValuer(Valuer):
 
     def _shortfall(self, valuation: Valuation, rewards: Rewards) -> Tensor:
         """For each path the gap or, without a martingale, minus the reward."""
-        martingale = valuation.increments[:, OPTION].cumsum(0)
-        stop = rewards.exercised(valuation.continuation[:, OPTION])
-        lower, upper = rewards.bounds(
-            torch.nn.functional.pad(martingale, (0, 0, 1, 0)), first_true(stop)
-        )
+        stops = rewards.exercised(valuation.continuation[:, OPTION])
+        lower, upper = rewards.bounds(valuation.increments[:, OPTION], stops)
         return upper - lower if self.hedged else -lower
 
 

@@ -1,6 +1,7 @@
 """Backward induction with one least-squares fit a step, for approximators that are a basis."""
 
 from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.base import Basis
+from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.sampler import Sampler
 from sigcli.stopping.exercise import OPTION, Rewards, StoppingSetup
@@ -16,6 +18,7 @@ from sigcli.stopping.least_squares import conjugate_gradients
 from sigcli.stopping.valuer import Valuation, Valuer
 
 WIDENING = 0.9
+LEAST_PATHS = 10
 NEVER = 1e30
 """A continuation value that no reward reaches."""
 
@@ -54,27 +57,33 @@ class RegressionValuer(Valuer):
     @property
     def stored_per_path(self) -> int:
         """How many numbers of each training path the fit holds at once."""
-        per_row = self.features.size + self.term_count + self.normal_count + 2
+        per_row = self.features.size + self.term_count + self.normal_count + 3
         return self.features.rows * per_row + 4 * self.footprint
 
     def value(self, features: Tensor, noise: StepNoise) -> Valuation:
         coefficients = self.weights @ self._basis(features, slice(None))
         return self._combine(coefficients, self._noise_basis(noise))
 
-    @torch.no_grad()
-    def fit(self, setup: StoppingSetup, progress: Progress) -> LearningCurve:
-        sampler = setup.sampler
-        if self.martingale == "full" and self.normal_count == sampler.example().sources:
+    def fitted_on(self, allowed: Tensor, continuation: Tensor) -> Tensor:
+        return (allowed | self.hedged) & (continuation < NEVER / 2)
+
+    @property
+    def sampler(self) -> Sampler:
+        if self.martingale == "full" and self.normal_count == self.setup.sampler.example().sources:
             # These terms explain nearly all of each step, so the fit hardly depends on the law of
             # the paths. Wider paths then teach it the tails, where an option may have its value.
-            sampler = replace(sampler, widening=WIDENING)
-        sample = sampler.scaling_sample(self.features.size)
+            return replace(super().sampler, widening=WIDENING)
+        return super().sampler
+
+    @torch.no_grad()
+    def fit(self, progress: Progress, start: Self | None = None) -> LearningCurve:
+        sample = self.sampler.scaling_sample(self.features.size)
         self.features.fit(sample.channels)
         resolution = self.features.resolution(sample.channels)[..., None]
-        features, terms, normals, *offers = self._training_set(setup, sampler, progress)
+        features, terms, normals, *offers = self._training_set(progress)
         rewards = Rewards(*offers)
         targets = rewards.values[-1].repeat(self.claims, 1)
-        penalty = self.expansion.penalty
+        penalty = self.expansion.penalty + self._signature_ridge()
         passes = self._passes()
         weights = self.weights.new_zeros(self.claims, self.noise_size, self.expansion.size)
         for row in reversed(range(self.features.rows)):
@@ -91,8 +100,8 @@ class RegressionValuer(Valuer):
                 weights = conjugate_gradients(
                     torch.zeros_like(weights), basis[0] * used, noise[0], targets, penalty, passes
                 )
-                # If no path was in the money, nothing is known that would justify stopping.
-                weights[OPTION, 0, 0] += ~used.any() * NEVER
+                # With so few paths in the money, nothing is known that would justify stopping.
+                weights[OPTION, 0, 0] += (used.sum() < LEAST_PATHS) * NEVER
             self.weights[row] = weights.flatten(0, 1)
             continuation, increments = self._combine(self.weights[here] @ basis, noise)
             targets = rewards.choose(continuation, targets - increments, here)[0][0]
@@ -111,6 +120,16 @@ class RegressionValuer(Valuer):
         spread = mean((features - self.centres[row]).square_()).sqrt()
         self.scales[row] = torch.where(spread > resolution, 1 / spread, 0)
 
+    def _signature_ridge(self) -> Tensor:
+        """Beside state features, deep signature terms are many, nearly dependent and of little use.
+        Left free, they get huge coefficients that cancel only on the training paths."""
+        ridge = self.weights.new_zeros(self.expansion.size)
+        if isinstance(self.setup.approximator, Linear):
+            words = len(self.features.words)
+            strength = 1.0 if self.features.states else 0.01
+            ridge[1 + self.features.first_word :][:words] = strength * words
+        return ridge.diag()
+
     def _passes(self) -> list[tuple[int, int]]:
         if not self.hedged:
             return [(1, 2)]
@@ -118,13 +137,11 @@ class RegressionValuer(Valuer):
         effort = min(max(48 // self.features.rows, 1), 8)
         return [(1, 1), (2, 2 * effort), (self.noise_size, 4 * effort)]
 
-    def _training_set(
-        self, setup: StoppingSetup, sampler: Sampler, progress: Progress
-    ) -> list[Tensor]:
-        count, first = setup.paths.count(Stream.TRAIN), 0
+    def _training_set(self, progress: Progress) -> list[Tensor]:
+        count, first = self.setup.paths.count(Stream.TRAIN), 0
         stored: list[Tensor] = []
-        for batch in sampler.batches(Stream.TRAIN, self.features.size):
-            parts = self.training_sample(setup, batch)
+        for batch in self.sampler.batches(Stream.TRAIN, self.features.size):
+            parts = self.training_sample(batch)
             stored = stored or [part.new_empty(*part.shape[:-1], count) for part in parts]
             for whole, part in zip(stored, parts, strict=True):
                 whole[..., first : first + len(batch)] = part

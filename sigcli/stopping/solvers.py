@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -14,12 +14,16 @@ from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.job import Job, Solver
+from sigcli.solving.setup import Setup
+from sigcli.stopping.bounds import validate
 from sigcli.stopping.exercise import StoppingSetup
+from sigcli.stopping.grid_bias import second_grid
 from sigcli.stopping.increments import Martingale, step_noise
 from sigcli.stopping.network import NetworkValuer, batch_paths
 from sigcli.stopping.payoffs import StoppingPayoff
 from sigcli.stopping.regression import RegressionValuer
 from sigcli.stopping.rule import StoppingRule
+from sigcli.stopping.survey import survey
 from sigcli.stopping.valuer import Valuer
 
 DEFAULT_DEPTH = 2
@@ -28,6 +32,8 @@ HEDGING_STEPS = 50
 """A martingale needs this many steps to be tight, however few the dates."""
 SIGNATURE_CLIP = 5.0
 """Signature terms are polynomials of the path; one outlier should not set their coefficients."""
+NETWORK_PATHS = {True: 2048, False: 16384}
+"""A network needs so many training paths to beat a regression, with a martingale and without."""
 HELD_NUMBERS = 2**27
 """A bound on the training set that a regression holds by default."""
 
@@ -51,23 +57,25 @@ class StoppingSolver(Solver):
         steps = job.steps_for(HEDGING_STEPS if hedged else 1, payoff.exercise_dates)
         signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, with_state=True)
         setup = job.setup(payoff, steps, signature.with_defaults(kind="signature"), Linear())
-        example = setup.sampler.example()
-        if hedged and example.innovations is None:
+        if hedged and setup.sampler.example().innovations is None:
             raise InputError(
                 f"solver=dual: needs the innovations of each step, and model={job.model.label()} "
                 "has none; use solver=primal for the lower bound"
             )
         states = setup.features(every=1, words=((0,),)).states
-        approximator = job.approximator or (Linear() if states == 1 else MLP())
+        train = setup.with_paths(2**30, 2, 2).paths.count(Stream.TRAIN)
+        is_simple = states == 1 or train < NETWORK_PATHS[hedged]
+        approximator = job.approximator or (Linear() if is_simple else MLP())
         is_network = isinstance(approximator, Network)
         signature = signature.with_defaults(kind="logsignature" if is_network else "signature")
-        noise = step_noise(setup, example, self.increments, _valuer(approximator).with_extras)
-        layout = {
-            "terms": noise.terms.shape[1],
-            "normals": noise.normals.shape[1],
-            "clip": SIGNATURE_CLIP,
-        }
-        setup = replace(job.setup(payoff, steps, signature, approximator), layout=layout)
+        setup = job.setup(payoff, steps, signature, approximator)
+        setup = replace(
+            setup, layout=self.noise_layout(setup) | survey(setup) | {"clip": SIGNATURE_CLIP}
+        )
+        if hedged and (grid := second_grid(setup)):
+            replace(setup, grid=grid).sampler.check_memory(
+                f"steps={steps}, and {grid.steps} to measure their cost"
+            )
         if (size := len(setup.signature.words)) > MAX_FEATURES:
             raise InputError(
                 f"signature.depth={signature.depth}: gives a rule {size:,} terms, past the "
@@ -77,15 +85,21 @@ class StoppingSolver(Solver):
             return self._plan_network(setup, approximator, states)
         return self._plan_regression(setup, approximator, states)
 
+    def noise_layout(self, setup: Setup[Any]) -> dict[str, Any]:
+        with_extras = _valuer(setup.approximator).with_extras
+        noise = step_noise(setup, setup.sampler.example(), self.increments, with_extras)
+        return {"terms": noise.terms.shape[1], "normals": noise.normals.shape[1]}
+
     def _plan_network(self, setup: StoppingSetup, network: Network, states: int) -> StoppingSetup:
         hedged = self.increments != "none"
         # A value of one or two variables is learnt sooner, and noisy targets repay less training.
-        updates = 3000 if hedged and states > 2 else 1600
+        updates = 4500 if hedged and states > 2 else 2400
         network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=0.005)
         assert network.updates
         rows = setup.grid.steps if hedged else setup.payoff.exercise_dates
         setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
-        test = 2**15 if hedged else 2**19
+        # Extrapolating from a second grid multiplies the sampling error.
+        test = (2**16 if second_grid(setup) else 2**15) if hedged else 2**19
         train = min(network.updates * batch_paths(rows), 2**26 // setup.grid.steps)
         return replace(setup, approximator=network).with_paths(
             train, 2048 if hedged else 2**14, test
@@ -98,13 +112,16 @@ class StoppingSolver(Solver):
         if isinstance(basis, Linear):
             # A noisy target supports fewer splines than one that the martingale has cleaned.
             knots = 64 if self.increments == "full" else 8
-            basis = basis.with_defaults(knots=max(knots // max(states, 1), 4))
+            # Each cell needs its paths.
+            train = setup.with_paths(2**30, 2, 2).paths.count(Stream.TRAIN)
+            knots = min(max(knots // max(states, 1), 4), train // (16 if hedged else 512))
+            basis = basis.with_defaults(knots=knots)
         setup = replace(setup, approximator=basis)
         with torch.random.fork_rng(devices=[]):
             rule = RegressionValuer(setup, self.increments)
         affordable = max(HELD_NUMBERS // rule.stored_per_path // 1024, 4) * 1024
         train = min(3 * 2**14 if hedged else 2**18, affordable)
-        setup = setup.with_paths(train, 2, 2**16 if hedged else 2**20)
+        setup = setup.with_paths(train, 4096 if hedged else 2**15, 2**16 if hedged else 2**20)
         train = setup.paths.count(Stream.TRAIN)
         setup.hardware.require(
             train * rule.stored_per_path * setup.hardware.torch_dtype.itemsize,
@@ -118,7 +135,9 @@ class StoppingSolver(Solver):
         return StoppingRule(setup, valuer, valuer.features)
 
     def fit_rule(self, rule: StoppingRule, progress: Progress) -> LearningCurve:
-        return rule.module.fit(rule.setup, progress)
+        curve = rule.module.fit(progress)
+        validate(rule.module.eval())
+        return curve
 
 
 def _valuer(approximator: Approximator) -> type[Valuer]:

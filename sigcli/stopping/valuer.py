@@ -1,19 +1,22 @@
 """The fitted part of a stopping rule, whichever approximator is inside."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from dataclasses import replace
+from typing import ClassVar, NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 
 from sigcli.core.batch import Batch
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.training import LearningCurve, Sample
+from sigcli.solving.sampler import Sampler
 from sigcli.stopping.exercise import OPTION, StoppingSetup, rewards_on_dates, underlying_on_dates
 from sigcli.stopping.increments import Martingale, StepNoise, step_noise
 
 
 class Valuation(NamedTuple):
-    """Both are (rows, claims, paths), discounted to today."""
+    """Both are (rows, claims, paths), in the terms of `Rewards`."""
 
     continuation: Tensor
     increments: Tensor
@@ -31,10 +34,14 @@ class Valuer(nn.Module, ABC):
     """Whether the martingale uses the model's `extra_innovations`."""
     footprint: int
     """About how many numbers a path and step need at once."""
+    correction: Tensor
+    """What validation paths showed today's continuation value to be short by."""
+    waits: Tensor
+    """Whether they showed that exercise between today and the horizon loses."""
 
     def __init__(self, setup: StoppingSetup, martingale: Martingale) -> None:
         super().__init__()
-        self.martingale = martingale
+        self.setup, self.martingale = setup, martingale
         self.hedged = martingale != "none"
         self.claims = 2 if self.hedged else 1
         stride = setup.payoff.schedule(setup.grid).stride
@@ -42,28 +49,52 @@ class Valuer(nn.Module, ABC):
         self.features = setup.features(stride // self.rows_per_date)
         self.term_count: int = setup.layout["terms"]
         self.normal_count: int = setup.layout["normals"]
+        self.register_buffer("correction", torch.zeros(()))
+        self.register_buffer("waits", torch.zeros((), dtype=torch.bool))
 
     @abstractmethod
     def value(self, features: Tensor, noise: StepNoise) -> Valuation:
         """From (rows, size, paths) features and each row's noise."""
 
     @abstractmethod
-    def fit(self, setup: StoppingSetup, progress: Progress) -> LearningCurve: ...
+    def fit(self, progress: Progress, start: Self | None = None) -> LearningCurve:
+        """`start` is a fit of the same problem on another grid, which may shorten this one."""
+
+    def fitted_on(self, allowed: Tensor, continuation: Tensor) -> Tensor:
+        """Where the continuation values are estimates, and not only a reason to hold."""
+        return torch.ones_like(allowed)
+
+    @property
+    def sampler(self) -> Sampler:
+        """The training paths."""
+        return replace(self.setup.sampler, start_spread=self.setup.layout["start_spread"])
 
     def inputs(self, setup: StoppingSetup, batch: Batch) -> tuple[Tensor, StepNoise]:
         noise = step_noise(setup, batch, self.martingale, self.with_extras)
         return self.features(batch.channels), noise
 
-    def training_sample(self, setup: StoppingSetup, batch: Batch) -> Sample:
-        """The features, the terms, the normals, the rewards and where they are allowed, by row."""
-        features, noise = self.inputs(setup, batch)
-        rewards = rewards_on_dates(setup, underlying_on_dates(setup, batch.channels))
+    def training_sample(self, batch: Batch) -> Sample:
+        """The features, the terms, the normals and the parts of `Rewards`, by row."""
+        features, noise = self.inputs(self.setup, batch)
+        rewards = rewards_on_dates(self.setup, underlying_on_dates(self.setup, batch.channels))
         return features, *noise, *rewards.spread(self.rows_per_date)
 
+    def on_dates(self, valuation: Valuation) -> Tensor:
+        """The option's continuation values on all dates but the last."""
+        continuation = valuation.continuation[:: self.rows_per_date, OPTION].clone()
+        continuation[0] += self.correction
+        return continuation
+
+    def stops(self, underlying: Tensor, continuation: Tensor) -> Tensor:
+        """(dates + 1, paths): the decisions. They are taken in the model of the fit, at its rate
+        and dividend, whichever model the paths come from."""
+        stops = rewards_on_dates(self.setup, underlying).exercised(continuation)
+        stops[1:-1] &= ~self.waits
+        return stops
+
     def forward(self, channels: Tensor) -> Tensor:
-        """From channels to the discounted continuation values on all dates but the last."""
+        """`on_dates`, from the channels alone."""
         features = self.features(channels)
         counts = self.term_count, self.normal_count
         silence = (features.new_zeros(len(features), n, features.shape[2]) for n in counts)
-        valuation = self.value(features, StepNoise(*silence))
-        return valuation.continuation[:: self.rows_per_date, OPTION]
+        return self.on_dates(self.value(features, StepNoise(*silence)))

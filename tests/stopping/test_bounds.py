@@ -9,7 +9,7 @@ from sigcli import FBM, GBM, MLP, Dual, Heston, Identity, Primal, Put
 from tests import oracles
 from tests.helpers import assert_brackets, assert_close, estimates, relative_gap, solve
 
-SMALL_NETWORK = MLP(width=32, updates=450)
+SMALL_NETWORK = MLP(width=32, updates=700)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,7 @@ def test_price_and_delta_agree_with_quantlib(device, model, payoff, horizon):
     assert_brackets(found, option.NPV(), rounding=2e-4)
     assert relative_gap(found) < 0.0025
     assert_close(found["delta"], option.delta())
+    assert_close(found["gamma"], option.gamma())
 
 
 def test_heston_agrees_with_quantlib(device):

@@ -57,11 +57,33 @@ def test_folders_of_released_formats_still_open(cli, folder):
     cli("report old")
     expected = pd.read_csv("old/applied.csv")
     found = pd.read_csv(io.StringIO(cli("apply old old/observed.csv").out))
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-4)
-    if stored.config["model"]["_target_"] != "sigcli.Recorded":
-        cli("evaluate old plots=false hydra.run.dir=new")
-        for name, estimate in sigcli.Result.load(Path("new")).estimates.items():
-            assert estimate.value == pytest.approx(stored.estimates[name].value, rel=1e-3, abs=1e-4)
+    if stored.config["model"]["_target_"] == "sigcli.Recorded":
+        # That path starts at 1, and the rule was fitted on paths from 100.
+        assert found.decision[:-1].isna().all()
+        assert found.note[0].startswith("price starts at 1, and the rule has seen 99.9")
+        Path("near.csv").write_text("price\n100\n98\n96\n")
+        assert pd.read_csv(io.StringIO(cli("apply old near.csv").out)).decision.notna().all()
+        return
+    # Format 1 wrote a huge number where it had no continuation value.
+    pd.testing.assert_frame_equal(found, expected.replace(1e30, np.nan), rtol=1e-3, atol=1e-4)
+    cli("evaluate old plots=false hydra.run.dir=new")
+    again = {name: e.value for name, e in sigcli.Result.load(Path("new")).estimates.items()}
+    before = {name: e.value for name, e in stored.estimates.items() if name != "delta"}
+    if "lower" in before and again["lower"] == again["european"] > before["lower"]:
+        # A rule from 128 paths can be worse than holding to the horizon, which now counts too.
+        before["lower"] = before["european"]
+        before |= {"gap": before["upper"] - before["lower"]} if "gap" in before else {}
+    assert {name: again[name] for name in before} == pytest.approx(before, rel=1e-3, abs=1e-4)
+    assert "delta" not in again
+
+
+def test_a_rule_of_format_1_knows_only_its_own_spot(cli):
+    shutil.copytree(next(folder for folder in RELEASED if folder.name == "dual_linear"), "old")
+    answers = sigcli.load("old")([93, 94, 95])
+    assert answers.decision.isna().all()
+    assert answers.continuation.isna().all()
+    assert answers.payoff.tolist() == [7, 5]
+    assert "unlike the training paths" in cli("evaluate old model.spot=93 plots=false").out
 
 
 def test_a_wrong_hurst_index_costs(cli):
@@ -77,15 +99,12 @@ def test_a_wrong_hurst_index_costs(cli):
 
 
 def test_another_rate_leaves_the_decisions_unchanged(cli):
-    from sigcli.stopping.bounds import decisions
+    from sigcli.stopping.bounds import run
 
-    rule = sigcli.load(sigcli.run(*FEW_DATES.split(), *TINY.split()).folder)
-    other = rule.job.solver.plan(rule.job.model_copy(update={"model": sigcli.GBM(rate=0.5)}))
-    channels = rule.rule.setup.sampler.sample(Stream.TEST, 500).channels
-    stops = [
-        decisions(problem, rule.rule.module, channels[::2], rule.rule.module(channels))[1]
-        for problem in (rule.rule.setup, other)
-    ]
+    fitted = sigcli.load(sigcli.run(*FEW_DATES.split(), *TINY.split()).folder)
+    other = fitted.job.solver.plan(fitted.job.model_copy(update={"model": sigcli.GBM(rate=0.5)}))
+    batch = fitted.rule.setup.sampler.sample(Stream.TEST, 500)
+    stops = [run(setup, fitted.rule.module, batch).stops for setup in (fitted.rule.setup, other)]
     assert stops[0][:-1].any()
     assert torch.equal(*stops)
 

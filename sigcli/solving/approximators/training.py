@@ -53,11 +53,13 @@ def train(
     validate: Callable[[], Tensor],
     training: Training,
     progress: Progress,
+    scale: float = 0.0,
 ) -> LearningCurve:
     """Minimise `loss(*minibatch)`, and leave `module` in its last state that validated well.
 
     `epoch()` streams the training set, and `validate()` scores each validation path, lower being
-    better. `loss` must not wait for the device.
+    better. `loss` must not wait for the device. `scale` is a typical size of a score, since the
+    first may be 0.
 
     The early stop is chosen in hindsight. While the learning rate is high the score wanders, and
     several rises in a row say nothing about overfitting.
@@ -86,7 +88,7 @@ def train(
         with torch.no_grad():
             scores = validate().double()
         curve.append((update, float(scores.mean())))
-        _check_convergence(curve, training)
+        _check_convergence(curve, training, scale)
         if kept is None or not _clearly_positive(scores - kept):
             kept, kept_state = scores, copy.deepcopy(module.state_dict())
     module.load_state_dict(kept_state)
@@ -98,11 +100,11 @@ def _clearly_positive(differences: Tensor) -> bool:
     return bool(differences.mean() > 2 * differences.std() / math.sqrt(len(differences)))
 
 
-def _check_convergence(curve: LearningCurve, training: Training) -> None:
+def _check_convergence(curve: LearningCurve, training: Training, scale: float) -> None:
     (_, first), (update, score) = curve[0], curve[-1]
     if not math.isfinite(first):
         raise NumericalError("the objective is not finite before training: the paths overflow")
-    if not math.isfinite(score) or score - first > 1e6 * (abs(first) or math.inf):
+    if not math.isfinite(score) or score - first > 1e6 * (max(abs(first), scale) or math.inf):
         raise NumericalError(
             f"training diverged: the validation score went from {first:.4g} to {score:.4g} by "
             f"update {update}; use a learning_rate below {training.learning_rate:g}, or check that "

@@ -1,0 +1,72 @@
+"""The range of the paths that a rule was fitted on. Beyond it, the rule only extrapolates."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sigcli.core.noise import Stream
+from sigcli.solving.sampler import Sampler
+
+PATHS = 8192
+ASPECTS = {
+    "{}": 0.05,
+    "the change of {} since the start": 0.05,
+    "the last move of {}": 0.5,
+    "the distance of {} from the first underlying": 0.05,
+}
+"""What is watched of each channel, and the share of its range that is added on each side."""
+
+
+@dataclass(frozen=True)
+class TrainingRange:
+    ends: Tensor
+    """(2, steps + 1, aspects, channels): the lowest and highest values."""
+    underlyings: int
+
+    @classmethod
+    def of(cls, sampler: Sampler) -> "TrainingRange":
+        underlyings = sampler.source.underlyings
+        paths = range(min(sampler.paths.count(Stream.TRAIN), PATHS))
+        batches = sampler.batches(
+            Stream.TRAIN, len(ASPECTS) * len(sampler.source.channel_names), paths
+        )
+        ranges = [torch.stack(_aspects(b.channels, underlyings).aminmax(dim=3)) for b in batches]
+        lows, highs = torch.stack(ranges, dim=1).cpu().double()
+        low, high = lows.amin(0), highs.amax(0)
+        sizes = high - low
+        margins = sizes * sizes.new_tensor(list(ASPECTS.values()))[:, None]
+        # Today's values may be rounded. A variance that is the mean over the first step also
+        # differs a little from today's own.
+        leeway = torch.where(torch.arange(low.shape[2]) < underlyings, 1e-4, 5e-3)
+        margins[0] = 0
+        margins += leeway * sizes[:, 1].mean(0) + 1e-6 * high[:, :1].abs()
+        return cls(torch.stack([low - margins, high + margins]), underlyings)
+
+    def reasons(self, channels: Tensor, names: tuple[str, ...], used: list[int]) -> NDArray[Any]:
+        """(steps + 1, paths): why each step lies beyond the range in a `used` channel, or None.
+
+        A rule sees a path's changes, so an unknown start leaves it in the dark on every step.
+        """
+        values, (low, high) = _aspects(channels.double(), self.underlyings), self.ends[..., None]
+        beyond = ((values < low) | (values > high))[:, :, used].flatten(1, 2)
+        reasons = np.full((len(channels), channels.shape[2]), None, object)
+        for step, path in beyond.any(1).nonzero().tolist():
+            aspect, column = divmod(int(beyond[step, :, path].int().argmax()), len(used))
+            place = step, aspect, used[column]
+            reasons[step, path] = (
+                f"{list(ASPECTS)[aspect].format(names[place[2]])} {'is' if step else 'starts at'} "
+                f"{values[place][path]:.5g}, and the rule has seen {low[place][0]:.5g} to "
+                f"{high[place][0]:.5g}"
+            )
+        return np.where(beyond[0].any(0).numpy(), reasons[0], reasons)
+
+
+def _aspects(channels: Tensor, underlyings: int) -> Tensor:
+    distances = channels - channels[:, :1]
+    distances[:, underlyings:] = 0
+    moves = channels.diff(dim=0, prepend=channels[:1])
+    return torch.stack([channels, channels - channels[:1], moves, distances], dim=1)

@@ -1,0 +1,113 @@
+"""Delta and gamma, as differences of the bounds at neighbouring spots on common noise.
+
+The rule answers each bump, so its own error enters only in the second order, and the reward may
+jump. The differences are those of the value of holding on, which is smooth in the spot. Exercising
+today adds a kink, and is dealt with apart.
+"""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from sigcli.core.batch import Batch
+from sigcli.core.estimate import Estimate
+from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress
+from sigcli.models.base import TradedModel
+from sigcli.solving.scoring import score
+from sigcli.stopping.bounds import run, todays_rewards
+from sigcli.stopping.exercise import StoppingSetup
+from sigcli.stopping.valuer import Valuer
+
+BUMPS = (-2, -1, 0, 1, 2)
+STENCILS = {
+    "delta": ((1 / 12, -8 / 12, 0, 8 / 12, -1 / 12), (0, -1 / 2, 0, 1 / 2, 0)),
+    "gamma": ((-1 / 12, 16 / 12, -30 / 12, 16 / 12, -1 / 12), (0, 1, -2, 1, 0)),
+}
+"""Of the fourth order, and of the second, whose distance from it shows what the bump costs."""
+NUDGE = 1e-5
+
+
+def greeks(
+    setup: StoppingSetup, valuer: Valuer, bias: Estimate | None, progress: Progress
+) -> dict[str, Estimate]:
+    """Empty unless paths can be scaled, the rule has seen such starts, and the price is smooth."""
+    model, fitted = setup.model, valuer.setup.model
+    if not (isinstance(model, TradedModel) and isinstance(fitted, TradedModel)):
+        return {}
+    # Near the exercise boundary, the value bends within one date's move of the price.
+    deviation = min(setup.layout["deviation"], 1.5)
+    bump = deviation * min(0.1, 0.6 / math.sqrt(setup.payoff.exercise_dates))
+    reach = abs(math.log(model.spot / fitted.spot)) - math.log(1 - 2 * bump)
+    if not (model.proportional and model.underlyings == 1 and bump > 0):
+        return {}
+    if reach > valuer.setup.layout["start_spread"]:
+        return {}
+    held = _holding(setup, valuer, bump, progress)
+    off = 0 if bias is None else math.hypot(bias.value, bias.stderr)
+    rounding = 4 * torch.finfo(setup.hardware.torch_dtype).eps * abs(held["lower"].value)
+    found = {}
+    for order, name in enumerate(STENCILS, start=1):
+        step, span = (bump * model.spot) ** order, (deviation * model.spot) ** order
+        lower = held[f"{name} lower"]
+        errors = (
+            lower.stderr / step,
+            (held[f"{name} upper"].value - lower.value) / 2 / step,
+            (held[f"{name} short"].value - lower.value) / 2 / step,
+            rounding / step,
+            # An error in the price can come or go over the spread of the final prices.
+            (held["upper"].value - held["lower"].value + off) / 2 / span,
+        )
+        found[name] = Estimate(lower.value / step, math.hypot(*errors))
+    low = held["lower"].value - 3 * held["lower"].stderr - off
+    high = held["upper"].value + 3 * held["upper"].stderr + off
+    return _with_today(setup, model.spot, found, low, high)
+
+
+def _holding(
+    setup: StoppingSetup, valuer: Valuer, bump: float, progress: Progress
+) -> dict[str, Estimate]:
+    """The bounds without exercise today, and their differences."""
+
+    def measure(batch: Batch) -> dict[str, Tensor]:
+        outcomes = (run(setup, valuer, batch.scaled(1 + count * bump)) for count in BUMPS)
+        lower, upper = torch.stack([torch.stack(o.bounds(first_date=1)) for o in outcomes], dim=1)
+        samples = {"lower": lower[BUMPS.index(0)], "upper": upper[BUMPS.index(0)]}
+        for name, stencils in STENCILS.items():
+            long, short = lower.new_tensor(stencils)
+            samples |= {f"{name} lower": long @ lower, f"{name} upper": long @ upper}
+            samples[f"{name} short"] = short @ lower
+        return samples
+
+    count = setup.paths.count(Stream.TEST)
+    paths = setup.paths.model_copy(update={"test": min(count, max(count // 8, 4096))})
+    fewer = replace(setup, paths=paths, tolerance=None)
+    return score(
+        fewer, measure, valuer.footprint, lambda _, done: progress("greeks", done), {}
+    ).estimates
+
+
+def _with_today(
+    setup: StoppingSetup, spot: float, held: dict[str, Estimate], low: float, high: float
+) -> dict[str, Estimate]:
+    """The Greeks of the better of holding, which is worth `low` to `high`, and exercising now."""
+    rewards = todays_rewards(setup, [1 - NUDGE, 1, 1 + NUDGE])
+    if rewards is None or rewards.max() < low or (setup.payoff.nonnegative and not rewards.any()):
+        return held
+    down, now, up = rewards.tolist()
+    slope, bend = (up - down) / 2, up - 2 * now + down
+    if abs(bend) > 1e-2 * abs(slope):
+        return {}
+    bend = bend if abs(bend) > 1e-9 * abs(slope) else 0.0
+    exercised = {"delta": slope / (NUDGE * spot), "gamma": bend / (NUDGE * spot) ** 2}
+    if now > high:
+        return {name: Estimate(value, 1e-6 * abs(value)) for name, value in exercised.items()}
+    return {
+        name: Estimate(
+            value if now > (low + high) / 2 else held[name].value,
+            math.hypot(held[name].stderr, (held[name].value - value) / 2),
+        )
+        for name, value in exercised.items()
+    }

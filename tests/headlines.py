@@ -1,0 +1,28 @@
+"""The manual's gaps, with the default networks: `make headlines`. Each limit leaves room for the
+scatter over seeds and thread counts."""
+
+import pytest
+
+import sigcli
+from tests.helpers import relative_gap
+
+# Each price is that of the model: from finite differences, from a published interval, or where the
+# bounds go as the steps are doubled again and again.
+CASES = [
+    ("rough_bergomi_put", 0.0032, 13.35, 0.0075),
+    ("rough_heston_put", 0.0017, 6.262, 0.0035),
+    ("heston_put", 0.0024, 0.51936, 0.004),
+    ("fbm_stopping", 0.0001, 1.04935, 0.0002),
+    ("max_call", 0.0013, 13.902, 0.0025),
+    ("asian_put", 0.0008, 3.633, 0.002),
+    ("gbm_put", 0.00025, 4.4778, 0.0004),
+]
+
+
+@pytest.mark.parametrize(("experiment", "gap", "price", "width"), CASES)
+def test_gap_and_interval(cli, experiment, gap, price, width):
+    result = sigcli.run(f"experiment={experiment}", "plots=false")
+    assert relative_gap(result.estimates) < gap
+    assert result.interval["low"] <= price <= result.interval["high"]
+    assert result.interval["high"] - result.interval["low"] < width * price
+    assert not result.notes

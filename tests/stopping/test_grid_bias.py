@@ -1,0 +1,68 @@
+"""The interval is for the model, and not for the grid that it is simulated on."""
+
+import math
+
+import pytest
+
+import sigcli
+from sigcli import GBM, MLP, Batch, Dual, Put
+from tests.helpers import assert_close, solve
+
+oracles = pytest.importorskip("benchmarks.oracles")
+
+
+class RisingVolatility(sigcli.TradedModel):
+    """The variance is 0.08 t, but each step takes it from its start."""
+
+    def simulate(self, noise, grid):
+        normals = noise.normal(grid.steps, 1)
+        variances = 0.08 * grid.times(normals)[:-1, None, None] * grid.dt
+        return Batch(
+            self.prices(variances.sqrt() * normals - variances / 2, grid), normals, normals
+        )
+
+
+class Copy(GBM):
+    def simulate(self, noise, grid):
+        return super().simulate(noise, grid)
+
+
+@pytest.mark.parametrize("steps", [20, 21])
+def test_a_users_scheme_is_measured(device, steps):
+    payoff = Put(exercise_dates=1)
+    result, _ = solve(
+        RisingVolatility(), payoff, Dual(), device, 2**14, 2**13, horizon=2, steps=steps
+    )
+    price = oracles.bermudan(GBM(volatility=math.sqrt(0.08)), payoff, 2).price
+    assert result.estimates["upper"].value < price - 0.2
+    assert result.interval["low"] < price < result.interval["high"]
+    assert_close(result.estimates["grid_bias"], price - result.estimates["lower"].value)
+
+
+def test_an_exact_scheme_pays_nothing_and_a_new_simulate_is_not_taken_for_exact():
+    exact, copied = (solve(model, Put(), Dual(), "cpu", 2048, 512)[0] for model in (GBM(), Copy()))
+    assert "grid_bias" not in exact.estimates
+    lower = exact.estimates["lower"]
+    assert exact.interval["low"] == pytest.approx(lower.value - 1.96 * lower.stderr, abs=1e-4)
+    assert_close(copied.estimates["grid_bias"], 0)
+
+
+def test_heston_on_a_coarse_grid(device):
+    model, payoff = sigcli.Heston(vol_of_vol=1, kappa=1), Put(exercise_dates=2)
+    network = MLP(width=32, updates=900)
+    result, _ = solve(model, payoff, Dual(), device, test=2**15, steps=8, approximator=network)
+    price = oracles.bermudan(model, payoff, 1).price
+    assert result.estimates["grid_bias"].value > 2 * result.estimates["grid_bias"].stderr
+    assert result.interval["low"] < price < result.interval["high"]
+
+
+def test_the_steps_suit_the_horizon():
+    def steps(horizon):
+        model, payoff = sigcli.Heston(kappa=5, vol_of_vol=1), Put(exercise_dates=30)
+        return (
+            Dual()
+            .plan(sigcli.Job(model=model, payoff=payoff, solver=Dual(), horizon=horizon))
+            .grid.steps
+        )
+
+    assert (steps(1), steps(30)) == (150, 300)
