@@ -124,7 +124,7 @@ def with_plain_choices(found: dict[str, Estimate], floor: float, cap: float) -> 
     lower, european, upper = found["lower"], found["european"], found.get("upper")
     # With a martingale the two have independent errors, and mere noise must not close a tight gap.
     noise = 3 * math.hypot(lower.stderr, european.stderr)
-    noise = noise if upper is not None and upper.value - lower.value < 10 * noise else 0
+    noise = noise if upper is not None and upper.value - lower.value < 4 * noise else 0
     lower = european if european.value > lower.value + noise else lower
     lower = Estimate(floor, 0.0) if lower.value < floor else lower
     lower = replace(lower, value=min(lower.value, cap))

@@ -61,7 +61,7 @@ def test_folders_of_released_formats_still_open(cli, folder):
         # That path starts at 1, and the rule was fitted on paths from 100.
         assert found.decision[:-1].isna().all()
         assert found.note[0].startswith("price starts at 1, and the rule has seen 99.9")
-        Path("near.csv").write_text("price\n100\n98\n96\n")
+        Path("near.csv").write_text("time,price\n0,100\n1,98\n2,96\n")
         assert pd.read_csv(io.StringIO(cli("apply old near.csv").out)).decision.notna().all()
         return
     # Format 1 wrote a huge number where it had no continuation value.
