@@ -10,6 +10,7 @@ from .control.solvers import ExpectedSignature as ExpectedSignature
 from .control.solvers import LinearControl as LinearControl
 from .control.tracking import Tracking as Tracking
 from .core.batch import Batch as Batch
+from .core.black import implied_volatility as implied_volatility
 from .core.errors import InputError as InputError
 from .core.errors import NumericalError as NumericalError
 from .core.estimate import Estimate as Estimate
