@@ -50,6 +50,9 @@ def open_table(
                 f"{data}: cannot be read; save it as CSV in UTF-8 ({error})"
             ) from error
         except pd.errors.ParserError as error:
+            # All that pandas leaves of a Ctrl-C that comes while it asks for more text.
+            if "on source failed" in str(error):
+                raise KeyboardInterrupt from None
             cause = str(error).rpartition("error: ")[2].strip().replace("line", "row")
             raise InputError(f"{data}: is not a table of equal rows ({cause})") from error
         yield table
@@ -58,6 +61,8 @@ def open_table(
 def _from_pandas(data: pd.DataFrame | pd.Series, names: Names, decimal: str | None) -> Table:
     """The index comes first, as it does in a saved file."""
     source, frame = f"the {type(data).__name__}", pd.DataFrame(data)
+    if repeated := [name for name in frame.index.names if name is not None and name in frame]:
+        frame = frame.reset_index(repeated, drop=True)
     # Of several levels, such as yfinance's prices and tickers, the most varied names the columns.
     levels = (frame.columns.get_level_values(level) for level in range(frame.columns.nlevels))
     titles = [*frame.index.names, *max(levels, key=lambda level: level.nunique())]

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,10 @@ class Row(NamedTuple):
         """Or the mark of a missing one."""
         return any(spelling.marks_of(cell) or MISSING.fullmatch(cell) for cell in self.filled)
 
+    @property
+    def starts_as_data(self) -> bool:
+        return any(character.isdigit() for character in self.filled[0])
+
     def is_dated_like(self, other: "Row") -> bool:
         return any(
             all(LIKE_A_DATE.search(cell) and not spelling.marks_of(cell) for cell in pair)
@@ -45,8 +50,8 @@ class Row(NamedTuple):
 def separator_of(lines: list[str], decimal: str | None) -> str:
     """The first of SEPARATORS on the last lines, which hold data and not a title."""
     lines = [line.strip(" \r\n") for line in lines if line.strip()] or [""]
-    if lines[0].isalpha() and all(re.fullmatch(r"-?\d+(,\d+)?", line) for line in lines[1:]):
-        # Under a header of one name, a comma is no separator.
+    if re.fullmatch(r"[^\d,;|\t]+", lines[0]) and all(map(spelling.marks_of, lines[1:])):
+        # Under a header of one name, a comma or a space is part of the number.
         return ";"
 
     def first_on(line: str) -> str:
@@ -76,7 +81,11 @@ def header_and_start(head: list[Row]) -> tuple[list[str] | None, int]:
     above = [row for row in wide if first is None or row.number < first.number]
     below = [row for row in wide if first and row.number > first.number]
     known = {*PATH_HEADERS, *TIME_HEADERS, "price"}
-    if named := [row for row in above if known & {title.lower() for title in row.titles}]:
+    # Above a known header, a row such as "Strike,100" is no data.
+    texts = [
+        row for row in takewhile(lambda row: not row.starts_as_data, wide) if not row.has_number
+    ]
+    if named := [row for row in above + texts if known & {title.lower() for title in row.titles}]:
         header = named[0]
     elif first and below and _heads(first, below[0]):
         header = first

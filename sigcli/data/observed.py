@@ -93,17 +93,20 @@ def _from_table(table: Table, channels: tuple[str, ...], grid: Grid) -> tuple[pd
         others = [c for c in table.columns if c not in (path, time) and not c.labels_rows]
         others = [column for column in others if table.holds_numbers(column)] or others
         if len(others) != 1:
-            titles = [column.title or str(column.position) for column in others] or ["NAME"]
+            titles = [column.title or "NUMBER" for column in others] or ["NAME"]
             example = next((title for title in titles if title.lower() == "close"), titles[-1])
             raise InputError(
                 f"{table.source}: must have a row a time, with the columns time and "
                 f"{', '.join(channels)}, and {table.listing}; name them, as in "
                 f"--columns {channels[0]}={example}"
+                + ", or set --decimal if its commas are decimal marks"
+                * (example == "NUMBER")
             )
         columns = {channels[0]: others[0]}
     frame = pd.DataFrame({name: table.numbers(column) for name, column in columns.items()})
     if not time:
         table.refuse_empty_rows()
+        _refuse_other_order(table, [c for c in table.columns if c not in columns.values()])
         return frame, False
     ranks, clock = table.times(time)
     table.refuse_repeats(ranks, time, "is the second row with that time")
@@ -127,6 +130,18 @@ def _time_by_its_looks(table: Table) -> Column | None:
         if likely and len(cells) > 1 and column not in map(table.find, table.names):
             return column
     return None
+
+
+def _refuse_other_order(table: Table, unread: list[Column]) -> None:
+    for column in unread:
+        if column.labels_rows or not table.counts_rows(column):
+            continue
+        if (np.diff(table.numbers(column)) < 0).any():
+            raise InputError(
+                f"{table.source}, {column}: numbers the rows in another order than theirs; if it "
+                f"is the time, pass --columns time={column.title or column.position}, and if not, "
+                "add a column time with 0, 1, 2, …"
+            )
 
 
 def _check_pace(table: Table, time: Column, order: NDArray[Any], clock: Clock, dt: float) -> None:

@@ -1,5 +1,7 @@
 """Files as people save them give the clean file's paths, or a message that names the place."""
 
+import gzip
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -168,6 +170,20 @@ def test_an_interrupted_query_is_an_interruption():
     pytest.importorskip("duckdb")
     with pytest.raises(KeyboardInterrupt), _duckdb(Path("paths.parquet")):
         raise RuntimeError("Query interrupted")
+
+
+def test_an_interruption_while_a_packed_file_is_read(tmp_path, monkeypatch):
+    pd.DataFrame(gbm_paths(5000, 10)).to_csv(tmp_path / "paths.csv.gz")
+    read = gzip.GzipFile.read
+
+    def interrupted(file, size):
+        if file.tell() > 500_000:
+            signal.default_int_handler(signal.SIGINT, None)
+        return read(file, size)
+
+    monkeypatch.setattr(gzip.GzipFile, "read", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        read_paths(tmp_path / "paths.csv.gz")
 
 
 def test_several_channels(tmp_path):

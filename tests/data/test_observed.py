@@ -28,6 +28,7 @@ FORMS = {
     "a series of periods": (SERIES.to_period("D"), None),
     "a series by years": (SERIES.set_axis(np.arange(21)[::-1] / 252), None),
     "a series without times": (pd.Series(PRICES), None),
+    "dates in the index and a column": (OHLC.reset_index().set_index("Date", drop=False), CLOSE),
     "a date column": (OHLC[["Close"]].reset_index(), None),
     "dates under another header": (pd.DataFrame({"Trade Date": SERIES.index.date, "Price": SERIES.to_numpy(), "Expiry": "2026-06-01"}), None),
     "two columns of dates": (OHLC.reset_index(names="Traded").assign(Settled=DAYS), CLOSE | {"time": "traded"}),
@@ -43,14 +44,14 @@ def prices(path, grid=DAILY, columns=None):
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_in_memory_and_saved(tmp_path, form):
     data, columns = FORMS[form]
-    data.to_csv(tmp_path / "seen.csv")
+    data.to_csv(tmp_path / "seen.csv", index="and a column" not in form)
     for path in (data, tmp_path / "seen.csv"):
         np.testing.assert_array_equal(prices(path, columns=columns), PRICES)
 
 
 @pytest.mark.parametrize(
     "text",
-    ["price\n100\n97,5\n", "3/3/2026,$97.50\n3/2/2026,$100.00\n", "Datum;Kurs\n03.03.26;97,5\n02.03.26;100\n"],
+    ["price\n100\n97,5\n", "Adj Close\n100,0\n97,5\n", "Strike,105\n\ntime,price\n0,100\n1,97.5\n", "3/3/2026,$97.50\n3/2/2026,$100.00\n", "Datum;Kurs\n03.03.26;97,5\n02.03.26;100\n"],
 )  # fmt: skip
 def test_short_files(tmp_path, text):
     (tmp_path / "seen.csv").write_text(text)
@@ -69,6 +70,8 @@ def test_short_files(tmp_path, text):
         ("#N/A\n100\n99\n", "row 1, column 1: '#N/A'"),
         ("time,price\n0,100\n1,97,5\n", "row 3, column 3: '5' has no header"),
         ("name,price\nfirst,100\nsecond,99\nTotal,199\n", "'Total' heads a summary"),
+        ("Day,Price\n2,98\n1,99\n0,100\n", "--columns time=Day"),
+        ("100,5\n99,5\n", "set --decimal"),
         ("path,time,price\n1,0,100\n1,1,99\n2,0,100\n", "several paths"),
     ],
 )  # fmt: skip
