@@ -17,6 +17,7 @@ defaults:
 # explains the keys of NAME, such as job, paths, signature or heston.
 seed: 0
 horizon: 1.0
+valuation_date: null
 steps: null
 tolerance: null
 plots: null

@@ -1,9 +1,18 @@
 """The time grid."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from fractions import Fraction
 
 import torch
 from torch import Tensor
+
+from sigcli.core.errors import InputError
+
+MAX_STEPS = 100_000
+EXACT = 1e-11
+"""Times that are closer than this share of the horizon differ only by rounding."""
 
 
 @dataclass(frozen=True)
@@ -17,8 +26,29 @@ class Grid:
     def dt(self) -> float:
         return self.horizon / self.steps
 
+    def step_at(self, time: float) -> int:
+        """The step on which a time falls. No time is ever moved to the nearest one."""
+        step = round(time / self.dt)
+        if abs(step * self.dt - time) > EXACT * self.horizon:
+            raise InputError(
+                f"steps={self.steps}: the time {time:g} falls between two of them, which are "
+                f"{self.dt:g} years apart"
+            )
+        return step
+
     def times(self, like: Tensor | None = None) -> Tensor:
         """The steps + 1 times: in float64 on the CPU, or in the dtype and device of `like`."""
         device = "cpu" if like is None else like.device
         times = torch.linspace(0, self.horizon, self.steps + 1, dtype=torch.float64, device=device)
         return times if like is None else times.to(like.dtype)
+
+
+def fewest_steps(times: Iterable[float], horizon: float) -> int | None:
+    """The coarsest even grid on which all these times fall, if there is one within `MAX_STEPS`."""
+    steps = 1
+    for time in times:
+        share = Fraction(time / horizon).limit_denominator(MAX_STEPS)
+        steps = math.lcm(steps, share.denominator)
+        if steps > MAX_STEPS or abs(share - time / horizon) > EXACT:
+            return None
+    return steps

@@ -8,6 +8,7 @@ import ast
 import inspect
 import json
 import textwrap
+from datetime import date
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -20,7 +21,7 @@ from pydantic.fields import FieldInfo
 from sigcli.core.numbers import Range
 
 KINDS = {float: "a number", int: "an integer", bool: "true or false", str: "text", Path: "a path"}
-KINDS |= {tuple: "a list", list: "a list", dict: "a mapping"}
+KINDS |= {tuple: "a list", list: "a list", dict: "a mapping", date: "a date"}
 
 
 class Key(NamedTuple):

@@ -5,6 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from sigcli.core.curve import Curve, check_reaches, integral
 from sigcli.core.grid import Grid
 from sigcli.core.settings import Settings
 
@@ -30,8 +31,13 @@ class Source(Settings):
         return self.channel_names
 
     @property
-    def discount_rate(self) -> float:
+    def discount_rate(self) -> Curve:
         return 0.0
+
+    @property
+    def curves(self) -> list[tuple[str, Curve]]:
+        """The keys that may be curves, and their values."""
+        return []
 
     @property
     def roughness(self) -> float:
@@ -40,7 +46,15 @@ class Source(Settings):
 
     def discounts(self, times: Tensor) -> Tensor:
         """Today's value of one unit of money that is paid at each of these times."""
-        return torch.exp(-self.discount_rate * times)
+        return torch.exp(-integral(self.discount_rate, times))
+
+    def event_times(self, horizon: float) -> tuple[float, ...]:
+        """The times before the horizon that must be steps of the grid."""
+        return ()
+
+    def check_curves(self, horizon: float) -> None:
+        for key, curve in self.curves:
+            check_reaches(f"model.{key}", curve, horizon)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """Features that sum up the past, each (steps + 1, paths), from the channels so far."""

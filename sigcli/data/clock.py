@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from sigcli.core.dates import YEAR
+
 AMBIGUOUS_DATES = "the dates could be day/month or month/day; write them as 2026-01-31"
-YEAR = 365.0
 TRADING_DAY = YEAR / 252
 LONG_WEEKEND = 4.0
 LONGEST_CLOSURE = 7.0

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sigcli.core.dates import YEAR
 from sigcli.core.errors import InputError, suggest
 from sigcli.core.grid import Grid
 from sigcli.data.arrays import is_array_file, read_array
-from sigcli.data.clock import YEAR, Clock
+from sigcli.data.clock import Clock
 from sigcli.data.formats import Names, open_table
 from sigcli.data.layout import LIKE_A_DATE, PATH_HEADERS
 from sigcli.data.table import Column, Table

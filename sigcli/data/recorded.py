@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from pydantic import PrivateAttr, field_validator
 from torch import Tensor
 
+from sigcli.core.dates import YEAR
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.settings import Rate, within
 from sigcli.data.arrays import row_chunks
-from sigcli.data.clock import AMBIGUOUS_DATES, YEAR
+from sigcli.data.clock import AMBIGUOUS_DATES
 from sigcli.data.dataset import DataSet
 from sigcli.data.independence import dealing_order, hashes_of, refuse_overlaps
 from sigcli.data.mistakes import refuse_other_layouts

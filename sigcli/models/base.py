@@ -1,15 +1,19 @@
 """What a model must and may provide."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
+import torch
+from pydantic import field_validator
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.grid import Grid
+from sigcli.core.curve import Curve, RateCurve, checked, integral, step_integrals
+from sigcli.core.dates import Time
+from sigcli.core.grid import EXACT, Grid
 from sigcli.core.linalg import running_sum
 from sigcli.core.noise import Noise
-from sigcli.core.settings import Positive, Rate
+from sigcli.core.settings import NonNegative, Positive
 from sigcli.core.source import Source
 
 
@@ -26,7 +30,13 @@ class Model(Source):
     """A process. Only `simulate` is required; the rest lets solvers and reports do more."""
 
     proportional: ClassVar[bool] = False
-    """Whether scaling `spot` scales every price path, which is how the Greeks are computed."""
+    """Whether scaling `spot` scales every price path, but for cash dividends."""
+    restartable: ClassVar[bool] = False
+    """Whether `spot` is only where paths start, and no parameter of their moves. Delta and gamma
+    need this or `proportional`."""
+    follows_market: ClassVar[bool] = False
+    """Whether `simulate` keeps to curves and cash dividends, as it does if it ends in `prices`.
+    A model that does not is refused them."""
     step_matrices: ClassVar[int] = 0
     """How many (steps, steps) float64 matrices it holds at once, for the memory budget."""
 
@@ -34,7 +44,8 @@ class Model(Source):
     """The scheme's error in a price falls like a power of the step, within this range. None says
     that the scheme is exact."""
     risk_neutral: ClassVar[bool] = False
-    """Whether simulated prices grow at exactly `rate − dividend` on average."""
+    """Whether simulated prices grow at exactly `rate − dividend` on average, between any cash
+    dividends."""
     assets_apart: ClassVar[bool] = False
     """Whether each asset of a `proportional` model scales with its own first price."""
 
@@ -42,7 +53,8 @@ class Model(Source):
         """No check could tell whether a new `simulate` keeps these claims, so they lapse."""
         super().__init_subclass__(**keywords)
         if "simulate" in vars(cls):
-            for claim in {"weak_order", "risk_neutral", "assets_apart"} - vars(cls).keys():
+            claims = {"weak_order", "risk_neutral", "assets_apart", "restartable", "follows_market"}
+            for claim in claims - vars(cls).keys():
                 setattr(cls, claim, getattr(Model, claim))
 
     @abstractmethod
@@ -62,6 +74,12 @@ class Model(Source):
         return None
 
 
+CashDividends = Annotated[
+    tuple[tuple[Time, NonNegative], ...],
+    checked("must be [[time, amount], …] with rising times and no amount below 0"),
+]
+
+
 class TradedModel(Model):
     """Prices that grow at `rate − dividend` on average."""
 
@@ -69,23 +87,102 @@ class TradedModel(Model):
 
     spot: Positive = 100.0
     """Today's price."""
-    rate: Rate = 0.05
-    """The interest rate a year, continuously compounded."""
-    dividend: Rate = 0.0
-    """The continuous dividend yield a year."""
+    rate: RateCurve = 0.05
+    """The interest rate a year, continuously compounded, or forward rates as [[until, rate], …]."""
+    dividend: RateCurve = 0.0
+    """The continuous dividend yield a year, or forward yields as [[until, yield], …]."""
+    cash_dividends: CashDividends | None = None
+    """[[time, amount], …]. The price drops by the amount, at most to zero, just after any exercise
+    at that time."""
+
+    @field_validator("cash_dividends", mode="before")
+    @classmethod
+    def _an_empty_list_is_none(cls, value: Any) -> Any:
+        return None if isinstance(value, list | tuple) and not value else value
+
+    @field_validator("rate", "dividend", "cash_dividends")
+    @classmethod
+    def _is_followed(cls, value: Any) -> Any:
+        if isinstance(value, tuple) and not cls.follows_market:
+            raise ValueError(
+                f"{cls.__name__} takes no curves or cash dividends; if its `simulate` keeps to "
+                "them, as `self.prices` does, declare `follows_market = True`"
+            )
+        return value
 
     @property
-    def discount_rate(self) -> float:
+    def discount_rate(self) -> Curve:
         return self.rate
 
+    @property
+    def curves(self) -> list[tuple[str, Curve]]:
+        return [("rate", self.rate), ("dividend", self.dividend)]
+
+    @property
+    def spots(self) -> tuple[float, ...]:
+        """Today's price of each asset."""
+        return (self.spot,) * self.underlyings
+
+    @property
+    def scalable(self) -> bool:
+        """Whether paths from another spot are these paths, scaled."""
+        return self.proportional and not self.cash_dividends
+
+    @property
+    def has_known_forward(self) -> bool:
+        """Whether the mean price is exactly that of `forwards`."""
+        return self.risk_neutral and not self.cash_dividends
+
+    def event_times(self, horizon: float) -> tuple[float, ...]:
+        return tuple(time for time, _ in self._payments(horizon))
+
+    def share_discounts(self, times: Tensor) -> Tensor:
+        """What the yield leaves of a share that is delivered at each time, for one asset."""
+        return torch.exp(-integral(self.dividend, times))
+
+    def forwards(self, times: Tensor) -> Tensor:
+        """The forward price of one asset at each time, before any cash dividends."""
+        return self.spot * self.share_discounts(times) / self.discounts(times)
+
     def prices(self, excess_returns: Tensor, grid: Grid) -> Tensor:
-        """Prices from (steps, …) log-returns over the forward, whose exponentials have mean 1."""
-        drift = (self.rate - self.dividend) * grid.dt
-        return running_sum(excess_returns + drift).exp_().mul_(self.spot)
+        """Prices from (steps, …) log-returns over the forward, whose exponentials have mean 1.
+
+        They follow the curves and pay the cash dividends.
+        """
+        return self.after_dividends(
+            self._grown(excess_returns, self.spot, self.dividend, grid), grid
+        )
+
+    def without_cash_dividends(self) -> Self:
+        return self.model_copy(update={"cash_dividends": None})
+
+    def after_dividends(self, prices: Tensor, grid: Grid) -> Tensor:
+        """Lowers, in place, the (steps + 1, …) prices of a share that pays no cash dividends."""
+        for time, amount in self._payments(grid.horizon):
+            step = grid.step_at(time)
+            prices[step + 1 :] *= (1 - amount / prices[step]).clamp_(min=0)
+        return prices
+
+    def log_prices(self, prices: Tensor) -> Tensor:
+        """Over the spot, as a state feature. It stays finite where a dividend has taken all."""
+        relative = prices / self.spot
+        return (relative.add_(0.02) if self.cash_dividends else relative).log_()
 
     def hedging_gains(self, prices: Tensor, excess_returns: Tensor, grid: Grid) -> Tensor:
         """The discounted gain of holding a share over each step: (steps, paths).
 
         Taken from the returns, since differences of rounded prices do not have mean zero.
         """
-        return excess_returns.expm1() * prices[:-1] * self.discounts(grid.times(prices)[:-1, None])
+        held = prices[:-1].clone() if self.cash_dividends else prices[:-1]
+        for time, amount in self._payments(grid.horizon):
+            held[grid.step_at(time)].sub_(amount).clamp_(min=0)
+        return excess_returns.expm1() * held * self.discounts(grid.times(prices)[:-1, None])
+
+    def _grown(self, excess_returns: Tensor, spot: float, dividend: Curve, grid: Grid) -> Tensor:
+        rate, paid = (step_integrals(c, grid, excess_returns) for c in (self.rate, dividend))
+        return running_sum(excess_returns + (rate - paid)).exp_().mul_(spot)
+
+    def _payments(self, horizon: float) -> list[tuple[float, float]]:
+        """A dividend at the horizon comes after the last exercise."""
+        paid = self.cash_dividends or ()
+        return [(time, amount) for time, amount in paid if amount and time < horizon * (1 - EXACT)]

@@ -60,7 +60,7 @@ def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
             if not matches(law.mean[:, None, None] + moves):
                 raise Fault("is not the law of `simulate`; override it to return None")
     with blaming(model, "proportional"):
-        if isinstance(model, TradedModel) and model.proportional:
+        if isinstance(model, TradedModel) and model.scalable:
             noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
             doubled = model.model_copy(update={"spot": 2 * model.spot}).simulate(noise, grid)
             if not matches(doubled.channels[:, : model.underlyings] / 2):

@@ -19,7 +19,7 @@ class GBM(TradedModel):
     The assets share their parameters, and each pair of them has the same correlation.
     """
 
-    proportional = risk_neutral = assets_apart = True
+    proportional = risk_neutral = assets_apart = follows_market = True
     weak_order = None
 
     volatility: Annotated[float, within("[0, 5]", "20% is 0.2")] = 0.2
@@ -51,7 +51,7 @@ class GBM(TradedModel):
         return Batch(self.prices(self._excess_returns(normals, grid), grid), normals, normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
-        return [*(channels / self.spot).log_().unbind(1)]
+        return [*self.log_prices(channels).unbind(1)]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         assert batch.normals is not None

@@ -45,7 +45,7 @@ class Heston(TradedModel):
     The `variance` channel is the mean of V over the coming step, given the past.
     """
 
-    proportional = risk_neutral = True
+    proportional = risk_neutral = follows_market = True
     weak_order = (0.6, 1.5)
     step_matrices = 2
 
@@ -93,7 +93,7 @@ class Heston(TradedModel):
         return Batch(stack(prices, expected.div_(grid.dt)), stack(shocks, orthogonal), normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
-        return [(channels[:, 0] / self.spot).log_(), channels[:, 1].sqrt()]
+        return [self.log_prices(channels[:, 0]), channels[:, 1].sqrt()]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         assert batch.innovations is not None

@@ -2,25 +2,30 @@
 
 import math
 from functools import lru_cache
-from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
-from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
+from pydantic import Field
 from torch import Tensor
 
 from sigcli.core.batch import Batch
 from sigcli.core.causal import CausalMatrix
+from sigcli.core.curve import Curve, checked, integral
+from sigcli.core.dates import Time
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.linalg import lower_toeplitz, running_sum
 from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
-from sigcli.core.settings import Correlation, Positive, within
+from sigcli.core.settings import Correlation, within
 from sigcli.models.base import TradedModel
 from sigcli.models.forecasts import WINDOW_POWERS, WindowPowers, forecast_weights
 
 Variance = Annotated[float, within("(0, 25]")]
+VarianceCurve = Annotated[
+    Variance | tuple[tuple[Time, Variance], ...],
+    checked("must be a variance in (0, 25], or [[until, variance], …] with rising times"),
+]
 
 
 class RoughBergomi(TradedModel):
@@ -31,10 +36,10 @@ class RoughBergomi(TradedModel):
     The `brownian` channel is W, which the forecasts of the variance need.
     """
 
-    proportional = risk_neutral = True
+    proportional = risk_neutral = follows_market = True
     step_matrices = 5
 
-    forward_variance: Variance | tuple[tuple[Positive, Variance], ...] = 0.04
+    forward_variance: VarianceCurve = 0.04
     """The expected variance: a number, or piecewise flat as [[until, value], …]."""
     eta: Annotated[float, within("[0, 10]")] = 1.9
     """The volatility of the variance."""
@@ -44,19 +49,9 @@ class RoughBergomi(TradedModel):
     """The Hurst index H of the variance."""
     windows: WindowPowers = Field(default=WINDOW_POWERS, repr=False)
 
-    @field_validator("forward_variance", mode="wrap")
-    @classmethod
-    def _is_a_curve(cls, value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
-        allowed = "must be a variance in (0, 25], or [[until, variance], …] with rising times"
-        try:
-            curve = parse(value)
-        except ValueError:
-            raise ValueError(allowed) from None
-        if not curve or (
-            isinstance(curve, tuple) and any(a[0] >= b[0] for a, b in pairwise(curve))
-        ):
-            raise ValueError(allowed)
-        return curve
+    @property
+    def curves(self) -> list[tuple[str, Curve]]:
+        return [*super().curves, ("forward_variance", self.forward_variance)]
 
     @property
     def channel_names(self) -> tuple[str, ...]:
@@ -76,12 +71,6 @@ class RoughBergomi(TradedModel):
         return 240
 
     def check(self, grid: Grid) -> None:
-        curve = self.forward_variance
-        if isinstance(curve, tuple) and curve[-1][0] < grid.horizon * (1 - 1e-9):
-            raise InputError(
-                f"model.forward_variance: ends at {curve[-1][0]:g}, and must reach "
-                f"horizon={grid.horizon:g}"
-            )
         if self.rho > 0 and self.eta > 0:
             # Gassiat, "On the martingale property in the rough Bergomi model" (2019).
             raise InputError(
@@ -105,7 +94,7 @@ class RoughBergomi(TradedModel):
         weights = _tables(self, grid, channels.dtype, channels.device)[2]
         moves = brownian.diff(dim=0)
         forecasts = (matrix.apply(moves) for matrix in weights)
-        return [(prices / self.spot).log_(), variance.sqrt(), *forecasts]
+        return [self.log_prices(prices), variance.sqrt(), *forecasts]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         assert batch.normals is not None
@@ -135,14 +124,8 @@ class RoughBergomi(TradedModel):
 
     def _curve(self, grid: Grid) -> Tensor:
         """The mean forward variance over each step, and over one more."""
-        pieces = self.forward_variance
-        if not isinstance(pieces, tuple):
-            pieces = ((grid.horizon, pieces),)
-        ends, values = torch.tensor(pieces, dtype=torch.float64).T
-        ends[-1] = math.inf
         times = grid.dt * torch.arange(grid.steps + 2, dtype=torch.float64)
-        spent = torch.minimum(times[:, None], ends).diff(prepend=times.new_zeros(len(times), 1))
-        return torch.diff(spent @ values) / grid.dt
+        return integral(self.forward_variance, times).diff() / grid.dt
 
 
 @lru_cache(maxsize=1)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from datetime import date
 from importlib import import_module
 from typing import Any
 
@@ -51,6 +52,8 @@ def config_of(job: Job) -> dict[str, Any]:
     config: dict[str, Any] = {}
     for name, part in job:
         config[name] = part.model_dump(mode="json") if isinstance(part, Settings) else part
+        if isinstance(part, date):
+            config[name] = part.isoformat()
         if name in GROUPS and part is not None:
             module = type(part).__module__
             home = "sigcli" if module.startswith("sigcli.") else module

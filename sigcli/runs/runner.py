@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from sigcli.core.dates import in_years
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress, silent
 from sigcli.data.dataset import DataSet
@@ -26,7 +27,7 @@ from sigcli.solving.training_range import TrainingRange
 
 def settle(job: Job) -> tuple[Job, Setup[Any]]:
     """The job with every default filled in, and its setup. Bad input is refused here."""
-    job = job.with_horizon()
+    job = in_years(job, job.valuation_date).with_horizon()
     job.check_own_classes()
     setup = job.solver.plan(job)
     parts = {"approximator": setup.approximator, "paths": setup.paths, "steps": setup.grid.steps}

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 import torch
 
 from sigcli.core.checks import blaming, is_users
+from sigcli.core.dates import OR_DATE, Date
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.hardware import Hardware
@@ -76,8 +77,10 @@ class Job(Settings):
     """The numbers of paths."""
     seed: Annotated[int, within("[0, 1e18]")] = 0
     """Training, validation and test paths are independent streams of it."""
-    horizon: Annotated[float, within("[1e-9, 100]", "years")] = 1.0
+    horizon: Annotated[float, within("[1e-9, 100]", "years"), OR_DATE] = 1.0
     """The final time T, in years. Left out, a file's dates give it."""
+    valuation_date: Date | None = None
+    """Today's date. With it, any time may be a date such as 2027-01-31. A year has 365 days."""
     steps: Steps | None = None
     """The simulation's steps, a multiple of any exercise dates. Left out, enough for the model."""
     tolerance: Positive | None = None

@@ -134,9 +134,11 @@ class Sampler:
             return torch.exp(self.start_spread * (2 * uniforms - 1) ** 3)
 
         if model.proportional:
-            batch = model.simulate(noise, self.grid)
+            batch = model.without_cash_dividends().simulate(noise, self.grid)
             uniforms = noise.uniform(model.underlyings if model.assets_apart else 1)
-            return batch.scaled(factors(uniforms), model.underlyings)
+            batch = batch.scaled(factors(uniforms), model.underlyings)
+            model.after_dividends(batch.channels[:, : model.underlyings], self.grid)
+            return batch
         spots, drawn = (
             (model.spot * factors(torch.linspace(0, 1, STARTS))).tolist(),
             dict[Any, Tensor](),

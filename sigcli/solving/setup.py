@@ -46,6 +46,7 @@ class Setup(Generic[PayoffT]):
         self.payoff.check(self.model, self.grid)
         self.signature.check(self.model)
         self.sampler.check_memory(f"steps={self.grid.steps}")
+        self.model.check_curves(self.grid.horizon)
         self.model.check(self.fine_grid)
 
     def with_paths(self, train: int, validation: int, test: int) -> Self:

@@ -85,7 +85,7 @@ def share_yields(setup: StoppingSetup) -> Tensor:
     """(dates + 1, 1): today's price of a share that is delivered on each date, over the spot."""
     assert isinstance(setup.model, TradedModel)
     times = setup.payoff.schedule(setup.grid).on_dates(setup.grid.times())
-    return torch.exp(-setup.model.dividend * times)[:, None]
+    return setup.model.share_discounts(times)[:, None]
 
 
 def hedge_shares(setup: StoppingSetup) -> tuple[Tensor, Tensor]:

@@ -41,7 +41,7 @@ def greeks(
     deviation = min(setup.layout["deviation"], 1.5)
     bump = deviation * min(0.1, 0.6 / math.sqrt(setup.payoff.exercise_dates))
     reach = abs(math.log(model.spot / fitted.spot)) - math.log(1 - 2 * bump)
-    if not (model.proportional and model.underlyings == 1 and bump > 0):
+    if not (model.scalable and model.underlyings == 1 and bump > 0):
         return {}
     if reach > valuer.setup.layout["start_spread"]:
         return {}

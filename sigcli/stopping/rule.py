@@ -127,7 +127,9 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
     def check_serves(self, setup: StoppingSetup) -> None:
         layout = self.setup.layout
         if any(setup.layout[key] != layout[key] for key in ("terms", "normals")) or (
-            self.module.hedged and layout["shares"] and not getattr(setup.model, "risk_neutral", 0)
+            self.module.hedged
+            and layout["shares"]
+            and not getattr(setup.model, "has_known_forward", 0)
         ):
             raise InputError(
                 f"model={setup.model.label()}: has other innovations than the stored martingale "

@@ -1,6 +1,7 @@
 """What a few paths show of a problem before the fit: how far prices spread, and what follows."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,7 +23,9 @@ def survey(setup: StoppingSetup) -> dict[str, Any]:
     plain = {"deviation": 0.0, "start_spread": 0.0, "positive": False, "shares": 0.0}
     if not isinstance(model, TradedModel):
         return plain
-    prices = setup.sampler.example(PATHS).channels[:, : model.underlyings].double()
+    # The drops say nothing of the spread, and may leave prices with no logarithm.
+    sampler = replace(setup.sampler, source=model.without_cash_dividends())
+    prices = sampler.example(PATHS).channels[:, : model.underlyings].double()
     positive, growth = bool(prices.min() >= 0), prices[-1] / prices[0]
     moves = growth.clamp(min=1e-38).log() if positive else growth
     low, high = moves.quantile(moves.new_tensor([0.16, 0.84]), dim=1)
@@ -35,15 +38,16 @@ def survey(setup: StoppingSetup) -> dict[str, Any]:
     if not positive or max(deviation, float((growth.std(1) / growth.mean(1)).max())) < WIDE:
         return layout
     slope = _slope_at_infinity(setup, model)
-    bounded = slope == 0 or (slope is not None and model.risk_neutral)
+    bounded = slope == 0 or (slope is not None and model.has_known_forward)
     if not bounded and deviation > HOPELESS:
-        remedy = "" if slope is None else ", or declare `risk_neutral = True` if the model is"
+        remedy = ", or declare `risk_neutral = True` if the model is"
+        remedy *= slope is not None and not model.cash_dividends
         raise InputError(
             f"payoff={setup.payoff.label()}: grows with the price, whose logarithm has a deviation "
             f"of {deviation:.2g} at the horizon. Past {HOPELESS:g}, its value lies on paths too "
             f"rare to be drawn; lower the horizon or the volatility{remedy}"
         )
-    tails = {"logarithmic": bool(prices.min() > 0), "bounded": bounded}
+    tails = {"logarithmic": bool(prices.min() > 0) and not model.cash_dividends, "bounded": bounded}
     return layout | tails | {"shares": slope if bounded else 0.0}
 
 

@@ -21,7 +21,9 @@ def european_price(model: Source, payoff: Payoff, horizon: float) -> float | Non
     if type(payoff) not in (Put, Call) or type(model) not in (GBM, Heston, RoughHeston):
         return None
     assert isinstance(payoff, Put | Call) and isinstance(model, GBM | Heston)
-    forward = model.spot * math.exp((model.rate - model.dividend) * horizon)
+    if model.event_times(horizon):
+        return None
+    forward = float(model.forwards(torch.tensor(horizon, dtype=torch.float64)))
     if isinstance(model, GBM):
         price = _black(forward, payoff.strike, model.volatility**2 * horizon, payoff.sign)
     else:

@@ -1,0 +1,69 @@
+"""A quantity that is flat, or flat between given times: a rate, a yield or a variance."""
+
+import math
+from typing import Annotated, Any
+
+import torch
+from pydantic import ValidatorFunctionWrapHandler, WrapValidator
+from torch import Tensor
+
+from sigcli.core.dates import Time, rising
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
+from sigcli.core.settings import Rate
+
+Pieces = tuple[tuple[float, float], ...]
+Curve = float | Pieces
+"""A number, or ((until, value), …)."""
+
+
+def checked(allowed: str) -> WrapValidator:
+    """Annotates a key that takes a list of (time, value). Any fault is answered with `allowed`."""
+
+    def check(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            parsed = parse(value)
+        except ValueError:
+            raise ValueError(allowed) from None
+        if parsed == () or (is_pieces(parsed) and not rising(time for time, _ in parsed)):
+            raise ValueError(allowed)
+        return parsed
+
+    return WrapValidator(check)
+
+
+RateCurve = Annotated[
+    Rate | tuple[tuple[Time, Rate], ...],
+    checked("must be in [-1, 1] (a year: 5% is 0.05), or [[until, rate], …] with rising times"),
+]
+
+
+def is_pieces(value: Any) -> bool:
+    """Whether it is a list of (time, value), and not one number or an entry for each asset."""
+    return isinstance(value, tuple) and all(
+        isinstance(piece, tuple) and not isinstance(piece[0], tuple) for piece in value
+    )
+
+
+def integral(curve: Curve, times: Tensor) -> Tensor:
+    """From 0 to each time, in its dtype and on its device. The last value holds on for ever."""
+    if not isinstance(curve, tuple):
+        return curve * times
+    ends = [0.0, *(until for until, _ in curve[:-1]), math.inf]
+    total = torch.zeros_like(times)
+    for start, end, (_, value) in zip(ends, ends[1:], curve, strict=False):
+        total = total + value * (times.clamp(start, end) - start)
+    return total
+
+
+def step_integrals(curve: Curve, grid: Grid, like: Tensor) -> Tensor | float:
+    """Over each step, shaped to be added to `like`, which has a row a step."""
+    if not isinstance(curve, tuple):
+        return curve * grid.dt
+    times = grid.times(like.new_empty(0, dtype=torch.float64))
+    return integral(curve, times).diff().to(like.dtype).view(-1, *[1] * (like.ndim - 1))
+
+
+def check_reaches(key: str, curve: Curve, horizon: float) -> None:
+    if isinstance(curve, tuple) and curve[-1][0] < horizon * (1 - 1e-9):
+        raise InputError(f"{key}: ends at {curve[-1][0]:g}, and must reach horizon={horizon:g}")
