@@ -20,7 +20,7 @@ from sigcli.stopping.exercise import (
     hedge_shares,
     rewards_on_dates,
     share_yields,
-    underlying_on_dates,
+    underlying_of,
 )
 from sigcli.stopping.options import Call, Put
 from sigcli.stopping.valuer import Valuer
@@ -51,16 +51,15 @@ class Outcome(NamedTuple):
 
 
 def run(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> Outcome:
-    underlying = underlying_on_dates(setup, batch.channels)
     valuation = valuer.value(*valuer.inputs(setup, batch))
     continuation = valuer.on_dates(valuation)
     increments = valuation.increments.double().unflatten(0, (-1, valuer.rows_per_date)).sum(1)
     shares = increments.new_zeros(2, len(batch))
     if setup.layout["shares"]:
         counts = torch.stack([hedge_shares(setup)[0][0], share_yields(setup)[-1]])
-        shares = setup.layout["shares"] * counts.to(shares) * underlying[0, 0]
-    stops = valuer.stops(underlying, continuation)
-    return Outcome(rewards_on_dates(setup, underlying), continuation, stops, increments, shares)
+        shares = setup.layout["shares"] * counts.to(shares) * batch.channels[0, 0]
+    stops = valuer.stops(batch.channels, continuation)
+    return Outcome(rewards_on_dates(setup, batch.channels), continuation, stops, increments, shares)
 
 
 def measure_bounds(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> dict[str, Tensor]:
@@ -95,13 +94,14 @@ def validate(valuer: Valuer) -> None:
 def todays_rewards(setup: StoppingSetup, factors: list[float]) -> Tensor | None:
     """The reward of exercising at once, with the first prices times each factor. None if that is
     not allowed, or if the paths start at different values."""
-    underlying = underlying_on_dates(setup, setup.sampler.example(16).channels).double()
+    underlying = underlying_of(setup, setup.sampler.example(16).channels).double()
     if setup.payoff.schedule(setup.grid).first or (underlying[0] != underlying[0, :, :1]).any():
         return None
     if isinstance(model := setup.model, TradedModel):
         # The paths hold the spot only to their own precision.
         underlying[0].masked_fill_((underlying[0] / model.spot - 1).abs() < 1e-6, model.spot)
-    return setup.payoff.reward(underlying[..., :1] * underlying.new_tensor(factors))[0].double()
+    scaled = underlying[..., :1] * underlying.new_tensor(factors)
+    return setup.payoff.rewards(scaled, setup.grid)[0].double()
 
 
 def limits(setup: StoppingSetup) -> tuple[float, float]:

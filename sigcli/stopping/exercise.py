@@ -59,17 +59,26 @@ class Rewards(NamedTuple):
         return hedged.gather(0, first_true(stops[first:]))[0], best
 
 
+def underlying_of(setup: StoppingSetup, channels: Tensor) -> Tensor:
+    return channels[:, : setup.model.underlyings]
+
+
 def underlying_on_dates(setup: StoppingSetup, channels: Tensor) -> Tensor:
-    return setup.payoff.schedule(setup.grid).on_dates(channels)[:, : setup.model.underlyings]
+    return setup.payoff.schedule(setup.grid).on_dates(underlying_of(setup, channels))
 
 
-def rewards_on_dates(setup: StoppingSetup, underlying: Tensor) -> Rewards:
-    """From `underlying_on_dates`."""
+def payoffs_on_dates(setup: StoppingSetup, channels: Tensor) -> Tensor:
+    """What exercise pays, in the money of each date."""
+    return setup.payoff.rewards(underlying_of(setup, channels), setup.grid)
+
+
+def rewards_on_dates(setup: StoppingSetup, channels: Tensor) -> Rewards:
     payoff, schedule = setup.payoff, setup.payoff.schedule(setup.grid)
     # Rewards and shares cancel where both are huge.
-    prices = underlying.double() if setup.layout["shares"] else underlying
+    precise = channels.double() if setup.layout["shares"] else channels
+    prices = underlying_on_dates(setup, precise)
     discounts = schedule.discounts(setup.model, prices)
-    values = payoff.reward(prices) * discounts
+    values = payoffs_on_dates(setup, precise) * discounts
     allowed = values > 0 if payoff.nonnegative else torch.ones_like(values, dtype=torch.bool)
     allowed[: schedule.first] = False
     allowed[-1] = True
@@ -78,7 +87,7 @@ def rewards_on_dates(setup: StoppingSetup, underlying: Tensor) -> Rewards:
         shares, kept = (setup.layout["shares"] * part.to(prices) for part in hedge_shares(setup))
         values = values - shares * prices[:, 0] * discounts
         carry[:-1] = (kept - shares[:-1]) * (prices[:, 0] * discounts)[:-1]
-    return Rewards(values.to(underlying.dtype), carry.to(underlying.dtype), allowed)
+    return Rewards(values.to(channels.dtype), carry.to(channels.dtype), allowed)
 
 
 def share_yields(setup: StoppingSetup) -> Tensor:

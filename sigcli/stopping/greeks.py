@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.checks import is_users
 from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
@@ -19,6 +20,7 @@ from sigcli.models.base import TradedModel
 from sigcli.solving.scoring import score
 from sigcli.stopping.bounds import run, todays_rewards
 from sigcli.stopping.exercise import StoppingSetup
+from sigcli.stopping.options import Contract
 from sigcli.stopping.valuer import Valuer
 
 BUMPS = (-2, -1, 0, 1, 2)
@@ -43,7 +45,7 @@ def greeks(
     reach = abs(math.log(model.spot / fitted.spot)) - math.log(1 - 2 * bump)
     if not (model.scalable and model.underlyings == 1 and bump > 0):
         return {}
-    if reach > valuer.setup.layout["start_spread"]:
+    if reach > valuer.setup.layout["start_spread"] or _may_jump(setup, model.spot, bump):
         return {}
     held = _holding(setup, valuer, bump, progress)
     off = 0 if bias is None else math.hypot(bias.value, bias.stderr)
@@ -64,6 +66,15 @@ def greeks(
     low = held["lower"].value - 3 * held["lower"].stderr - off
     high = held["upper"].value + 3 * held["upper"].stderr + off
     return _with_today(setup, model.spot, found, low, high)
+
+
+def _may_jump(setup: StoppingSetup, spot: float, bump: float) -> bool:
+    """Whether a barrier may lie among the bumps, or so near that the value bends between them."""
+    payoff = setup.payoff
+    if not isinstance(payoff, Contract) or is_users(payoff):
+        return payoff.watches_steps
+    step = setup.layout["deviation"] / math.sqrt(setup.grid.steps)
+    return any(abs(barrier / spot - 1) < 2 * (bump + step) for barrier in payoff.barriers)
 
 
 def _holding(

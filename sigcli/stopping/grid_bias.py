@@ -21,6 +21,7 @@ from sigcli.stopping.bounds import measure_bounds, validate
 from sigcli.stopping.display import QUANTITIES
 from sigcli.stopping.exercise import StoppingSetup
 from sigcli.stopping.valuer import Valuer
+from sigcli.stopping.watching import on_even_steps
 
 OTHER_SEED = 2**40
 RULE_ERROR = 0.05
@@ -28,11 +29,12 @@ RULE_ERROR = 0.05
 
 
 def second_grid(setup: StoppingSetup) -> Grid | None:
-    """None if the scheme is exact. A coarser grid is cheaper, and shows more of the error."""
+    """None if the scheme is exact. A coarser grid is cheaper, and shows more of the error,
+    but lacks steps that the contract may watch."""
     if not isinstance(setup.model, Model) or setup.model.weak_order is None:
         return None
     schedule, horizon = setup.payoff.schedule(setup.grid), setup.grid.horizon
-    if schedule.stride > 1:
+    if schedule.stride > 1 and not setup.payoff.watches_steps:
         coarse = Grid(horizon, schedule.stride // 2 * schedule.dates)
         try:
             setup.model.check(coarse)
@@ -77,7 +79,10 @@ def in_the_limit(
 def _bounds_on(
     grid: Grid, setup: StoppingSetup, valuer: Valuer, progress: Progress
 ) -> dict[str, Estimate]:
-    fitted = replace(valuer.setup, grid=grid, hardware=setup.hardware, signature=setup.signature)
+    payoff = on_even_steps(setup.payoff) if setup.payoff.watches_steps else setup.payoff
+    fitted = replace(
+        valuer.setup, grid=grid, payoff=payoff, hardware=setup.hardware, signature=setup.signature
+    )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(fitted.seed)
         adapted = type(valuer)(fitted, valuer.martingale)
@@ -85,6 +90,6 @@ def _bounds_on(
     with torch.enable_grad():
         adapted.fit(progress, start=valuer)
     validate(adapted.eval())
-    scored = replace(setup, grid=grid, seed=setup.seed + OTHER_SEED)
+    scored = replace(setup, grid=grid, payoff=payoff, seed=setup.seed + OTHER_SEED)
     measure = partial(measure_bounds, scored, adapted)
     return score(scored, measure, adapted.footprint, progress, QUANTITIES).estimates

@@ -62,7 +62,7 @@ class NetworkValuer(Valuer):
         self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("hinge_start", _hinge_start(self.normal_count)[:, : self.hinges])
 
-    def value(self, features: Tensor, noise: StepNoise) -> Valuation:
+    def value(self, features: Tensor, noise: StepNoise, alive: Tensor) -> Valuation:
         rows, _, paths = features.shape
         inputs = network_inputs(self.clock, (features - self.centres) * self.scales)
         outputs = self.network(inputs.flatten(0, 1)).unflatten(0, (rows, paths))
@@ -80,7 +80,7 @@ class NetworkValuer(Valuer):
         return Valuation(
             self.value_centre + self.value_scale * values[:, :, 0],
             increments * (self.value_scale / math.sqrt(rows) * self.log_gains.exp()),
-        )
+        ).until_the_end(alive)
 
     def fit(self, progress: Progress, start: Self | None = None) -> LearningCurve:
         network = self.setup.approximator
@@ -100,11 +100,8 @@ class NetworkValuer(Valuer):
 
         def validate() -> Tensor:
             batches = self.setup.sampler.batches(Stream.VALIDATION, self.footprint)
-            scores = [
-                self._shortfall(self.value(features, StepNoise(terms, normals)), Rewards(*rewards))
-                for features, terms, normals, *rewards in map(self.training_sample, batches)
-            ]
-            return torch.cat(scores)
+            samples = map(self.training_sample, batches)
+            return torch.cat([self._shortfall(*self._valued(*sample)) for sample in samples])
 
         training = training.limited_to(self.setup.paths.count(Stream.TRAIN))
         return train(self, epoch, self._loss, validate, training, progress, float(self.value_scale))
@@ -123,7 +120,7 @@ class NetworkValuer(Valuer):
 
     def _fit_scales(self, batch: Batch) -> None:
         self.features.fit(batch.channels)
-        features, terms, _, rewards, *_ = self.training_sample(batch)
+        features, terms, _, _, rewards, *_ = self.training_sample(batch)
         spread = features.double().std((0, 2))
         resolved = spread > self.features.resolution(batch.channels).mean(0)
         self.centres[:, 0] = features.mean((0, 2))
@@ -135,13 +132,17 @@ class NetworkValuer(Valuer):
         size = on_dates.std(1).amax().maximum(1e-2 * on_dates.abs().mean())
         self.value_scale.copy_(torch.where(size > 0, size, 1e-6 * self.features.channel_sizes[0]))
 
+    def _valued(self, *sample: Tensor) -> tuple[Valuation, Rewards]:
+        features, terms, normals, alive, *rewards = sample
+        return self.value(features, StepNoise(terms, normals), alive), Rewards(*rewards)
+
     def _loss(self, *sample: Tensor) -> Tensor:
         """How far the value plus the martingale's increment misses the next value, and the gap.
 
         Every step of every path is a regression target, which teaches far faster than the one
         maximum a path of the dual objective.
         """
-        valuation, rewards = self.value(sample[0], StepNoise(*sample[1:3])), Rewards(*sample[3:])
+        valuation, rewards = self._valued(*sample)
         continuation, fitted = valuation.continuation, valuation.continuation + valuation.increments
         with torch.no_grad():
             values, stops = rewards.choose(continuation, continuation)

@@ -1,9 +1,9 @@
 """Rewards that can be claimed once, on one of a set of dates."""
 
 import math
-from abc import abstractmethod
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from sigcli.core.checks import Fault, blaming, check_series
@@ -15,9 +15,15 @@ from sigcli.data.dataset import DataSet
 from sigcli.solving.payoff import Payoff
 from sigcli.stopping.schedule import Schedule
 
+RARE_KEYS = ("with_today", "past_fixings")
+"""A contract's description names these only where they are used."""
+
 
 class StoppingPayoff(Payoff):
-    """Exercise is allowed at each k · horizon / exercise_dates from `first_exercise` on."""
+    """Exercise is allowed at each k · horizon / exercise_dates from `first_exercise` on.
+
+    A subclass defines `reward`, or `path_reward` if it needs the times or the steps between dates.
+    """
 
     references = "sigcli.stopping.references"
 
@@ -31,9 +37,31 @@ class StoppingPayoff(Payoff):
     first_exercise: NonNegative = 0.0
     """There is no exercise before this time, in years."""
 
-    @abstractmethod
     def reward(self, underlying: Tensor) -> Tensor:
         """(dates + 1, assets, paths) values to the (dates + 1, paths) undiscounted rewards."""
+        raise InputError(f"{type(self).__name__}: must define the method reward or path_reward")
+
+    def path_reward(self, underlying: Tensor, grid: Grid) -> Tensor:
+        """(steps + 1, assets, paths) values at `grid.times(underlying)` to the (steps + 1, paths)
+        undiscounted rewards. Only the rows of the dates count."""
+        schedule = self.schedule(grid)
+        return self.reward(schedule.on_dates(underlying))[schedule.latest_dates(underlying)]
+
+    def alive(self, underlying: Tensor, grid: Grid) -> Tensor:
+        """(steps + 1, paths): true until the contract ends early. Nothing is paid from then on."""
+        return torch.ones_like(underlying[:, 0], dtype=torch.bool)
+
+    def rewards(self, underlying: Tensor, grid: Grid) -> Tensor:
+        """(dates + 1, paths): what exercise pays, from the values on all steps."""
+        on_dates = self.schedule(grid).on_dates
+        if not self.watches_steps:
+            return self.reward(on_dates(underlying))
+        return on_dates(self.path_reward(underlying, grid).where(self.alive(underlying, grid), 0))
+
+    @property
+    def watches_steps(self) -> bool:
+        """Whether the steps between dates are part of the contract."""
+        return type(self).path_reward is not StoppingPayoff.path_reward
 
     def level(self, underlying: Tensor) -> Tensor:
         """(dates + 1, paths): the quantity that plots show the exercise region in."""
@@ -68,27 +96,40 @@ class StoppingPayoff(Payoff):
             )
 
     def check_methods(self, underlying: Tensor, grid: Grid) -> None:
-        with blaming(self, "reward"):
-            on_dates = self.schedule(grid).on_dates(underlying)
-            check_series(lambda values: [self.reward(values)], on_dates)
-            if self.nonnegative and (self.reward(on_dates) < 0).any():
+        on_steps = type(self).path_reward is not StoppingPayoff.path_reward
+        with blaming(self, "path_reward" if on_steps else "reward"):
+            if on_steps:
+                check_series(lambda values: [self.path_reward(values, grid)], underlying)
+            else:
+                on_dates = self.schedule(grid).on_dates(underlying)
+                check_series(lambda values: [self.reward(values)], on_dates)
+            if self.nonnegative and (self.rewards(underlying, grid) < 0).any():
                 raise Fault("is negative, though the class says `nonnegative`")
         with blaming(self, "state"):
             check_series(lambda values: self.state(values, grid), underlying)
         with blaming(self, "shape_features"):
             check_series(lambda values: self.shape_features(values, grid), underlying)
 
+    def check_start(self, underlying: Tensor) -> None:
+        """Raise an `InputError` if the contract has no meaning on paths that start like these."""
+
     def describe(self, grid: Grid) -> str:
+        unused = [key for key in RARE_KEYS if self._is_default(key)]
         first = self.schedule(grid).first
         dates = self.exercise_dates + 1 - max(first, 1)
         start = f"from {first * grid.horizon / self.exercise_dates:g}" if first else "and today"
         parts = [
             f"Bermudan {self.label().replace('_', ' ')}",
-            self.summary("exercise_dates", "first_exercise"),
+            self.summary("exercise_dates", "first_exercise", *unused),
             f"horizon {grid.horizon:g}",
             f"{dates} exercise date{'s' * (dates != 1)} {start}",
+            f"watched on {grid.steps} steps" * self.watches_steps,
         ]
         return ", ".join(filter(None, parts))
+
+    def _is_default(self, key: str) -> bool:
+        field = type(self).model_fields.get(key)
+        return field is not None and getattr(self, key) == field.default
 
 
 class Identity(StoppingPayoff):

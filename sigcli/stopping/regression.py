@@ -60,9 +60,9 @@ class RegressionValuer(Valuer):
         per_row = self.features.size + self.term_count + self.normal_count + 3
         return self.features.rows * per_row + 4 * self.footprint
 
-    def value(self, features: Tensor, noise: StepNoise) -> Valuation:
+    def value(self, features: Tensor, noise: StepNoise, alive: Tensor) -> Valuation:
         coefficients = self.weights @ self._basis(features, slice(None))
-        return self._combine(coefficients, self._noise_basis(noise))
+        return self._combine(coefficients, self._noise_basis(noise)).until_the_end(alive)
 
     def fitted_on(self, allowed: Tensor, continuation: Tensor) -> Tensor:
         return (allowed | self.hedged) & (continuation < NEVER / 2)
@@ -80,7 +80,7 @@ class RegressionValuer(Valuer):
         sample = self.sampler.scaling_sample(self.features.size)
         self.features.fit(sample.channels)
         resolution = self.features.resolution(sample.channels)[..., None]
-        features, terms, normals, *offers = self._training_set(progress)
+        features, terms, normals, alive, *offers = self._training_set(progress)
         rewards = Rewards(*offers)
         targets = rewards.values[-1].repeat(self.claims, 1)
         penalty = self.expansion.penalty + self._signature_ridge()
@@ -89,16 +89,16 @@ class RegressionValuer(Valuer):
         for row in reversed(range(self.features.rows)):
             here = slice(row, row + 1)
             # Only the paths that face a decision matter to a rule without a martingale.
-            used = None if self.hedged else rewards.allowed[row].to(features.dtype)
+            used = (alive if self.hedged else rewards.allowed)[row].to(features.dtype)
             self._fit_scales(features[row], used, resolution[row], row)
-            basis = self._basis(features[here], here)
+            basis = self._basis(features[here], here).mul_(used)
             noise = self._noise_basis(StepNoise(terms[here], normals[here]))
-            if used is None:
+            if self.hedged:
                 # The next row's fit is so near that the steps of all rows add up.
                 weights = conjugate_gradients(weights, basis[0], noise[0], targets, penalty, passes)
             else:
                 weights = conjugate_gradients(
-                    torch.zeros_like(weights), basis[0] * used, noise[0], targets, penalty, passes
+                    torch.zeros_like(weights), basis[0], noise[0], targets, penalty, passes
                 )
                 # With so few paths in the money, nothing is known that would justify stopping.
                 weights[OPTION, 0, 0] += (used.sum() < LEAST_PATHS) * NEVER
@@ -108,12 +108,8 @@ class RegressionValuer(Valuer):
             progress("fitting", 1 - row / self.features.rows)
         return []
 
-    def _fit_scales(
-        self, features: Tensor, used: Tensor | None, resolution: Tensor, row: int
-    ) -> None:
+    def _fit_scales(self, features: Tensor, used: Tensor, resolution: Tensor, row: int) -> None:
         def mean(values: Tensor) -> Tensor:
-            if used is None:
-                return values.mean(1, keepdim=True)
             return (values * used).sum(1, keepdim=True) / used.sum().clamp(min=1)
 
         self.centres[row] = mean(features)

@@ -26,6 +26,7 @@ from sigcli.stopping.exercise import (
     StoppingSetup,
     first_true,
     hedge_shares,
+    payoffs_on_dates,
     rewards_on_dates,
     underlying_on_dates,
 )
@@ -66,8 +67,8 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
     def apply(self, channels: Tensor) -> Answers:
         setup, schedule = self.setup, self.setup.payoff.schedule(self.setup.grid)
         underlying, fitted = underlying_on_dates(setup, channels), self.module(channels)
-        rewards, stops = rewards_on_dates(setup, underlying), self.module.stops(underlying, fitted)
-        payoff = setup.payoff.reward(underlying).double()
+        rewards, stops = rewards_on_dates(setup, channels), self.module.stops(channels, fitted)
+        payoff = payoffs_on_dates(setup, channels).double()
         continuation = (fitted + rewards.carry[:-1]) / schedule.discounts(setup.model, payoff)[:-1]
         if setup.layout["shares"]:
             continuation += (
@@ -78,6 +79,8 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         known[1:] &= ~self.module.waits
         decision = np.where(stops, "exercise", "hold").astype(object)
         decision[-1, (payoff[-1] <= 0).numpy() & setup.payoff.nonnegative] = "lapse"
+        alive = setup.payoff.alive(channels[:, : setup.model.underlyings], setup.grid)
+        decision[~schedule.on_dates(alive).numpy()] = "knocked out"
         continuation = torch.cat([continuation.where(known, torch.nan), payoff[-1:] * torch.nan])
         columns = {"payoff": payoff.numpy(), "continuation": continuation.numpy()}
         steps = schedule.on_dates(torch.arange(len(channels))).tolist()
@@ -87,7 +90,7 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         setup, schedule = self.setup, self.setup.payoff.schedule(self.setup.grid)
         outcome = bounds.run(setup, self.module, batch)
         date, (lower, upper) = first_true(outcome.stops), outcome.bounds()
-        payoff = setup.payoff.reward(underlying_on_dates(setup, batch.channels)).gather(0, date)[0]
+        payoff = payoffs_on_dates(setup, batch.channels).gather(0, date)[0]
         times = schedule.on_dates(setup.grid.times(lower))[date[0]]
         lapses = (payoff <= 0) & setup.payoff.nonnegative
         columns = {
@@ -155,8 +158,10 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         payoff, levels, stops = self.setup.payoff, [], []
         for batch in sampler.batches(stream, self.module.footprint, range(paths)):
             underlying = underlying_on_dates(self.setup, batch.channels)
-            stop = self.module.stops(underlying, self.module(batch.channels))
-            stop[-1] = payoff.reward(underlying)[-1] > 0 if payoff.nonnegative else True
+            stop = self.module.stops(batch.channels, self.module(batch.channels))
+            stop[-1] = (payoffs_on_dates(self.setup, batch.channels)[-1] > 0) | (
+                not payoff.nonnegative
+            )
             levels.append(payoff.level(underlying).cpu())
             stops.append(stop.cpu())
         return torch.cat(levels, dim=1), torch.cat(stops, dim=1)

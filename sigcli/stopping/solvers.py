@@ -16,7 +16,7 @@ from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.job import Job, Solver
 from sigcli.solving.setup import Setup
 from sigcli.stopping.bounds import validate
-from sigcli.stopping.exercise import StoppingSetup
+from sigcli.stopping.exercise import StoppingSetup, underlying_of
 from sigcli.stopping.grid_bias import second_grid
 from sigcli.stopping.increments import Martingale, step_noise
 from sigcli.stopping.network import NetworkValuer, batch_paths
@@ -29,7 +29,8 @@ from sigcli.stopping.valuer import Valuer
 DEFAULT_DEPTH = 2
 MAX_FEATURES = 1100
 HEDGING_STEPS = 50
-"""A martingale needs this many steps to be tight, however few the dates."""
+"""A martingale needs this many steps to be tight, however few the dates. Where steps are part of
+the contract, both solvers take the same."""
 SIGNATURE_CLIP = 5.0
 """Signature terms are polynomials of the path; one outlier should not set their coefficients."""
 NETWORK_PATHS = {True: 2048, False: 16384}
@@ -54,9 +55,12 @@ class StoppingSolver(Solver):
                 f"signature.refinement={job.signature.refinement}: must be 1 for stopping, where "
                 "`steps` sets the grid that the signature sees"
             )
-        steps = job.steps_for(HEDGING_STEPS if hedged else 1, payoff.exercise_dates)
+        steps = job.steps_for(
+            HEDGING_STEPS if hedged or payoff.watches_steps else 1, payoff.exercise_dates
+        )
         signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, with_state=True)
         setup = job.setup(payoff, steps, signature.with_defaults(kind="signature"), Linear())
+        payoff.check_start(underlying_of(setup, setup.sampler.example(16).channels))
         if hedged and setup.sampler.example().innovations is None:
             raise InputError(
                 f"solver=dual: needs the innovations of each step, and model={job.model.label()} "

@@ -53,10 +53,13 @@ def survey(setup: StoppingSetup) -> dict[str, Any]:
 
 def _slope_at_infinity(setup: StoppingSetup, model: TradedModel) -> float | None:
     """How many shares the reward comes to at very high prices, if that is one number."""
-    shape = setup.payoff.exercise_dates + 1, model.underlyings, 4
+    shape = setup.grid.steps + 1, model.underlyings, 4
     wobble = torch.arange(math.prod(shape), dtype=torch.float64).view(shape).sin()
     prices = 1e12 * model.spot * (2 + wobble)
-    slopes = setup.payoff.reward(prices) / prices[:, 0]
+    on_dates = setup.payoff.schedule(setup.grid).on_dates(prices)
+    slopes = setup.payoff.rewards(prices, setup.grid) / on_dates[:, 0]
     if not slopes.max() - slopes.min() < 1e-7 or slopes.min() < -1e-7:
         return None
-    return round(float(slopes.mean()), 7)
+    slope = round(float(slopes.mean()), 7)
+    # Shares would be owed even on paths where the contract has ended.
+    return None if slope and setup.payoff.watches_steps else slope

@@ -11,7 +11,7 @@ from sigcli.core.batch import Batch
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.training import LearningCurve, Sample
 from sigcli.solving.sampler import Sampler
-from sigcli.stopping.exercise import OPTION, StoppingSetup, rewards_on_dates, underlying_on_dates
+from sigcli.stopping.exercise import OPTION, StoppingSetup, rewards_on_dates, underlying_of
 from sigcli.stopping.increments import Martingale, StepNoise, step_noise
 
 
@@ -21,6 +21,10 @@ class Valuation(NamedTuple):
     continuation: Tensor
     increments: Tensor
     """The martingale's change over the row's step."""
+
+    def until_the_end(self, alive: Tensor) -> "Valuation":
+        """Zero where the contract has ended, which is known when the step starts."""
+        return Valuation(*(part * alive[:, None] for part in self))
 
 
 class Valuer(nn.Module, ABC):
@@ -53,8 +57,8 @@ class Valuer(nn.Module, ABC):
         self.register_buffer("waits", torch.zeros((), dtype=torch.bool))
 
     @abstractmethod
-    def value(self, features: Tensor, noise: StepNoise) -> Valuation:
-        """From (rows, size, paths) features and each row's noise."""
+    def value(self, features: Tensor, noise: StepNoise, alive: Tensor) -> Valuation:
+        """From (rows, size, paths) features, each row's noise, and where the contract is alive."""
 
     @abstractmethod
     def fit(self, progress: Progress, start: Self | None = None) -> LearningCurve:
@@ -69,15 +73,22 @@ class Valuer(nn.Module, ABC):
         """The training paths."""
         return replace(self.setup.sampler, start_spread=self.setup.layout["start_spread"])
 
-    def inputs(self, setup: StoppingSetup, batch: Batch) -> tuple[Tensor, StepNoise]:
+    def inputs(self, setup: StoppingSetup, batch: Batch) -> tuple[Tensor, StepNoise, Tensor]:
         noise = step_noise(setup, batch, self.martingale, self.with_extras)
-        return self.features(batch.channels), noise
+        return self.features(batch.channels), noise, self.alive(batch.channels)
+
+    def alive(self, channels: Tensor) -> Tensor:
+        """(rows, paths)"""
+        alive = self.setup.payoff.alive(underlying_of(self.setup, channels), self.setup.grid)
+        return (
+            alive if self.hedged else self.setup.payoff.schedule(self.setup.grid).on_dates(alive)
+        )[:-1]
 
     def training_sample(self, batch: Batch) -> Sample:
-        """The features, the terms, the normals and the parts of `Rewards`, by row."""
-        features, noise = self.inputs(self.setup, batch)
-        rewards = rewards_on_dates(self.setup, underlying_on_dates(self.setup, batch.channels))
-        return features, *noise, *rewards.spread(self.rows_per_date)
+        """The features, the terms, the normals, `alive` and the parts of `Rewards`, by row."""
+        features, noise, alive = self.inputs(self.setup, batch)
+        rewards = rewards_on_dates(self.setup, batch.channels)
+        return features, *noise, alive, *rewards.spread(self.rows_per_date)
 
     def on_dates(self, valuation: Valuation) -> Tensor:
         """The option's continuation values on all dates but the last."""
@@ -85,10 +96,10 @@ class Valuer(nn.Module, ABC):
         continuation[0] += self.correction
         return continuation
 
-    def stops(self, underlying: Tensor, continuation: Tensor) -> Tensor:
+    def stops(self, channels: Tensor, continuation: Tensor) -> Tensor:
         """(dates + 1, paths): the decisions. They are taken in the model of the fit, at its rate
         and dividend, whichever model the paths come from."""
-        stops = rewards_on_dates(self.setup, underlying).exercised(continuation)
+        stops = rewards_on_dates(self.setup, channels).exercised(continuation)
         stops[1:-1] &= ~self.waits
         return stops
 
@@ -97,4 +108,4 @@ class Valuer(nn.Module, ABC):
         features = self.features(channels)
         counts = self.term_count, self.normal_count
         silence = (features.new_zeros(len(features), n, features.shape[2]) for n in counts)
-        return self.on_dates(self.value(features, StepNoise(*silence)))
+        return self.on_dates(self.value(features, StepNoise(*silence), self.alive(channels)))

@@ -21,7 +21,7 @@ def european_price(model: Source, payoff: Payoff, horizon: float) -> float | Non
     if type(payoff) not in (Put, Call) or type(model) not in (GBM, Heston, RoughHeston):
         return None
     assert isinstance(payoff, Put | Call) and isinstance(model, GBM | Heston)
-    if model.event_times(horizon):
+    if model.event_times(horizon) or payoff.knock_out:
         return None
     forward = float(model.forwards(torch.tensor(horizon, dtype=torch.float64)))
     if isinstance(model, GBM):
