@@ -54,7 +54,11 @@ def contract(seed: int, number: int) -> sigcli.Job:
 
 def audit(seed: int, hardware: sigcli.Hardware, number: int) -> dict[str, object]:
     job = contract(seed, number).model_copy(update={"hardware": hardware})
-    result, _ = sigcli.solve(job)
+    try:
+        result, _ = sigcli.solve(job)
+    except (sigcli.InputError, sigcli.NumericalError) as error:
+        failure = {"covered": False, "sizeable": True, "near": True, "gap": math.inf}
+        return {"case": number, "model": job.model.label(), "contract": str(error)} | failure
     truth, found = bermudan(job.model, job.payoff, job.horizon), result.estimates
     low, high, spot = result.interval["low"], result.interval["high"], job.model.spot
     variance = getattr(job.model, "theta", None) or job.model.volatility**2

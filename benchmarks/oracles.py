@@ -51,6 +51,19 @@ def _gbm(model: sigcli.GBM, payoff: sigcli.Option, horizon: float, points: int =
 def _heston(model: sigcli.Heston, payoff: sigcli.Option, horizon: float) -> Truth:
     """QuantLib's finite differences give the premium of early exercise, and its Fourier integral
     the European. Time is rescaled so that the dates fall on whole days."""
+    kappa = model.kappa - model.rho * model.vol_of_vol
+    if payoff.sign > 0 and kappa > 0:
+        # Finite differences lose a call's far tail. Valued in shares, it is a put.
+        swapped = {"spot": payoff.strike, "rate": model.dividend, "dividend": model.rate}
+        tilted = {"kappa": kappa, "theta": model.theta * model.kappa / kappa, "rho": -model.rho}
+        put = sigcli.Put(strike=model.spot, exercise_dates=payoff.exercise_dates)
+        twin, ratio = (
+            _heston(model.model_copy(update=swapped | tilted), put, horizon),
+            payoff.strike / model.spot,
+        )
+        return Truth(
+            twin.price, twin.price / model.spot - ratio * twin.delta, ratio**2 * twin.gamma
+        )
     today, dates = ql.Date(1, 1, 2020), payoff.exercise_dates
     ql.Settings.instance().evaluationDate = today
     days = max(365 // dates, 1)

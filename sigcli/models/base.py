@@ -16,6 +16,9 @@ from sigcli.core.noise import Noise
 from sigcli.core.settings import NonNegative, Positive
 from sigcli.core.source import Source
 
+LEAST_LOG_GROWTH = -50.0
+"""A price that rounded to zero would have no logarithm."""
+
 
 class GaussianLaw(NamedTuple):
     """Each channel is `mean + factor @ z`, where z is its column of the batch's `normals`."""
@@ -180,7 +183,12 @@ class TradedModel(Model):
 
     def _grown(self, excess_returns: Tensor, spot: float, dividend: Curve, grid: Grid) -> Tensor:
         rate, paid = (step_integrals(c, grid, excess_returns) for c in (self.rate, dividend))
-        return running_sum(excess_returns + (rate - paid)).exp_().mul_(spot)
+        return (
+            running_sum(excess_returns + (rate - paid))
+            .clamp_(min=LEAST_LOG_GROWTH)
+            .exp_()
+            .mul_(spot)
+        )
 
     def _payments(self, horizon: float) -> list[tuple[float, float]]:
         """A dividend at the horizon comes after the last exercise."""

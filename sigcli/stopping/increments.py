@@ -30,7 +30,11 @@ class StepNoise(NamedTuple):
 
 
 def step_noise(
-    setup: StoppingSetup, batch: Batch, martingale: Martingale, with_extras: bool
+    setup: StoppingSetup,
+    batch: Batch,
+    martingale: Martingale,
+    with_extras: bool,
+    bounded: bool = False,
 ) -> StepNoise:
     if martingale == "none":
         nothing = batch.channels.new_empty(setup.payoff.exercise_dates, 0, len(batch))
@@ -41,7 +45,12 @@ def step_noise(
     normals = batch.innovations[:, :0] if batch.normals is None else batch.normals
     terms = [*batch.innovations.unbind(1)]
     if with_extras and isinstance(setup.model, Model):
-        terms += setup.model.extra_innovations(batch, setup.grid)
+        extras = setup.model.extra_innovations(batch, setup.grid)
+        if bounded:
+            # A share's gain grows with the price, and a bounded value's change does not.
+            damping = 1 + batch.channels[:-1, 0] / batch.channels[0, 0]
+            extras = [extra / damping for extra in extras]
+        terms += extras
     terms += [normal.square().sub_(1) for normal in normals.unbind(1)]
     if normals.shape[1] <= MAX_CROSSED_NORMALS:
         terms += [first * second for first, second in combinations(normals.unbind(1), 2)]

@@ -165,7 +165,8 @@ class NetworkValuer(Valuer):
 
 
 def batch_paths(rows: int) -> int:
-    return Training.paths_for(SAMPLES_PER_UPDATE, rows)
+    """Small minibatches teach most for their cost, as long as they hold some dozens of paths."""
+    return Training.paths_for(min(max(32 * rows, SAMPLES_PER_UPDATE), 2 * SAMPLES_PER_UPDATE), rows)
 
 
 def _clock(rows: int, rows_per_date: int) -> Tensor:

@@ -96,11 +96,11 @@ class StoppingSolver(Solver):
 
     def _plan_network(self, setup: StoppingSetup, network: Network, states: int) -> StoppingSetup:
         hedged = self.increments != "none"
+        rows = setup.grid.steps if hedged else setup.payoff.exercise_dates
         # A value of one or two variables is learnt sooner, and noisy targets repay less training.
-        updates = 4500 if hedged and states > 2 else 2400
+        updates = max(2**24 // (rows * batch_paths(rows)), 3600) if hedged and states > 2 else 2400
         network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=0.005)
         assert network.updates
-        rows = setup.grid.steps if hedged else setup.payoff.exercise_dates
         setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
         # Extrapolating from a second grid multiplies the sampling error.
         test = (2**16 if second_grid(setup) else 2**15) if hedged else 2**19

@@ -74,7 +74,7 @@ class Valuer(nn.Module, ABC):
         return replace(self.setup.sampler, start_spread=self.setup.layout["start_spread"])
 
     def inputs(self, setup: StoppingSetup, batch: Batch) -> tuple[Tensor, StepNoise, Tensor]:
-        noise = step_noise(setup, batch, self.martingale, self.with_extras)
+        noise = step_noise(setup, batch, self.martingale, self.with_extras, self.features.bounded)
         return self.features(batch.channels), noise, self.alive(batch.channels)
 
     def alive(self, channels: Tensor) -> Tensor:
