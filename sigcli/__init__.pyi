@@ -32,6 +32,8 @@ from .models.fbm import FBM as FBM
 from .models.gbm import GBM as GBM
 from .models.heston import Heston as Heston
 from .models.heston import RoughHeston as RoughHeston
+from .models.mean_reverting import MeanReverting as MeanReverting
+from .models.merton import Merton as Merton
 from .models.rough_bergomi import RoughBergomi as RoughBergomi
 from .runs.fitted import FittedRule as FittedRule
 from .runs.fitted import load as load

@@ -1,2 +1,2 @@
 # @package model
-assets: 2
+assets: ${length_or:2,${.spot},${.volatility},${.dividend}}

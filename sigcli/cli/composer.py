@@ -46,6 +46,7 @@ class Composer:
         self._choices: dict[tuple[str, ...], dict[str, str]] = {}
         OmegaConf.register_new_resolver("short_id", lambda: secrets.token_hex(3), replace=True)
         OmegaConf.register_new_resolver("per_year", _per_year, replace=True)
+        OmegaConf.register_new_resolver("length_or", _length_or, replace=True)
         # Hydra finds a group by its folder's name, which `experiments` is not.
         for file in EXPERIMENTS.glob("*.yaml"):
             ConfigStore.instance().store(file.stem, read(file), "experiment", "_global_")
@@ -228,6 +229,12 @@ def _per_year(count: float, horizon: Any) -> int:
         return max(round(count * float(number_or_text(str(horizon)))), 1)
     except (ValueError, TypeError, ArithmeticError):
         return 1
+
+
+def _length_or(default: int, *values: Any) -> int:
+    """For `${length_or:2,${.spot}}`: the length of the first list of numbers among the values."""
+    lists = [value for value in values if OmegaConf.is_list(value) and value]
+    return next((len(value) for value in lists if not OmegaConf.is_list(value[0])), default)
 
 
 def _register_stored(config: dict[str, Any]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from sigcli.cli.composer import Composer, job_config, one_line
 from sigcli.cli.presentation import presentation
@@ -53,6 +53,8 @@ def plan_run(
             config.hydra.job.num, config.hydra.job.id = number, str(number)
             with one_line():
                 subfolder = str(config.hydra.sweep.subdir) if is_sweep else "."
+            if "horizon" not in setting and _lists_its_dates(config):
+                config.horizon = None
             labels = {key.lstrip("+"): label_of(setting[key]) for key in swept if key in setting}
             numbers = {key: number_or_text(label) for key, label in labels.items()}
             jobs.append(PlannedJob(subfolder, labels, numbers, texts, job_config(config)))
@@ -64,6 +66,13 @@ def plan_run(
     jobs = _settle(jobs, problems, master, is_sweep, rule)
     folder = _new_folder(master, is_sweep, jobs)
     return PlannedRun(folder, Plan(jobs, **shown), master)
+
+
+def _lists_its_dates(config: DictConfig) -> bool:
+    """Whether a list of exercise dates can take the place of the default horizon."""
+    with one_line():
+        dates = OmegaConf.select(config, "payoff.exercise_dates")
+        return bool(OmegaConf.is_list(dates) and config.horizon == 1)
 
 
 def _settle(

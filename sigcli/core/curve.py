@@ -17,15 +17,16 @@ Curve = float | Pieces
 """A number, or ((until, value), …)."""
 
 
-def checked(allowed: str) -> WrapValidator:
-    """Annotates a key that takes a list of (time, value). Any fault is answered with `allowed`."""
+def checked(allowed: str, timed: bool = True) -> WrapValidator:
+    """Annotates a key that may be a list. Any fault is answered with `allowed`, as are pairs of
+    (time, value) whose times do not rise."""
 
     def check(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
         try:
             parsed = parse(value)
         except ValueError:
             raise ValueError(allowed) from None
-        if parsed == () or (is_pieces(parsed) and not rising(time for time, _ in parsed)):
+        if parsed == () or (timed and is_pieces(parsed) and not rising(time for time, _ in parsed)):
             raise ValueError(allowed)
         return parsed
 
@@ -40,8 +41,9 @@ RateCurve = Annotated[
 
 def is_pieces(value: Any) -> bool:
     """Whether it is a list of (time, value), and not one number or an entry for each asset."""
-    return isinstance(value, tuple) and all(
-        isinstance(piece, tuple) and not isinstance(piece[0], tuple) for piece in value
+    return isinstance(value, list | tuple) and all(
+        isinstance(piece, list | tuple) and piece and not isinstance(piece[0], list | tuple)
+        for piece in value
     )
 
 

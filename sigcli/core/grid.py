@@ -26,6 +26,16 @@ class Grid:
     def dt(self) -> float:
         return self.horizon / self.steps
 
+    def check_meets(self, times: Iterable[float], key: str) -> None:
+        unit = fewest_steps(times, self.horizon)
+        if unit is None:
+            raise InputError(f"{key}: these times fall on no even grid; state them in whole days")
+        if self.steps % unit:
+            raise InputError(
+                f"steps={self.steps}: must be a multiple of {unit}, for each time of {key} to fall "
+                "on a step"
+            )
+
     def step_at(self, time: float) -> int:
         """The step on which a time falls. No time is ever moved to the nearest one."""
         step = round(time / self.dt)

@@ -12,6 +12,7 @@ from sigcli.core.curve import Curve, RateCurve, checked, integral, step_integral
 from sigcli.core.dates import Time
 from sigcli.core.grid import EXACT, Grid
 from sigcli.core.linalg import running_sum
+from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import NonNegative, Positive
 from sigcli.core.source import Source
@@ -119,12 +120,17 @@ class TradedModel(Model):
 
     @property
     def curves(self) -> list[tuple[str, Curve]]:
-        return [("rate", self.rate), ("dividend", self.dividend)]
+        return [("rate", self.rate), *(("dividend", curve) for curve in self.dividends)]
 
     @property
     def spots(self) -> tuple[float, ...]:
         """Today's price of each asset."""
         return (self.spot,) * self.underlyings
+
+    @property
+    def dividends(self) -> tuple[Curve, ...]:
+        """The yield of each asset."""
+        return (self.dividend,) * self.underlyings
 
     @property
     def scalable(self) -> bool:
@@ -140,21 +146,30 @@ class TradedModel(Model):
         return tuple(time for time, _ in self._payments(horizon))
 
     def share_discounts(self, times: Tensor) -> Tensor:
-        """What the yield leaves of a share that is delivered at each time, for one asset."""
-        return torch.exp(-integral(self.dividend, times))
+        """What the yield leaves of a share that is delivered at each time, for the first asset."""
+        return torch.exp(-integral(self.dividends[0], times))
 
     def forwards(self, times: Tensor) -> Tensor:
-        """The forward price of one asset at each time, before any cash dividends."""
-        return self.spot * self.share_discounts(times) / self.discounts(times)
+        """The forward price of the first asset at each time, before any cash dividends."""
+        return self.spots[0] * self.share_discounts(times) / self.discounts(times)
 
     def prices(self, excess_returns: Tensor, grid: Grid) -> Tensor:
         """Prices from (steps, …) log-returns over the forward, whose exponentials have mean 1.
 
         They follow the curves and pay the cash dividends.
         """
-        return self.after_dividends(
-            self._grown(excess_returns, self.spot, self.dividend, grid), grid
-        )
+        if len({*zip(self.spots, self.dividends, strict=True)}) == 1:
+            prices = self._grown(excess_returns, 0, grid)
+        else:
+            assets = enumerate(excess_returns.unbind(1))
+            prices = stack(*(self._grown(returns, asset, grid) for asset, returns in assets))
+        return self.after_dividends(prices, grid)
+
+    def started_at(self, factor: float) -> Self:
+        """With today's prices times a factor."""
+        spot: Any = self.spot
+        moved = tuple(factor * each for each in spot) if isinstance(spot, tuple) else factor * spot
+        return self.model_copy(update={"spot": moved})
 
     def without_cash_dividends(self) -> Self:
         return self.model_copy(update={"cash_dividends": None})
@@ -166,9 +181,9 @@ class TradedModel(Model):
             prices[step + 1 :] *= (1 - amount / prices[step]).clamp_(min=0)
         return prices
 
-    def log_prices(self, prices: Tensor) -> Tensor:
+    def log_prices(self, prices: Tensor, asset: int = 0) -> Tensor:
         """Over the spot, as a state feature. It stays finite where a dividend has taken all."""
-        relative = prices / self.spot
+        relative = prices / self.spots[asset]
         return (relative.add_(0.02) if self.cash_dividends else relative).log_()
 
     def hedging_gains(self, prices: Tensor, excess_returns: Tensor, grid: Grid) -> Tensor:
@@ -181,14 +196,10 @@ class TradedModel(Model):
             held[grid.step_at(time)].sub_(amount).clamp_(min=0)
         return excess_returns.expm1() * held * self.discounts(grid.times(prices)[:-1, None])
 
-    def _grown(self, excess_returns: Tensor, spot: float, dividend: Curve, grid: Grid) -> Tensor:
-        rate, paid = (step_integrals(c, grid, excess_returns) for c in (self.rate, dividend))
-        return (
-            running_sum(excess_returns + (rate - paid))
-            .clamp_(min=LEAST_LOG_GROWTH)
-            .exp_()
-            .mul_(spot)
-        )
+    def _grown(self, excess_returns: Tensor, asset: int, grid: Grid) -> Tensor:
+        curves = self.rate, self.dividends[asset]
+        rate, paid = (step_integrals(curve, grid, excess_returns) for curve in curves)
+        return running_sum(excess_returns + (rate - paid)).exp_().mul_(self.spots[asset])
 
     def _payments(self, horizon: float) -> list[tuple[float, float]]:
         """A dividend at the horizon comes after the last exercise."""

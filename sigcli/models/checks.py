@@ -62,7 +62,7 @@ def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
     with blaming(model, "proportional"):
         if isinstance(model, TradedModel) and model.scalable:
             noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
-            doubled = model.model_copy(update={"spot": 2 * model.spot}).simulate(noise, grid)
+            doubled = model.started_at(2).simulate(noise, grid)
             if not matches(doubled.channels[:, : model.underlyings] / 2):
                 raise Fault("is True, but prices do not scale with `spot`; set it to False")
 

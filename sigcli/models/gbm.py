@@ -1,33 +1,99 @@
 """Geometric Brownian motion."""
 
 import math
-from typing import Annotated
+from functools import lru_cache
+from typing import Annotated, Any
 
+import torch
+from pydantic import field_validator, model_validator
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.curve import Curve, RateCurve, checked, is_pieces
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.noise import Noise
-from sigcli.core.settings import Correlation, within
+from sigcli.core.settings import Correlation, Positive, Volatility, within
 from sigcli.models.base import TradedModel
+
+EACH = "or a list with one for each asset"
+LISTS = ("spot", "volatility", "dividend", "correlation")
+
+Spots = Annotated[
+    Positive | tuple[Positive, ...], checked(f"must be in [1e-12, 1e12] (positive), {EACH}")
+]
+Volatilities = Annotated[
+    Volatility | tuple[Volatility, ...], checked(f"must be in [0, 5] (20% is 0.2), {EACH}")
+]
+Yields = Annotated[
+    RateCurve | tuple[RateCurve, ...],
+    checked(f"must be in [-1, 1] (5% is 0.05), or [[until, yield], …] with rising times, {EACH}"),
+]
+Correlations = Annotated[
+    Correlation | tuple[tuple[Correlation, ...], ...],
+    checked("must be in [-1, 1], or a matrix of such numbers", timed=False),
+]
 
 
 class GBM(TradedModel):
-    """dS = (rate − dividend) S dt + volatility · S dW for each asset, simulated exactly.
-
-    The assets share their parameters, and each pair of them has the same correlation.
-    """
+    """dS = (rate − dividend) S dt + volatility · S dW for each asset, simulated exactly."""
 
     proportional = risk_neutral = assets_apart = follows_market = True
     weak_order = None
 
-    volatility: Annotated[float, within("[0, 5]", "20% is 0.2")] = 0.2
-    """The standard deviation of the log return over a year."""
+    spot: Spots = 100.0  # type: ignore[assignment]
+    """Today's price, or a list with each asset's."""
+    dividend: Yields = 0.0  # type: ignore[assignment]
+    """The continuous dividend yield a year, or forward yields as [[until, yield], …]; or a list
+    with each asset's."""
+    volatility: Volatilities = 0.2
+    """The standard deviation of the log return over a year, or a list with each asset's."""
     assets: Annotated[int, within("[1, 100]")] = 1
-    """The number of assets."""
-    correlation: Correlation = 0.0
-    """The correlation of each pair of assets."""
+    """The number of assets. If it is left at 1, any list gives it."""
+    correlation: Correlations = 0.0
+    """The correlation of each pair of assets, or their matrix."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lists_count_the_assets(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        lengths = [len(keys[key]) for key in LISTS if _is_list(key, keys.get(key))]
+        return (
+            keys | {"assets": lengths[0] or 1} if lengths and keys.get("assets", 1) == 1 else keys
+        )
+
+    @field_validator("spot", "volatility", "dividend")
+    @classmethod
+    def _one_asset_has_numbers(cls, value: Any, info: Any) -> Any:
+        if _is_list(info.field_name, value) and len(value) == 1:
+            raise ValueError("is a list of one; give the entry itself, which holds for all assets")
+        return value
+
+    @field_validator("correlation")
+    @classmethod
+    def _is_a_correlation_matrix(cls, rows: Any) -> Any:
+        if isinstance(rows, tuple):
+            if any(len(row) != len(rows) for row in rows):
+                raise ValueError("must be a square matrix, with a row and a column for each asset")
+            matrix = torch.tensor(rows, dtype=torch.float64)
+            if max((matrix - matrix.T).abs().max(), (matrix.diagonal() - 1).abs().max()) > 1e-12:
+                raise ValueError("must be symmetric, with 1 on its diagonal")
+            if (least := torch.linalg.eigvalsh(matrix)[0]) < -1e-10:
+                raise ValueError(
+                    f"is no correlation matrix, since it has the eigenvalue {least:.3g}"
+                )
+        return rows
+
+    @model_validator(mode="after")
+    def _lists_agree(self) -> "GBM":
+        for key in LISTS:
+            if _is_list(key, value := getattr(self, key)) and len(value) != self.assets:
+                raise ValueError(
+                    f"model.{key} has {len(value)} entries for {self.assets} assets; model.assets "
+                    "and the lengths of all lists must agree"
+                )
+        if self.cash_dividends and self.assets > 1:
+            raise ValueError("model.cash_dividends needs one asset; give several their yields")
+        return self
 
     @property
     def channel_names(self) -> tuple[str, ...]:
@@ -39,8 +105,20 @@ class GBM(TradedModel):
     def underlyings(self) -> int:
         return self.assets
 
+    @property
+    def spots(self) -> tuple[float, ...]:
+        return self._each("spot")
+
+    @property
+    def volatilities(self) -> tuple[float, ...]:
+        return self._each("volatility")
+
+    @property
+    def dividends(self) -> tuple[Curve, ...]:
+        return self._each("dividend")
+
     def check(self, grid: Grid) -> None:
-        if self.correlation * (self.assets - 1) < -1:
+        if not isinstance(self.correlation, tuple) and self.correlation * (self.assets - 1) < -1:
             raise InputError(
                 f"model.correlation={self.correlation:g}: must be in "
                 f"[{-1 / (self.assets - 1):.4g}, 1] for {self.assets} assets"
@@ -51,7 +129,7 @@ class GBM(TradedModel):
         return Batch(self.prices(self._excess_returns(normals, grid), grid), normals, normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
-        return [*self.log_prices(channels).unbind(1)]
+        return [self.log_prices(prices, asset) for asset, prices in enumerate(channels.unbind(1))]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         assert batch.normals is not None
@@ -61,11 +139,32 @@ class GBM(TradedModel):
             for asset in range(self.assets)
         ]
 
+    def _each(self, key: str) -> tuple[Any, ...]:
+        value = getattr(self, key)
+        return tuple(value) if _is_list(key, value) else (value,) * self.assets
+
     def _excess_returns(self, normals: Tensor, grid: Grid) -> Tensor:
-        if self.assets > 1 and self.correlation:
-            # The symmetric root of the correlation matrix, which exists at both ends of the range.
+        if isinstance(self.correlation, tuple):
+            normals = _root(self.correlation, normals.dtype, normals.device) @ normals
+        elif self.assets > 1 and self.correlation:
+            # The same root, in a form that is linear in the assets.
             own = math.sqrt(1 - self.correlation)
             common = math.sqrt(1 + (self.assets - 1) * self.correlation)
             normals = own * normals + (common - own) * normals.mean(1, keepdim=True)
-        deviation = self.volatility * math.sqrt(grid.dt)
-        return (deviation * normals).sub_(deviation**2 / 2)
+        deviations = [volatility * math.sqrt(grid.dt) for volatility in self.volatilities]
+        scales, drags = normals.new_tensor([deviations, [d**2 / 2 for d in deviations]])[..., None]
+        return torch.mul(scales, normals).sub_(drags)
+
+
+def _is_list(key: str, value: Any) -> bool:
+    """Whether the key has an entry for each asset. A curve has pairs."""
+    return isinstance(value, list | tuple) and not (key == "dividend" and is_pieces(value))
+
+
+@lru_cache(maxsize=1)
+def _root(rows: tuple[tuple[float, ...], ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The symmetric root. It exists for a singular matrix, and leaves each asset its own normal as
+    far as any root can."""
+    values, vectors = torch.linalg.eigh(torch.tensor(rows, dtype=torch.float64))
+    root: Tensor = vectors * values.clamp(min=0).sqrt() @ vectors.T
+    return root.to(device, dtype)

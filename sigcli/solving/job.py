@@ -9,7 +9,7 @@ import torch
 from sigcli.core.checks import blaming, is_users
 from sigcli.core.dates import OR_DATE, Date
 from sigcli.core.errors import InputError
-from sigcli.core.grid import Grid
+from sigcli.core.grid import Grid, fewest_steps
 from sigcli.core.hardware import Hardware
 from sigcli.core.progress import Progress
 from sigcli.core.settings import Positive, Settings, Steps, within
@@ -19,12 +19,15 @@ from sigcli.models.checks import PATHS, check_model
 from sigcli.solving.approximators.base import Approximator
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.features import SettledSignature, Signature
-from sigcli.solving.payoff import Payoff
+from sigcli.solving.payoff import Payoff, event_times
 from sigcli.solving.rule import Rule
 from sigcli.solving.sampler import Paths, Sampler
 from sigcli.solving.setup import Setup
 
 PayoffT = TypeVar("PayoffT", bound=Payoff)
+
+MAX_DEFAULT_STEPS = 2000
+"""Times that need more steps to be met are more likely rounded than meant."""
 
 
 class Solver(Settings):
@@ -78,11 +81,12 @@ class Job(Settings):
     seed: Annotated[int, within("[0, 1e18]")] = 0
     """Training, validation and test paths are independent streams of it."""
     horizon: Annotated[float, within("[1e-9, 100]", "years"), OR_DATE] = 1.0
-    """The final time T, in years. Left out, a file's dates give it."""
+    """The final time T, in years. Left out, a list of exercise dates or a file's dates give it."""
     valuation_date: Date | None = None
     """Today's date. With it, any time may be a date such as 2027-01-31. A year has 365 days."""
     steps: Steps | None = None
-    """The simulation's steps, a multiple of any exercise dates. Left out, enough for the model."""
+    """The simulation's steps, on which all exercise dates and cash dividends must fall. Left out,
+    enough for those and for the model."""
     tolerance: Positive | None = None
     """Adds test paths until the standard errors of the main estimates are below it."""
     plots: bool | None = None
@@ -98,17 +102,36 @@ class Job(Settings):
         return self.payoff
 
     def with_horizon(self) -> "Job":
-        """With the span of the file's times, unless the user has set a horizon."""
-        if isinstance(self.model, DataSet) and "horizon" not in self.model_fields_set:
-            return self.model_copy(update={"horizon": self.model.horizon or self.horizon})
-        return self
+        """With the payoff's last date or the span of the file's times, unless the user has set a
+        horizon."""
+        if "horizon" in self.model_fields_set:
+            return self
+        horizon = self.payoff.horizon or (isinstance(self.model, DataSet) and self.model.horizon)
+        return self.model_copy(update={"horizon": horizon}) if horizon else self
 
     def steps_for(self, least: int, multiple: int = 1) -> int:
-        """The user's steps, or the file's, or enough for both the model and the solver."""
+        """The user's steps, or the file's, or enough for both the model and the solver.
+
+        Each exercise date and cash dividend falls on one of them.
+        """
         if isinstance(self.model, DataSet):
             return self.steps or max(self.model.steps // self.signature.refinement, 1)
         least = max(least, self.model.least_steps(self.horizon))
-        return self.steps or math.ceil(least / multiple) * multiple
+        return self.steps or self._meeting_the_times(least, multiple)
+
+    def _meeting_the_times(self, least: int, multiple: int = 1) -> int:
+        times = event_times(self.model, self.payoff, self.horizon)
+        unit = fewest_steps(times, self.horizon)
+        # A count of dates is the user's own choice of so many steps.
+        if unit is None or (unit > MAX_DEFAULT_STEPS and len(times) > 1 and not self.steps):
+            enough = f"only with steps={unit}, which you may set" if unit else "on no even grid"
+            raise InputError(
+                f"payoff.exercise_dates, any model.cash_dividends and horizon={self.horizon:g}: "
+                f"their times all fall on steps {enough}; or state them all in whole days, as "
+                "dates or as in 30/365, with the exercise dates as a list or as american"
+            )
+        multiple = math.lcm(multiple, unit)
+        return math.ceil(least / multiple) * multiple
 
     def setup(
         self,
@@ -142,9 +165,10 @@ class Job(Settings):
         """Try the user's own classes before any work, so that a mistake names its method."""
         model, payoff = self.model, self.payoff
         if is_users(model) or is_users(payoff):
-            grid = Grid(
-                self.horizon, model.steps if isinstance(model, DataSet) else payoff.trial_steps
-            )
+            if isinstance(model, DataSet):
+                grid = Grid(self.horizon, model.steps)
+            else:
+                grid = Grid(self.horizon, self._meeting_the_times(payoff.trial_steps))
             payoff.check(model, grid)
             if isinstance(model, Model) and is_users(model):
                 check_model(model, grid, self.hardware.torch_dtype)

@@ -23,6 +23,15 @@ class Payoff(Settings):
         """The steps of the paths that `check_methods` gets."""
         return 32
 
+    @property
+    def horizon(self) -> float | None:
+        """The final time, if the payoff's own keys give it."""
+        return None
+
+    def event_times(self, horizon: float) -> tuple[float, ...]:
+        """Times that must be steps of the grid."""
+        return ()
+
     def state(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
         """What the payoff remembers of the values so far, each (steps + 1, paths)."""
         return []
@@ -47,3 +56,7 @@ class Payoff(Settings):
                 f"payoff={self.label()}: needs one underlying, and model={model.label()} has "
                 f"{model.underlyings}; `sigcli list` says which payoffs take several"
             )
+
+
+def event_times(model: Source, payoff: Payoff, horizon: float) -> tuple[float, ...]:
+    return (*payoff.event_times(horizon), *model.event_times(horizon))

@@ -139,12 +139,9 @@ class Sampler:
             batch = batch.scaled(factors(uniforms), model.underlyings)
             model.after_dividends(batch.channels[:, : model.underlyings], self.grid)
             return batch
-        spots, drawn = (
-            (model.spot * factors(torch.linspace(0, 1, STARTS))).tolist(),
-            dict[Any, Tensor](),
-        )
+        drawn: dict[Any, Tensor] = {}
         shares = (NoiseShare(noise, part, STARTS, drawn) for part in range(STARTS))
-        models = (model.model_copy(update={"spot": spot}) for spot in spots)
+        models = map(model.started_at, factors(torch.linspace(0, 1, STARTS)).tolist())
         return Batch.interleaved(
             [m.simulate(n, self.grid) for m, n in zip(models, shares, strict=True)]
         )

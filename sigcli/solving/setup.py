@@ -46,6 +46,8 @@ class Setup(Generic[PayoffT]):
         self.payoff.check(self.model, self.grid)
         self.signature.check(self.model)
         self.sampler.check_memory(f"steps={self.grid.steps}")
+        paid = self.model.event_times(self.grid.horizon)
+        self.grid.check_meets(paid, "model.cash_dividends")
         self.model.check_curves(self.grid.horizon)
         self.model.check(self.fine_grid)
 

@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
 def run(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> Outcome:
     valuation = valuer.value(*valuer.inputs(setup, batch))
     continuation = valuer.on_dates(valuation)
-    increments = valuation.increments.double().unflatten(0, (-1, valuer.rows_per_date)).sum(1)
+    increments = valuer.schedule.sums(valuation.increments.double())
     shares = increments.new_zeros(2, len(batch))
     if setup.layout["shares"]:
         counts = torch.stack([hedge_shares(setup)[0][0], share_yields(setup)[-1]])
@@ -99,7 +99,8 @@ def todays_rewards(setup: StoppingSetup, factors: list[float]) -> Tensor | None:
         return None
     if isinstance(model := setup.model, TradedModel):
         # The paths hold the spot only to their own precision.
-        underlying[0].masked_fill_((underlying[0] / model.spot - 1).abs() < 1e-6, model.spot)
+        spots = underlying.new_tensor(model.spots)[:, None]
+        underlying[0] = spots.where((underlying[0] / spots - 1).abs() < 1e-6, underlying[0])
     scaled = underlying[..., :1] * underlying.new_tensor(factors)
     return setup.payoff.rewards(scaled, setup.grid)[0].double()
 

@@ -24,14 +24,6 @@ class Rewards(NamedTuple):
     allowed: Tensor
     """Whether stopping is allowed and can be of use. It always is at the horizon."""
 
-    def spread(self, rows_per_date: int) -> "Rewards":
-        """From the dates to a finer grid, between whose dates nothing is allowed."""
-        rows = (len(self.values) - 1) * rows_per_date + 1
-        spread = Rewards(*(part.new_zeros(rows, part.shape[1]) for part in self))
-        for fine, coarse in zip(spread, self, strict=True):
-            fine[::rows_per_date] = coarse
-        return spread
-
     def stops(self, continuation: Tensor, rows: slice = slice(-1)) -> Tensor:
         """Where the holder stops, given the (rows, paths) continuation values."""
         return self.allowed[rows] & (self.values[rows] >= continuation + self.carry[rows])

@@ -41,8 +41,8 @@ def greeks(
         return {}
     # Near the exercise boundary, the value bends within one date's move of the price.
     deviation = min(setup.layout["deviation"], 1.5)
-    bump = deviation * min(0.1, 0.6 / math.sqrt(setup.payoff.exercise_dates))
-    reach = abs(math.log(model.spot / fitted.spot)) - math.log(1 - 2 * bump)
+    bump = deviation * min(0.1, 0.6 / math.sqrt(setup.payoff.schedule(setup.grid).dates))
+    reach = abs(math.log(model.spots[0] / fitted.spots[0])) - math.log(1 - 2 * bump)
     if not (model.scalable and model.underlyings == 1 and bump > 0):
         return {}
     if reach > valuer.setup.layout["start_spread"] or _may_jump(setup, model.spot, bump):

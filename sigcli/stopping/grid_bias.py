@@ -13,9 +13,10 @@ import torch
 
 from sigcli.core.errors import InputError
 from sigcli.core.estimate import Z_95, Estimate
-from sigcli.core.grid import Grid
+from sigcli.core.grid import Grid, fewest_steps
 from sigcli.core.progress import Progress
 from sigcli.models.base import Model
+from sigcli.solving.payoff import event_times
 from sigcli.solving.scoring import score
 from sigcli.stopping.bounds import measure_bounds, validate
 from sigcli.stopping.display import QUANTITIES
@@ -33,9 +34,11 @@ def second_grid(setup: StoppingSetup) -> Grid | None:
     but lacks steps that the contract may watch."""
     if not isinstance(setup.model, Model) or setup.model.weak_order is None:
         return None
-    schedule, horizon = setup.payoff.schedule(setup.grid), setup.grid.horizon
-    if schedule.stride > 1 and not setup.payoff.watches_steps:
-        coarse = Grid(horizon, schedule.stride // 2 * schedule.dates)
+    horizon = setup.grid.horizon
+    unit = fewest_steps(event_times(setup.model, setup.payoff, horizon), horizon)
+    assert unit
+    if setup.grid.steps > unit and not setup.payoff.watches_steps:
+        coarse = Grid(horizon, setup.grid.steps // unit // 2 * unit)
         try:
             setup.model.check(coarse)
         except InputError:

@@ -37,7 +37,8 @@ def step_noise(
     bounded: bool = False,
 ) -> StepNoise:
     if martingale == "none":
-        nothing = batch.channels.new_empty(setup.payoff.exercise_dates, 0, len(batch))
+        rows = setup.grid.steps // setup.payoff.schedule(setup.grid).stride
+        nothing = batch.channels.new_empty(rows, 0, len(batch))
         return StepNoise(nothing, nothing)
     assert batch.innovations is not None
     if martingale == "brownian":

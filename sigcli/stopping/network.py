@@ -15,6 +15,7 @@ from sigcli.solving.approximators.base import Network, network_inputs, standard_
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.stopping.exercise import OPTION, Rewards, StoppingSetup
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
+from sigcli.stopping.schedule import Schedule
 from sigcli.stopping.valuer import Valuation, Valuer
 
 HINGE_SHIFTS = (-2.0, -2.0, 0.0)
@@ -50,7 +51,7 @@ class NetworkValuer(Valuer):
         assert isinstance(network, Network) and network.width
         self.hinges = len(HINGE_SHIFTS) if self.normal_count else 0
         self.sizes = [self.claims * (1 + self.term_count), self.hinges * (2 + self.normal_count)]
-        self.register_buffer("clock", _clock(self.features.rows, self.rows_per_date))
+        self.register_buffer("clock", _clock(self.schedule))
         self.network = network.build(self.clock.shape[1] + self.features.size, sum(self.sizes))
         self.footprint = network.width + self.features.size + sum(self.sizes)
         # Steps can differ widely in how much they reveal: at H = 1, the first reveals everything.
@@ -127,7 +128,7 @@ class NetworkValuer(Valuer):
         self.scales[:, 0] = torch.where(resolved, 1 / spread, 0)
         term_sizes = terms.double().square().mean((0, 2)).sqrt()
         self.term_scales[:, 0] = torch.where(term_sizes > 0, 1 / term_sizes, 0)
-        on_dates = rewards[:: self.rows_per_date].double()
+        on_dates = self.schedule.on_dates(rewards).double()
         self.value_centre.copy_(on_dates.mean())
         size = on_dates.std(1).amax().maximum(1e-2 * on_dates.abs().mean())
         self.value_scale.copy_(torch.where(size > 0, size, 1e-6 * self.features.channel_sizes[0]))
@@ -169,10 +170,10 @@ def batch_paths(rows: int) -> int:
     return Training.paths_for(min(max(32 * rows, SAMPLES_PER_UPDATE), 2 * SAMPLES_PER_UPDATE), rows)
 
 
-def _clock(rows: int, rows_per_date: int) -> Tensor:
+def _clock(schedule: Schedule) -> Tensor:
     """Features of each row's time. A value moves with the root of the time to its next kink."""
-    row = torch.arange(rows)
-    remaining, to_date = 1 - row / rows, 1 - row % rows_per_date / rows_per_date
+    row = torch.arange(schedule.grid.steps)
+    remaining, to_date = 1 - row / len(row), schedule.waits()
     return standard_clock(
         remaining, remaining.sqrt(), remaining.log(), to_date.sqrt(), 1 / (1 + row)
     )

@@ -1,26 +1,34 @@
 """Rewards that can be claimed once, on one of a set of dates."""
 
 import math
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import torch
+from pydantic import field_validator
 from torch import Tensor
 
 from sigcli.core.checks import Fault, blaming, check_series
+from sigcli.core.curve import checked
+from sigcli.core.dates import Time, rising
 from sigcli.core.errors import InputError
-from sigcli.core.grid import Grid
-from sigcli.core.settings import NonNegative, Steps
+from sigcli.core.grid import EXACT, Grid
+from sigcli.core.settings import Steps
 from sigcli.core.source import Source
 from sigcli.data.dataset import DataSet
 from sigcli.solving.payoff import Payoff
-from sigcli.stopping.schedule import Schedule
+from sigcli.stopping.schedule import ExerciseDates, Schedule
+
+Dates = Annotated[
+    Steps | tuple[Time, ...] | Literal["american"],
+    checked("must be a count in [1, 100000], a list of rising times or dates, or american"),
+]
 
 RARE_KEYS = ("with_today", "past_fixings")
 """A contract's description names these only where they are used."""
 
 
 class StoppingPayoff(Payoff):
-    """Exercise is allowed at each k · horizon / exercise_dates from `first_exercise` on.
+    """Exercise is allowed on the `exercise_dates`, from `first_exercise` on.
 
     A subclass defines `reward`, or `path_reward` if it needs the times or the steps between dates.
     """
@@ -32,10 +40,18 @@ class StoppingPayoff(Payoff):
 
     level_name: ClassVar[str] = "underlying"
 
-    exercise_dates: Steps = 50
-    """The number of equally spaced dates up to the horizon, beside today."""
-    first_exercise: NonNegative = 0.0
-    """There is no exercise before this time, in years."""
+    exercise_dates: Dates = 50
+    """The number of equally spaced dates up to the horizon, beside today. Or a list of times, whose
+    last is the horizon, and which counts today only if it has 0. Or `american`, for any time."""
+    first_exercise: Time = 0.0
+    """There is no exercise before this time."""
+
+    @field_validator("exercise_dates")
+    @classmethod
+    def _rise(cls, dates: ExerciseDates) -> ExerciseDates:
+        if isinstance(dates, tuple) and not (rising(dates) and dates[-1]):
+            raise ValueError("must be rising times, of which the last is after today")
+        return dates
 
     def reward(self, underlying: Tensor) -> Tensor:
         """(dates + 1, assets, paths) values to the (dates + 1, paths) undiscounted rewards."""
@@ -69,13 +85,46 @@ class StoppingPayoff(Payoff):
 
     @property
     def trial_steps(self) -> int:
-        return self.exercise_dates * (2 if self.exercise_dates <= 100 else 1)
+        dates = self.exercise_dates
+        return dates * (2 if dates <= 100 else 1) if isinstance(dates, int) else super().trial_steps
+
+    @property
+    def is_american(self) -> bool:
+        return self.exercise_dates == "american"
+
+    @property
+    def horizon(self) -> float | None:
+        return self.exercise_dates[-1] if isinstance(self.exercise_dates, tuple) else None
+
+    def event_times(self, horizon: float) -> tuple[float, ...]:
+        dates = self.exercise_dates
+        if isinstance(dates, str):
+            return (self.first_exercise,)
+        if isinstance(dates, int):
+            return (horizon / dates,)
+        if not math.isclose(dates[-1], horizon, rel_tol=EXACT):
+            raise InputError(
+                f"payoff.exercise_dates: end at {dates[-1]:.12g}, and the last must be "
+                f"horizon={horizon:.12g}; add that date, or leave the horizon out"
+            )
+        return dates
 
     def schedule(self, grid: Grid) -> Schedule:
-        return Schedule(grid, self.exercise_dates, self.first_exercise)
+        return Schedule.of(grid, self.exercise_dates, self.first_exercise)
 
     def check(self, model: Source, grid: Grid) -> None:
-        dates = self.exercise_dates
+        if isinstance(self.exercise_dates, int):
+            self._check_divides(self.exercise_dates, model, grid)
+        else:
+            key = "first_exercise" if self.is_american else "exercise_dates"
+            grid.check_meets(self.event_times(grid.horizon), f"payoff.{key}")
+        if (schedule := self.schedule(grid)).first > schedule.dates:
+            raise InputError(
+                f"payoff.first_exercise={self.first_exercise:g}: must be in [0, {grid.horizon:g}], "
+                "not after the horizon"
+            )
+
+    def _check_divides(self, dates: int, model: Source, grid: Grid) -> None:
         if grid.steps % dates and isinstance(model, DataSet):
             counts = [count for count in range(1, model.steps + 1) if model.steps % count == 0]
             nearest = sorted(sorted(counts, key=lambda count: abs(count - dates))[:2])
@@ -88,11 +137,6 @@ class StoppingPayoff(Payoff):
             raise InputError(
                 f"steps={grid.steps}: must be a multiple of payoff.exercise_dates={dates}, "
                 f"such as {math.ceil(grid.steps / dates) * dates}; or set payoff.exercise_dates"
-            )
-        if self.schedule(grid).first > dates:
-            raise InputError(
-                f"payoff.first_exercise={self.first_exercise:g}: must be in [0, {grid.horizon:g}], "
-                "not after the horizon"
             )
 
     def check_methods(self, underlying: Tensor, grid: Grid) -> None:
@@ -115,11 +159,12 @@ class StoppingPayoff(Payoff):
 
     def describe(self, grid: Grid) -> str:
         unused = [key for key in RARE_KEYS if self._is_default(key)]
-        first = self.schedule(grid).first
-        dates = self.exercise_dates + 1 - max(first, 1)
-        start = f"from {first * grid.horizon / self.exercise_dates:g}" if first else "and today"
+        schedule = self.schedule(grid)
+        first, dates = schedule.first, schedule.dates + 1 - max(schedule.first, 1)
+        start = f"from {schedule.steps[first] * grid.dt:g}" if first else "and today"
+        start = f"{start} on the grid" if self.is_american else start
         parts = [
-            f"Bermudan {self.label().replace('_', ' ')}",
+            f"{'American' if self.is_american else 'Bermudan'} {self.label().replace('_', ' ')}",
             self.summary("exercise_dates", "first_exercise", *unused),
             f"horizon {grid.horizon:g}",
             f"{dates} exercise date{'s' * (dates != 1)} {start}",
@@ -135,7 +180,7 @@ class StoppingPayoff(Payoff):
 class Identity(StoppingPayoff):
     """The reward is the process itself."""
 
-    exercise_dates: Steps = 100
+    exercise_dates: Dates = 100
 
     def reward(self, underlying: Tensor) -> Tensor:
         return underlying[:, 0]

@@ -53,7 +53,9 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         estimates, interval = bounds.with_plain_choices(found.estimates, floor, cap), None
         if valuer.hedged:
             lower, upper, bias = in_the_limit(setup, valuer, found.estimates, estimates, progress)
-            rounding = torch.finfo(setup.hardware.torch_dtype).eps * getattr(setup.model, "spot", 0)
+            rounding = torch.finfo(setup.hardware.torch_dtype).eps * max(
+                getattr(setup.model, "spots", [0])
+            )
             ends = (
                 lower.value - Z_95 * lower.stderr - rounding,
                 upper.value + Z_95 * upper.stderr + rounding,

@@ -55,9 +55,7 @@ class StoppingSolver(Solver):
                 f"signature.refinement={job.signature.refinement}: must be 1 for stopping, where "
                 "`steps` sets the grid that the signature sees"
             )
-        steps = job.steps_for(
-            HEDGING_STEPS if hedged or payoff.watches_steps else 1, payoff.exercise_dates
-        )
+        steps = job.steps_for(HEDGING_STEPS if hedged or payoff.watches_steps else 1)
         signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, with_state=True)
         setup = job.setup(payoff, steps, signature.with_defaults(kind="signature"), Linear())
         payoff.check_start(underlying_of(setup, setup.sampler.example(16).channels))
@@ -96,7 +94,7 @@ class StoppingSolver(Solver):
 
     def _plan_network(self, setup: StoppingSetup, network: Network, states: int) -> StoppingSetup:
         hedged = self.increments != "none"
-        rows = setup.grid.steps if hedged else setup.payoff.exercise_dates
+        rows = setup.grid.steps // (1 if hedged else setup.payoff.schedule(setup.grid).stride)
         # A value of one or two variables is learnt sooner, and noisy targets repay less training.
         updates = max(2**24 // (rows * batch_paths(rows)), 3600) if hedged and states > 2 else 2400
         network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=0.005)

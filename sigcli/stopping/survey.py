@@ -55,7 +55,7 @@ def _slope_at_infinity(setup: StoppingSetup, model: TradedModel) -> float | None
     """How many shares the reward comes to at very high prices, if that is one number."""
     shape = setup.grid.steps + 1, model.underlyings, 4
     wobble = torch.arange(math.prod(shape), dtype=torch.float64).view(shape).sin()
-    prices = 1e12 * model.spot * (2 + wobble)
+    prices = 1e12 * max(model.spots) * (2 + wobble)
     on_dates = setup.payoff.schedule(setup.grid).on_dates(prices)
     slopes = setup.payoff.rewards(prices, setup.grid) / on_dates[:, 0]
     if not slopes.max() - slopes.min() < 1e-7 or slopes.min() < -1e-7:

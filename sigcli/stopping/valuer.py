@@ -31,7 +31,8 @@ class Valuer(nn.Module, ABC):
     """Continuation values, and the coefficients of a martingale that hedges them.
 
     With a martingale its rows are the steps, and it values two claims: the option and its European
-    twin, whose hedge sharpens that estimate. Without one its rows are the dates.
+    twin, whose hedge sharpens that estimate. Without one its rows are the coarsest even grid
+    that holds the dates.
     """
 
     with_extras: ClassVar[bool]
@@ -48,9 +49,10 @@ class Valuer(nn.Module, ABC):
         self.setup, self.martingale = setup, martingale
         self.hedged = martingale != "none"
         self.claims = 2 if self.hedged else 1
-        stride = setup.payoff.schedule(setup.grid).stride
-        self.rows_per_date = stride if self.hedged else 1
-        self.features = setup.features(stride // self.rows_per_date)
+        schedule = setup.payoff.schedule(setup.grid)
+        self.features = setup.features(1 if self.hedged else schedule.stride)
+        self.schedule = schedule.coarsened(self.features.every)
+        """The dates among the rows."""
         self.term_count: int = setup.layout["terms"]
         self.normal_count: int = setup.layout["normals"]
         self.register_buffer("correction", torch.zeros(()))
@@ -80,19 +82,17 @@ class Valuer(nn.Module, ABC):
     def alive(self, channels: Tensor) -> Tensor:
         """(rows, paths)"""
         alive = self.setup.payoff.alive(underlying_of(self.setup, channels), self.setup.grid)
-        return (
-            alive if self.hedged else self.setup.payoff.schedule(self.setup.grid).on_dates(alive)
-        )[:-1]
+        return alive[: -1 : self.features.every]
 
     def training_sample(self, batch: Batch) -> Sample:
         """The features, the terms, the normals, `alive` and the parts of `Rewards`, by row."""
         features, noise, alive = self.inputs(self.setup, batch)
         rewards = rewards_on_dates(self.setup, batch.channels)
-        return features, *noise, alive, *rewards.spread(self.rows_per_date)
+        return features, *noise, alive, *map(self.schedule.spread, rewards)
 
     def on_dates(self, valuation: Valuation) -> Tensor:
         """The option's continuation values on all dates but the last."""
-        continuation = valuation.continuation[:: self.rows_per_date, OPTION].clone()
+        continuation = self.schedule.on_dates(valuation.continuation[:, OPTION]).clone()
         continuation[0] += self.correction
         return continuation
 

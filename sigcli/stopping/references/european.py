@@ -25,7 +25,7 @@ def european_price(model: Source, payoff: Payoff, horizon: float) -> float | Non
         return None
     forward = float(model.forwards(torch.tensor(horizon, dtype=torch.float64)))
     if isinstance(model, GBM):
-        price = _black(forward, payoff.strike, model.volatility**2 * horizon, payoff.sign)
+        price = _black(forward, payoff.strike, model.volatilities[0] ** 2 * horizon, payoff.sign)
     else:
         price = _lewis(model, forward, payoff.strike, horizon, payoff.sign)
     return float(model.discounts(torch.tensor(horizon, dtype=torch.float64))) * price

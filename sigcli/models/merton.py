@@ -1,0 +1,85 @@
+"""Merton's jump diffusion."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import gammaln, ndtr, xlogy
+from torch import Tensor
+
+from sigcli.core.batch import Batch
+from sigcli.core.grid import Grid
+from sigcli.core.noise import Noise
+from sigcli.core.settings import Volatility, within
+from sigcli.models.base import TradedModel
+
+MAX_JUMPS_A_STEP = 4.0
+KNOTS = (-1.0, 0.0, 1.0, 2.0)
+"""Of the hinges in the return of a step with jumps, in deviations of that with one jump."""
+
+
+class Merton(TradedModel):
+    """Geometric Brownian motion with lognormal jumps at Poisson times, simulated exactly.
+
+    Beside the diffusion's normal, the innovations are functions of the return of a step with jumps,
+    less their means. With them a martingale hedges the jumps, which no share could.
+    """
+
+    proportional = risk_neutral = follows_market = True
+    weak_order = None
+
+    volatility: Volatility = 0.15
+    """The volatility between jumps."""
+    jump_intensity: Annotated[float, within("[0, 1000]")] = 0.1
+    """The mean number of jumps a year."""
+    jump_mean: Annotated[float, within("[-5, 2]")] = -0.9
+    """The mean of the logarithm of the factor by which a jump multiplies the price."""
+    jump_volatility: Annotated[float, within("[0, 2]")] = 0.45
+    """The standard deviation of that logarithm."""
+
+    def least_steps(self, horizon: float) -> int:
+        return math.ceil(self.jump_intensity * horizon / MAX_JUMPS_A_STEP)
+
+    def simulate(self, noise: Noise, grid: Grid) -> Batch:
+        normals, chances = noise.normal(grid.steps, 1), self._chances(grid)
+        uniforms, sizes = noise.uniform(grid.steps, 1), noise.normal(grid.steps, 1)
+        tails = uniforms.new_tensor(chances[::-1].cumsum()[:-1])
+        counts = (len(tails) - torch.bucketize(uniforms, tails, right=True)).to(noise.dtype)
+        moves = self.volatility * math.sqrt(grid.dt) * normals + self.jump_mean * counts
+        moves.addcmul_(counts.sqrt(), sizes, value=self.jump_volatility)
+        innovations = torch.cat([normals, *self._jump_terms(counts, normals, moves, grid)], dim=1)
+        growth = math.expm1(self.jump_mean + self.jump_volatility**2 / 2)
+        drag = (self.volatility**2 / 2 + self.jump_intensity * growth) * grid.dt
+        return Batch(self.prices(moves - drag, grid), innovations, normals)
+
+    def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
+        return [self.log_prices(channels[:, 0])]
+
+    def _chances(self, grid: Grid) -> NDArray[np.float64]:
+        """Of 0, 1, 2, … jumps in a step."""
+        mean = self.jump_intensity * grid.dt
+        counts = np.arange(math.ceil(mean + 8 * math.sqrt(mean)) + 6)
+        chances: NDArray[np.float64] = np.exp(xlogy(counts, mean) - mean - gammaln(counts + 1))
+        return chances
+
+    def _jump_terms(
+        self, counts: Tensor, normals: Tensor, moves: Tensor, grid: Grid
+    ) -> list[Tensor]:
+        jumped, chances = counts.clamp(max=1), self._chances(grid)[1:]
+        jumps = np.arange(1, len(chances) + 1)
+        means = jumps * self.jump_mean
+        deviations = np.sqrt(self.volatility**2 * grid.dt + jumps * self.jump_volatility**2 + 1e-30)
+        factors, mean_factors = moves.exp(), np.exp(means + deviations**2 / 2)
+        terms = [
+            jumped - chances.sum(),
+            jumped * factors - chances @ mean_factors,
+            # This takes back the hedge of the diffusion, which is of no use after a jump.
+            jumped * normals,
+        ]
+        for knot in means[0] + deviations[0] * np.array(KNOTS):
+            below = (knot - means) / deviations
+            puts = math.exp(knot) * ndtr(below) - mean_factors * ndtr(below - deviations)
+            terms.append((math.exp(knot) - factors).relu_().mul_(jumped).sub_(chances @ puts))
+        return terms
