@@ -26,9 +26,7 @@ def advice(
         plain = "holding to the horizon" if lower == estimates["european"] else "exercising today"
         notes.append(f"lower is the value of {plain}; the fitted rule earns only {own}")
     elif valuer.waits and not valuer.hedged:
-        notes.append(
-            "early exercise gained nothing on validation paths, so after today the rule waits"
-        )
+        notes.append("early exercise lost on validation paths, so after today the rule waits")
     if interval is None:
         return notes
     price, gap = max(abs(lower.value), abs(estimates["upper"].value)), estimates["gap"].value

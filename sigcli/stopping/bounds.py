@@ -84,8 +84,9 @@ def validate(valuer: Valuer) -> None:
         misses = (torch.where(known, value - predicted, 0) for value in (held, european))
         tally.add({"premium": held - european, "held": next(misses), "european": next(misses)})
     found = tally.estimates()
-    # With a martingale, waiting would also spoil the control variate, so it must clearly gain.
-    waits = found["premium"].value < -CLEARLY * found["premium"].stderr * valuer.hedged
+    # Noise must not cost a real premium, and
+    # with a martingale, waiting also spoils the control variate.
+    waits = found["premium"].value < -(CLEARLY if valuer.hedged else 1) * found["premium"].stderr
     miss = found["european" if waits else "held"]
     valuer.waits.fill_(waits)
     valuer.correction.fill_(miss.value if abs(miss.value) > CLEARLY * miss.stderr else 0)
