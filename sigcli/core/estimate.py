@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 Z_95 = 1.96
 
+Table = dict[str, list[float | None]]
+"""Columns by name. `x_stderr` is the error of `x`, and None is an empty cell."""
+
 
 @dataclass(frozen=True)
 class Estimate:

@@ -30,6 +30,8 @@ class Panel:
     ylabel: str
     series: list[Series]
     title: str = ""
+    least_span: float = 0.0
+    """The y axis covers at least so much, so that noise about a flat line does not fill it."""
 
 
 Figures = dict[str, list[Panel]]

@@ -26,6 +26,9 @@ def draw_job(folder: Path, result: Result) -> None:
                 axes.set(title=panel.title, xlabel=panel.xlabel, ylabel=panel.ylabel)
                 for series in panel.series:
                     _draw(axes, series)
+                low, high = axes.get_ylim()
+                if (missing := panel.least_span - (high - low)) > 0:
+                    axes.set_ylim(low - missing / 2, high + missing / 2)
                 if all((series.x % 1 == 0).all() for series in panel.series):
                     axes.locator_params("x", integer=True)
 

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from sigcli.core.estimate import Estimate, Quantity, main_estimates
-from sigcli.runs import format1
-from sigcli.runs.files import DamagedFileError, checked, read_json, write_json
+from sigcli.core.estimate import Estimate, Quantity, Table, main_estimates
+from sigcli.runs import format1, tables
+from sigcli.runs.files import DamagedFileError, checked, read_json, write_atomically, write_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +31,8 @@ class Result:
     references: dict[str, float] = field(default_factory=dict)
     published: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    tables: dict[str, Table] = field(default_factory=dict)
+    """Further figures by columns, such as `chain`. `pandas.DataFrame` takes each as it is."""
     paths: dict[str, int] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
@@ -40,6 +42,8 @@ class Result:
     def save(self, folder: Path) -> None:
         content = {key: value for key, value in asdict(self).items() if value is not None}
         content.pop("folder", None)
+        for name, table in self.tables.items():
+            write_atomically(folder / f"{name}.csv", tables.as_csv(table))
         write_json(folder / RESULT_FILE, content)
 
     @classmethod
@@ -65,6 +69,7 @@ class Result:
             and (self.main_estimates() or (self.estimates and not self.interval))
             and all(estimate.stderr >= 0 for estimate in self.estimates.values())
             and (self.interval is None or list(self.interval) == ["low", "high"])
+            and all(len({*map(len, table.values())}) == 1 for table in self.tables.values())
             and "problem" in self.problem
             and all(self.problem.values())
             and "total" in self.seconds
@@ -91,6 +96,8 @@ class Result:
             f"{name:<12}{estimate!s:<{width}}   {self._comment(name)}".rstrip()
             for name, estimate in self.estimates.items()
         ]
+        for table in self.tables.values():
+            lines += ["", *tables.as_lines(table)]
         lines += ["", *(f"{label:<12}{text}" for label, text in self._footer())]
         return "\n".join(lines)
 

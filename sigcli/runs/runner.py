@@ -64,7 +64,7 @@ def solve(
             found = scored.evaluate(progress)
             evaluated = perf_counter()
             references = _references(job, setup)
-            figures = scored.figures(curve, references)
+            figures = scored.figures(curve, references) | found.figures
         result = Result(
             status="ok",
             problem=_statement(job, setup, rule),
@@ -75,6 +75,7 @@ def solve(
             references=references.exact,
             published={} if scored_only else references.published,
             notes=found.notes + (_strangeness(rule, setup) if scored_only else []),
+            tables=found.tables,
             paths={"train": rule.job.paths.count(Stream.TRAIN), "test": found.paths},
             provenance=provenance(job),
             config=config_of(job),

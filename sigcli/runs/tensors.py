@@ -70,11 +70,11 @@ def load_figures(folder: Path, result: Result) -> Figures:
     if description["format"] == 1:
         return format1.figures(arrays, description, "gap" in result.estimates)
 
-    def panel(series: list[dict[str, Any]], **texts: str) -> Panel:
+    def panel(series: list[dict[str, Any]], **others: Any) -> Panel:
         lines = [
             replace(Series(**keys), x=arrays[keys["x"]], y=arrays[keys["y"]]) for keys in series
         ]
-        return Panel(series=lines, **texts)
+        return Panel(series=lines, **others)
 
     return {name: [panel(**keys) for keys in row] for name, row in description["figures"].items()}
 

@@ -76,6 +76,9 @@ class Sampler:
     """See `Noise`. Only a fit sets it, on its own copy."""
     start_spread: float = 0.0
     """For training: each path's log-price starts up to so far from the spot's."""
+    unit_spread: float = 0.0
+    """For training: each path is in its own unit of money, whose logarithm is up to so far from 0.
+    It needs a `proportional` model."""
 
     def check_memory(self, cause: str) -> None:
         steps = self.grid.steps
@@ -112,7 +115,7 @@ class Sampler:
         # Each of the starts gets as many paths as the others.
         drawn = math.ceil(paths / STARTS) * STARTS if self.start_spread else paths
         noise = Noise(drawn, self.seed, stream, first, dtype, device, self.widening)
-        if self.start_spread and isinstance(self.source, TradedModel):
+        if (self.start_spread or self.unit_spread) and isinstance(self.source, TradedModel):
             return self._from_many_starts(self.source, noise).select(slice(paths))
         return self.source.simulate(noise, self.grid)
 
@@ -138,6 +141,9 @@ class Sampler:
             uniforms = noise.uniform(model.underlyings if model.assets_apart else 1)
             batch = batch.scaled(factors(uniforms), model.underlyings)
             model.after_dividends(batch.channels[:, : model.underlyings], self.grid)
+            if self.unit_spread:
+                units = torch.exp(self.unit_spread * (2 * noise.uniform(1) - 1))
+                return batch.scaled(units, model.underlyings)
             return batch
         drawn: dict[Any, Tensor] = {}
         shares = (NoiseShare(noise, part, STARTS, drawn) for part in range(STARTS))

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from sigcli.core.batch import Batch
 from sigcli.core.errors import NumericalError
-from sigcli.core.estimate import Estimate, Quantity, main_estimates
+from sigcli.core.estimate import Estimate, Quantity, Table, main_estimates
+from sigcli.core.figures import Figures
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.setup import Setup
@@ -26,6 +27,10 @@ class Evaluation:
     interval: dict[str, float] | None = None
     """`low` and `high`, where the estimates bracket a price."""
     notes: list[str] = field(default_factory=list)
+    tables: dict[str, Table] = field(default_factory=dict)
+    """Each is stored in the result, shown in the summary, and written as `<name>.csv`."""
+    figures: Figures = field(default_factory=dict)
+    """Those that show what was found. They join the rule's own."""
 
 
 class Tally:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sigcli.core.estimate import Quantity
+from sigcli.core.estimate import Quantity, Table
 from sigcli.core.figures import TIME, Panel, Series
 
 QUANTITIES = {
@@ -17,6 +17,24 @@ QUANTITIES = {
     "gamma": Quantity("gamma"),
     "grid_bias": Quantity("grid bias", unit="added by finer steps"),
 }
+
+
+def chain_figure(table: Table) -> list[Panel]:
+    columns = {name: np.array(column, float) for name, column in table.items()}
+    strikes, name = columns["strike"], "strike 𝐾"
+    looks = {"lower": "marked line", "upper": "pale line", "european": "dotted line"}
+    prices = [
+        Series(looks[key], strikes, columns[key], QUANTITIES[key].label, colour)  # type: ignore[arg-type]
+        for colour, key in enumerate(looks)
+        if key in columns
+    ]
+    panels = [Panel(name, "price", prices, "Prices")]
+    if "implied_volatility" in columns:
+        smile = Series("marked line", strikes, 100 * columns["implied_volatility"], colour=2)
+        panels.append(
+            Panel(name, "implied volatility (%)", [smile], "The European's smile", least_span=2)
+        )
+    return panels
 
 
 def exercise_figure(

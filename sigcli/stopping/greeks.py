@@ -45,7 +45,9 @@ def greeks(
     reach = abs(math.log(model.spots[0] / fitted.spots[0])) - math.log(1 - 2 * bump)
     if not (model.scalable and model.underlyings == 1 and bump > 0):
         return {}
-    if reach > valuer.setup.layout["start_spread"] or _may_jump(setup, model.spot, bump):
+    if reach > valuer.sampler.start_spread + valuer.sampler.unit_spread or _may_jump(
+        setup, model.spot, bump
+    ):
         return {}
     held = _holding(setup, valuer, bump, progress)
     off = 0 if bias is None else math.hypot(bias.value, bias.stderr)

@@ -86,13 +86,14 @@ def _bounds_on(
     fitted = replace(
         valuer.setup, grid=grid, payoff=payoff, hardware=setup.hardware, signature=setup.signature
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(fitted.seed)
-        adapted = type(valuer)(fitted, valuer.martingale)
-    adapted.to(setup.hardware.device, setup.hardware.torch_dtype)
-    with torch.enable_grad():
-        adapted.fit(progress, start=valuer)
-    validate(adapted.eval())
+    if (adapted := valuer.adapted.get(grid)) is None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(fitted.seed)
+            adapted = valuer.adapted[grid] = type(valuer)(fitted, valuer.martingale)
+        adapted.to(setup.hardware.device, setup.hardware.torch_dtype)
+        with torch.enable_grad():
+            adapted.fit(progress, start=valuer)
+        validate(adapted.eval())
     scored = replace(setup, grid=grid, payoff=payoff, seed=setup.seed + OTHER_SEED)
     measure = partial(measure_bounds, scored, adapted)
     return score(scored, measure, adapted.footprint, progress, QUANTITIES).estimates

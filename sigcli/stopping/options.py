@@ -1,19 +1,31 @@
 """Contracts on traded assets, and the options among them that need no memory."""
 
 import math
-from typing import ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import field_validator
 from torch import Tensor
 
+from sigcli.core.checks import is_users
+from sigcli.core.curve import checked
+from sigcli.core.dates import rising
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.settings import Positive, Real
 from sigcli.core.source import Source
+from sigcli.models.base import TradedModel
 from sigcli.stopping.payoffs import StoppingPayoff
 
 Range = tuple[Positive | None, Positive | None]
+if TYPE_CHECKING:
+    # A chain is priced through copies with one strike, so `reward` and its like never meet a list.
+    Strikes = Any
+else:
+    Strikes = Annotated[
+        Positive | tuple[Positive, ...],
+        checked("must be in [1e-12, 1e12] (positive), or a list of such strikes"),
+    ]
 
 
 class Contract(StoppingPayoff):
@@ -89,8 +101,30 @@ class Option(Contract):
 
     sign: ClassVar[int] = 1
 
-    strike: Positive = 100.0
-    """The strike price."""
+    strike: Strikes = 100.0
+    """The strike price, or a rising list of them for a chain from one fit."""
+
+    @field_validator("strike")
+    @classmethod
+    def _strikes_rise(cls, strike: Any) -> Any:
+        if isinstance(strike, tuple) and not rising(strike):
+            raise ValueError("must rise from each strike to the next")
+        return strike
+
+    @property
+    def strikes(self) -> tuple[float, ...]:
+        """Those of a chain, or none."""
+        return self.strike if isinstance(self.strike, tuple) else ()
+
+    @property
+    def unit_spread(self) -> float:
+        """How far the logarithms of a chain's strikes reach from that of the `fitted` one."""
+        return math.log(self.strikes[-1] / self.strikes[0]) / 2 if self.strikes else 0.0
+
+    def fitted(self) -> Self:
+        """The option whose rule serves the whole chain."""
+        strike = self.strikes[0] * math.exp(self.unit_spread) if self.strikes else self.strike
+        return self.model_copy(update={"strike": strike})
 
     def expected_level(self, prices: Tensor, grid: Grid) -> Tensor:
         """At each step, the final level if prices stayed where they are."""
@@ -98,11 +132,31 @@ class Option(Contract):
 
     def reward(self, underlying: Tensor) -> Tensor:
         # Multiplying the difference by the sign would make an at-the-money put pay −0.0.
-        return (self.sign * self.level(underlying) - self.sign * self.strike).relu()
+        return torch.relu(self.sign * self.level(underlying) - self.sign * self.strike)
 
     def shape_features(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
         moneyness = self.expected_level(underlying, grid) / self.strike - 1
         return [moneyness, sharpened(moneyness, grid), *super().shape_features(underlying, grid)]
+
+    def check(self, model: Source, grid: Grid) -> None:
+        super().check(model, grid)
+        obstacles = {
+            f"model={model.label()}, whose paths do not scale with the spot": not (
+                isinstance(model, TradedModel) and model.proportional
+            ),
+            "a payoff of your own": is_users(self),
+            "payoff.knock_out": self.knock_out,
+            "payoff.past_mean": getattr(self, "past_mean", None),
+        }
+        if self.strikes and (obstacle := next(filter(obstacles.get, obstacles), None)):
+            strikes = ",".join(f"{strike:g}" for strike in self.strikes)
+            raise InputError(
+                f"payoff.strike=[{strikes}]: one fit cannot serve several strikes with {obstacle}; "
+                f"sweep over them with -m payoff.strike={strikes}"
+            )
+
+    def check_methods(self, underlying: Tensor, grid: Grid) -> None:
+        super(Option, self.fitted()).check_methods(underlying, grid)
 
 
 class Call(Option):

@@ -125,9 +125,8 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         arrays = (
             part.numpy() for part in (self._dates, level[:, shown], stop[:, shown], exercised)
         )
-        scored = ("gap", 1) if self.module.hedged else ("lower bound", -1)
         exercise = exercise_figure(self.setup.payoff.level_name, *arrays)
-        return {"exercise": exercise} | learning_figure(curve, *scored)
+        return {"exercise": exercise} | self._learning_figure(curve)
 
     def check_serves(self, setup: StoppingSetup) -> None:
         layout = self.setup.layout
@@ -145,7 +144,12 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         if self.module.hedged:
             # The martingale hedges the rewards as it was taught them.
             setup = replace(setup, layout=setup.layout | {"shares": self.setup.layout["shares"]})
-        return super().under(setup)
+        rule = super().under(setup)
+        rule.module.adapted.clear()
+        return rule
+
+    def _learning_figure(self, curve: LearningCurve) -> Figures:
+        return learning_figure(curve, *(("gap", 1) if self.module.hedged else ("lower bound", -1)))
 
     @property
     def _dates(self) -> Tensor:

@@ -1,5 +1,6 @@
 """The primal and dual solvers, and their defaults."""
 
+import math
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, Literal
@@ -16,10 +17,12 @@ from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.job import Job, Solver
 from sigcli.solving.setup import Setup
 from sigcli.stopping.bounds import validate
+from sigcli.stopping.chain import ChainRule
 from sigcli.stopping.exercise import StoppingSetup, underlying_of
 from sigcli.stopping.grid_bias import second_grid
 from sigcli.stopping.increments import Martingale, step_noise
 from sigcli.stopping.network import NetworkValuer, batch_paths
+from sigcli.stopping.options import Option
 from sigcli.stopping.payoffs import StoppingPayoff
 from sigcli.stopping.regression import RegressionValuer
 from sigcli.stopping.rule import StoppingRule
@@ -35,6 +38,8 @@ SIGNATURE_CLIP = 5.0
 """Signature terms are polynomials of the path; one outlier should not set their coefficients."""
 NETWORK_PATHS = {True: 2048, False: 16384}
 """A network needs so many training paths to beat a regression, with a martingale and without."""
+CHAIN_EFFORT = 3
+"""By default, a whole chain is scored on as many paths as so many single strikes."""
 HELD_NUMBERS = 2**27
 """A bound on the training set that a regression holds by default."""
 
@@ -55,6 +60,8 @@ class StoppingSolver(Solver):
                 f"signature.refinement={job.signature.refinement}: must be 1 for stopping, where "
                 "`steps` sets the grid that the signature sees"
             )
+        if isinstance(payoff, Option) and payoff.strikes:
+            return self._plan_chain(job, payoff)
         steps = job.steps_for(HEDGING_STEPS if hedged or payoff.watches_steps else 1)
         signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, with_state=True)
         setup = job.setup(payoff, steps, signature.with_defaults(kind="signature"), Linear())
@@ -91,6 +98,23 @@ class StoppingSolver(Solver):
         with_extras = _valuer(setup.approximator).with_extras
         noise = step_noise(setup, setup.sampler.example(), self.increments, with_extras)
         return {"terms": noise.terms.shape[1], "normals": noise.normals.shape[1]}
+
+    def _plan_chain(self, job: Job, payoff: Option) -> StoppingSetup:
+        if job.signature.with_state is False:
+            raise InputError(
+                "signature.with_state=false: a signature alone cannot tell a chain's strikes "
+                "apart; leave it true, or sweep over payoff.strike with -m"
+            )
+        setup = self.plan(job.model_copy(update={"payoff": payoff.fitted()}))
+        payoff.check(setup.model, setup.grid)
+        share = min(CHAIN_EFFORT / len(payoff.strikes), 1)
+        test = job.paths.test or math.ceil(share * setup.paths.count(Stream.TEST) / 2048) * 2048
+        return replace(
+            setup,
+            payoff=payoff,
+            paths=setup.paths.model_copy(update={"test": test}),
+            layout=setup.layout | {"unit_spread": payoff.unit_spread},
+        )
 
     def _plan_network(self, setup: StoppingSetup, network: Network, states: int) -> StoppingSetup:
         hedged = self.increments != "none"
@@ -133,8 +157,11 @@ class StoppingSolver(Solver):
         return setup
 
     def build(self, setup: StoppingSetup) -> StoppingRule:
-        valuer = _valuer(setup.approximator)(setup, self.increments)
-        return StoppingRule(setup, valuer, valuer.features)
+        payoff, kind = setup.payoff, StoppingRule
+        if isinstance(payoff, Option) and payoff.strikes:
+            payoff, kind = payoff.fitted(), ChainRule
+        valuer = _valuer(setup.approximator)(replace(setup, payoff=payoff), self.increments)
+        return kind(setup, valuer, valuer.features)
 
     def fit_rule(self, rule: StoppingRule, progress: Progress) -> LearningCurve:
         curve = rule.module.fit(progress)

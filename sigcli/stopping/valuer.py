@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sigcli.core.batch import Batch
+from sigcli.core.grid import Grid
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.training import LearningCurve, Sample
 from sigcli.solving.sampler import Sampler
@@ -55,6 +56,8 @@ class Valuer(nn.Module, ABC):
         """The dates among the rows."""
         self.term_count: int = setup.layout["terms"]
         self.normal_count: int = setup.layout["normals"]
+        self.adapted: dict[Grid, Valuer] = {}
+        """Its fits on other grids, which all the strikes of a chain share."""
         self.register_buffer("correction", torch.zeros(()))
         self.register_buffer("waits", torch.zeros((), dtype=torch.bool))
 
@@ -73,7 +76,8 @@ class Valuer(nn.Module, ABC):
     @property
     def sampler(self) -> Sampler:
         """The training paths."""
-        return replace(self.setup.sampler, start_spread=self.setup.layout["start_spread"])
+        spreads = {key: self.setup.layout.get(key, 0.0) for key in ("start_spread", "unit_spread")}
+        return replace(self.setup.sampler, **spreads)
 
     def inputs(self, setup: StoppingSetup, batch: Batch) -> tuple[Tensor, StepNoise, Tensor]:
         noise = step_noise(setup, batch, self.martingale, self.with_extras, self.features.bounded)

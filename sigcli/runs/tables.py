@@ -1,0 +1,27 @@
+"""A result's further tables, as CSV and as lines of its summary. Neither needs pandas."""
+
+from sigcli.core.estimate import Estimate, Table
+
+
+def as_csv(table: Table) -> str:
+    rows = [list(table), *zip(*table.values(), strict=True)]
+    return "".join(
+        ",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in rows
+    )
+
+
+def as_lines(table: Table) -> list[str]:
+    """Without the errors, which only set how many digits are shown."""
+    columns = []
+    for name, values in table.items():
+        if not name.endswith("_stderr"):
+            errors = table.get(f"{name}_stderr", [None] * len(values))
+            cells = [name, *map(_shown, values, errors)]
+            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def _shown(value: float | None, stderr: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.6g}" if stderr is None else Estimate(value, stderr).rounded(value)
