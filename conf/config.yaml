@@ -4,10 +4,13 @@ defaults:
   - solver: null
   - model: null
   - payoff: null
+  - claim: null # what payoff=hedge hedges: any option of the group payoff
+  - objective: auto
   - approximator: auto
   - hardware: cpu
   - optional model_preset: for_${model}
   - optional pairing: ${model}_${payoff}
+  - optional pairing@model: ${model}_${claim}
   - optional launcher_preset: null # follows hydra/launcher
   - experiment: null
   - override hydra/job_logging: none

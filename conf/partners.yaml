@@ -1,4 +1,12 @@
 # What fills the groups that a command leaves out. For each group, the first rule that applies wins.
+- when: { claim: "*" }
+  pick: { payoff: hedge }
+- when: { payoff: [hedge] }
+  pick: { claim: call }
+- when: { payoff: [hedge, trading] }
+  pick: { solver: deep_control, model: gbm }
+- when: { payoff: [hedge, trading], model: [recorded, history] }
+  pick: { approximator: auto }
 - when: { payoff: [tracking, execution] }
   pick: { solver: linear_control, model: fbm }
 - when: { payoff: [harvest] }
@@ -11,7 +19,7 @@
   pick: { model: fbm }
 - when: { model: [fbm] }
   pick: { payoff: identity }
-- when: { model: [recorded] }
+- when: { model: [recorded, history] }
   pick: { solver: primal }
 - when: {}
   pick: { solver: dual, model: gbm, payoff: put }

@@ -9,6 +9,8 @@ from .control.solvers import DeepControl as DeepControl
 from .control.solvers import ExpectedSignature as ExpectedSignature
 from .control.solvers import LinearControl as LinearControl
 from .control.tracking import Tracking as Tracking
+from .control.trading.problems import Hedge as Hedge
+from .control.trading.problems import Trading as Trading
 from .core.batch import Batch as Batch
 from .core.black import implied_volatility as implied_volatility
 from .core.errors import InputError as InputError
@@ -25,6 +27,7 @@ from .core.noise import Stream as Stream
 from .core.progress import Progress as Progress
 from .core.settings import within as within
 from .core.source import Source as Source
+from .data.history import History as History
 from .data.recorded import Recorded as Recorded
 from .models.base import Model as Model
 from .models.base import TradedModel as TradedModel
@@ -55,6 +58,11 @@ from .solving.features import Features as Features
 from .solving.features import Signature as Signature
 from .solving.job import Job as Job
 from .solving.job import Solver as Solver
+from .solving.objectives import CVaR as CVaR
+from .solving.objectives import Entropic as Entropic
+from .solving.objectives import Mean as Mean
+from .solving.objectives import Objective as Objective
+from .solving.objectives import Variance as Variance
 from .solving.payoff import Payoff as Payoff
 from .solving.rule import Answers as Answers
 from .solving.rule import References as References

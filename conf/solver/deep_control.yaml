@@ -1,3 +1,3 @@
-# A network (mlp or resnet) on the log-signature. For tracking, execution and harvest.
+# A network (mlp or resnet) on the log-signature. For tracking, execution, harvest, hedge and trading.
 _target_: sigcli.DeepControl
 closed_loop: false

@@ -9,7 +9,9 @@ from omegaconf import OmegaConf
 from sigcli.core.errors import InputError, suggest
 from sigcli.runs.imports import make_importable
 
-GROUPS = ("model", "payoff", "solver", "approximator", "hardware", "experiment")
+GROUPS = ("model", "payoff", "objective", "solver", "approximator", "hardware", "experiment")
+CHOSEN = (*GROUPS, "claim")
+"""A claim is one of the payoffs."""
 CONF = Path(str(files("sigcli.conf")))
 EXPERIMENTS = Path(str(files("sigcli.experiments")))
 
@@ -33,7 +35,12 @@ class Catalogue:
             built_in |= own
 
     def check_option(self, group: str, name: str) -> None:
-        if name not in self.files[group]:
+        if group == "claim":
+            if name not in self.files["payoff"]:
+                raise InputError(
+                    f"claim={name}: no such payoff; {suggest(name, self.files['payoff'])}"
+                )
+        elif name not in self.files[group]:
             stray = self.config_dir and next(self.config_dir.rglob(f"{name}.y*ml"), None)
             hint = f"{stray} must be named {group}/{name}.yaml in --config-dir. " if stray else ""
             raise InputError(

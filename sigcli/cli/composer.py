@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from sigcli.cli.catalogue import CONF, EXPERIMENTS, GROUPS, Catalogue, read
+from sigcli.cli.catalogue import CHOSEN, CONF, EXPERIMENTS, Catalogue, read
 from sigcli.cli.declarations import may_have
 from sigcli.core.errors import InputError, suggest
 from sigcli.core.numbers import number_or_text
@@ -29,6 +29,8 @@ from sigcli.core.numbers import number_or_text
 CONFIG_NAME = "config"
 PLAN_KEYS = ("sweeps", "layout", "labels", "panels")
 """Keys of an experiment that describe the whole run, and are no part of a job."""
+EXERCISE_KEYS = ("exercise_dates", "first_exercise")
+"""A claim is paid at the horizon, so it takes these from no YAML file."""
 
 
 class Composer:
@@ -50,6 +52,11 @@ class Composer:
         # Hydra finds a group by its folder's name, which `experiments` is not.
         for file in EXPERIMENTS.glob("*.yaml"):
             ConfigStore.instance().store(file.stem, read(file), "experiment", "_global_")
+        for name, file in self.catalogue.files["payoff"].items():
+            # A faulty file of the user's is reported when it is chosen.
+            with suppress(InputError, AttributeError), one_line():
+                terms = {key: v for key, v in read(file).items() if key not in EXERCISE_KEYS}
+                ConfigStore.instance().store(name, terms, "claim")
         self._base = _register_stored(literal(stored)) if stored else {}
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
@@ -68,7 +75,7 @@ class Composer:
         """One job's overrides, checked for unknown names, with partners for the groups left out."""
         named, presets = {}, []
         for override in self.parse(overrides):
-            if (group := override.key_or_group) in GROUPS:
+            if (group := override.key_or_group) in CHOSEN:
                 named[group] = override.get_value_element_as_str()
                 self.catalogue.check_option(group, named[group])
             elif group == "hydra/launcher":
@@ -77,7 +84,7 @@ class Composer:
         groups = tuple(f"{group}={name}" for group, name in named.items())
         if groups not in self._choices:
             self._choices[groups] = self._with_partners(named, groups)
-        others = [text for text in overrides if text.partition("=")[0].lstrip("+") not in GROUPS]
+        others = [text for text in overrides if text.partition("=")[0].lstrip("+") not in CHOSEN]
         choices = [f"{group}={name}" for group, name in self._choices[groups].items()]
         # Hydra would merge these with the columns of a stored rule, and refuse any new key.
         cleared = ["model.columns=null" for text in others if text.startswith("model.columns={")]
@@ -119,11 +126,12 @@ class Composer:
                 loader = self.hydra.config_loader
                 defaults = loader.compute_defaults_list(CONFIG_NAME, list(groups), RunMode.RUN)
             picks = defaults.overrides.known_choices
-            chosen = {group: name for group in GROUPS if (name := picks.get(group))}
+            chosen = {group: name for group in CHOSEN if (name := picks.get(group))}
             if chosen["approximator"] == "auto":
                 del chosen["approximator"]
         for rule in self._partner_rules:
-            if all(chosen.get(group) in names for group, names in rule["when"].items()):
+            when = rule["when"].items()
+            if all(g in chosen and {chosen[g], "*"} & {*names} for g, names in when):
                 chosen = rule["pick"] | chosen
         return chosen
 
@@ -139,7 +147,7 @@ class Composer:
         groups = [
             o
             for o in parsed
-            if o.key_or_group in (*GROUPS, "launcher_preset") or "/" in o.key_or_group
+            if o.key_or_group in (*CHOSEN, "launcher_preset") or "/" in o.key_or_group
         ]
         config = self._load([override.input_line or "" for override in groups])
         content: Any = OmegaConf.to_container(config)
@@ -178,7 +186,7 @@ class Composer:
         elif homes:
             hint = f"did you mean '{homes[0]}'?"
         else:
-            hint = suggest(key, keys if parents else {*keys, *GROUPS}) if keys else "it has none"
+            hint = suggest(key, keys if parents else {*keys, *CHOSEN}) if keys else "it has none"
         return f"{owner} has no key '{key}'; {hint}"
 
 
@@ -240,10 +248,11 @@ def _length_or(default: int, *values: Any) -> int:
 def _register_stored(config: dict[str, Any]) -> dict[str, str]:
     """Make a stored config the option `stored` of each group, so that Hydra can override it."""
     store = ConfigStore.instance()
-    rest = {key: value for key, value in config.items() if key not in GROUPS} | {"plots": None}
-    for group in GROUPS:
+    rest = {key: value for key, value in config.items() if key not in CHOSEN} | {"plots": None}
+    groups = [g for g in CHOSEN if g == "experiment" or config.get(g)]
+    for group in groups:
         if group == "experiment":
             store.store("stored", rest, group, "_global_")
         else:
             store.store("stored", config[group], group)
-    return dict.fromkeys(GROUPS, "stored")
+    return dict.fromkeys(groups, "stored")

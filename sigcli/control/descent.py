@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.evaluation import batch_footprint
+from sigcli.control.evaluation import batch_footprint, risk_measure
 from sigcli.control.policies import Policy
 from sigcli.control.problem import ControlProblem
 from sigcli.core.noise import Stream
@@ -16,12 +16,15 @@ from sigcli.solving.approximators.training import LearningCurve, Sample, Trainin
 from sigcli.solving.setup import Setup
 
 SEARCH_PATHS = 16
+NO_STEP = 1e-9
 
 
 def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: float) -> Training:
     """A loop over the steps costs the same for few paths as for many, so it takes fewer, larger
     minibatches, at twice the learning rate."""
     steps = setup.grid.steps
+    if objective := risk_measure(setup):
+        return Training(400, 2 * rate, objective.least_paths)
     if closed_loop or not Dynamics(setup).integrable:
         return Training(400, 2 * rate, 512 if steps <= 256 else 128)
     return Training(1200, rate, Training.paths_for(2**14, steps))
@@ -30,7 +33,7 @@ def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: floa
 def descend(
     setup: Setup[ControlProblem], policy: Policy, training: Training, progress: Progress
 ) -> LearningCurve:
-    dynamics = policy.dynamics
+    dynamics, objective = policy.dynamics, risk_measure(setup)
     with torch.no_grad():
         scale = _start(setup, policy)
 
@@ -40,10 +43,12 @@ def descend(
 
     def validate() -> Tensor:
         batches = setup.sampler.batches(Stream.VALIDATION, batch_footprint(policy))
-        return torch.cat([policy(batch.channels).cost for batch in batches])
+        costs = torch.cat([policy(batch.channels).cost for batch in batches])
+        return objective.contributions(costs) if objective else costs
 
     def loss(inputs: Tensor, start: Tensor, moves: Tensor) -> Tensor:
-        return policy.steer(inputs, start, moves).cost.mean()
+        costs = policy.steer(inputs, start, moves).cost
+        return objective.of(costs) if objective else costs.mean()
 
     training = training.limited_to(setup.paths.count(Stream.TRAIN))
     return train(policy, epoch, loss, validate, training, progress, scale)
@@ -56,7 +61,8 @@ def _start(setup: Setup[ControlProblem], policy: Policy) -> float:
     each path's own gradient. That step sees the future, but only its size is kept.
     Gives the size of the cost of a control on that scale.
     """
-    dynamics = policy.dynamics
+    dynamics, objective = policy.dynamics, risk_measure(setup)
+    steers_noise = setup.payoff.steers_noise
     start, moves = dynamics.drive(setup.sampler.scaling_sample(64).channels[..., :256])
 
     def step_size(control: Tensor, direction: Tensor) -> float:
@@ -65,20 +71,27 @@ def _start(setup: Setup[ControlProblem], policy: Policy) -> float:
         def costs(sizes: Tensor) -> Tensor:
             trials = control[..., None] + direction[..., None] * sizes.to(control)
             starts, paths = (part.repeat_interleave(len(sizes), -1) for part in (start, moves))
-            cost = dynamics.run(starts, paths, trials.flatten(2)).cost.view(-1, len(sizes)).mean(0)
+            cost = dynamics.run(starts, paths, trials.flatten(2)).cost.view(-1, len(sizes))
+            cost = torch.stack([*map(objective.of, cost.T)]) if objective else cost.mean(0)
             return cost.nan_to_num(math.inf, math.inf, math.inf)
 
-        return _search(costs)
+        return search(costs)
 
     control = dynamics.admissible(dynamics.constant(0.0, start))
     mean_slope = dynamics.gradient(start, moves, control).mean((1, 2), keepdim=True)
-    start, moves, control = (part[..., :SEARCH_PATHS] for part in (start, moves, control))
+    if not (objective or steers_noise):
+        start, moves, control = (part[..., :SEARCH_PATHS] for part in (start, moves, control))
     downhill = _unit(-mean_slope).expand_as(control)
     control = dynamics.admissible(control + step_size(control, downhill) * downhill)
     gradient = dynamics.gradient(start, moves, control)
     # Most of a gradient can lie along constants, where a terminal penalty allows only tiny steps.
     varying = gradient - gradient.mean(1, keepdim=True) if dynamics.grid.steps > 1 else gradient
-    scale = step_size(control, _unit(-varying))
+    if steers_noise:
+        # Whoever sees the next move gains without limit, so that step has no size to go by.
+        size = float(control.abs().mean())
+        scale = size if size > NO_STEP else 1.0
+    else:
+        scale = step_size(control, _unit(-varying))
     low, high = setup.payoff.control_bounds or (None, None)
     if low is not None and high is not None:
         scale = min(scale, (high - low) / 2)
@@ -91,7 +104,7 @@ def _start(setup: Setup[ControlProblem], policy: Policy) -> float:
     return float(dynamics.run(start, moves, control + scale).cost.abs().mean().nan_to_num(0, 0, 0))
 
 
-def _search(costs: Callable[[Tensor], Tensor]) -> float:
+def search(costs: Callable[[Tensor], Tensor]) -> float:
     """The positive size with the lowest cost, to about 10%: a coarse scan, then a fine one."""
     best = 1.0
     for decades, points in ((12.0, 25), (1.0, 21)):

@@ -29,6 +29,15 @@ def quantities(has_benchmark: bool) -> dict[str, Quantity]:
     }
 
 
+def risk_quantities(benchmark_name: str) -> dict[str, Quantity]:
+    return {
+        "cost": Quantity("expected cost"),
+        "risk": Quantity("risk", main=True, panel="risk"),
+        "benchmark_risk": Quantity("benchmark's risk", panel="risk", unit=f"of {benchmark_name}"),
+        "risk_reduction": Quantity("risk reduction", unit="on the same paths"),
+    }
+
+
 def controls_figure(benchmark_name: str, samples: dict[str, NDArray[Any]]) -> list[Panel]:
     """From the `times`, and (times, paths) values of the `driver`, `state` and `control`."""
     times = samples["times"]

@@ -37,7 +37,8 @@ class Dynamics:
     """Y_{j+1} = Y_j + b(Y_j, U_j) Δt + Σ_w σ_w(Y_j) ⟨w, S(X)_{t_j, t_{j+1}}⟩, the paper's (5.2).
 
     The sum is over words w up to the scheme's order, and σ_w is the iterated derivative of σ along
-    its own columns. This is the Stratonovich scheme. It always runs in float64.
+    its own columns, with the control held over the step. This is the Stratonovich scheme. It
+    always runs in float64.
     """
 
     def __init__(self, setup: Setup[ControlProblem]) -> None:
@@ -46,7 +47,9 @@ class Dynamics:
         self.controls = self.payoff.controls(self.drivers)
         self.states = len(self.payoff.initial_state(torch.ones(self.drivers, 1).double()))
         self.drift_sees_state = self._sees_state(self.payoff.drift, self.controls)
-        self.noise_sees_state = self._sees_state(self.payoff.diffusion, self.drivers)
+        self.noise_sees_state = self._sees_state(
+            self.payoff.controlled_diffusion, self.controls, self.drivers
+        )
         self.order = self._scheme_order(setup.model.roughness) if self.noise_sees_state else 1
         words = list(product(range(self.drivers), repeat=self.order))
         self._letters = {"cpu": torch.eye(self.drivers).double()[:, torch.tensor(words).T, None]}
@@ -75,7 +78,7 @@ class Dynamics:
             controls = self.admissible(control)
             held = initial[:, None].expand(-1, self.grid.steps, -1)
             changes = self.payoff.drift(held, controls) * self.grid.dt
-            changes = changes + self.payoff.diffusion(held, moves)
+            changes = changes + self.payoff.controlled_diffusion(held, controls, moves)
             states = initial[:, None] + running_sum(changes.transpose(0, 1)).transpose(0, 1)
         else:
             states, controls = self._step_through(initial, moves, control)
@@ -110,42 +113,43 @@ class Dynamics:
             else:
                 controls.append(self.admissible(control(step, state)))
             drifted = state.add(self.payoff.drift(state, controls[-1]), alpha=self.grid.dt)
-            state = drifted + self._noise_term(state, move)
+            state = drifted + self._noise_term(state, controls[-1], move)
             states.append(state)
         return torch.stack(states, dim=1), torch.stack(controls, dim=1)
 
-    def _noise_term(self, state: Tensor, signature: Tensor) -> Tensor:
+    def _noise_term(self, state: Tensor, control: Tensor, signature: Tensor) -> Tensor:
         """Σ_w σ_w(state) ⟨w, signature⟩, with all words of the top length along one batch axis."""
         if self.order == 1:
-            return self.payoff.diffusion(state, signature)
+            return self.payoff.controlled_diffusion(state, control, signature)
         device = state.device.type
         if device not in self._letters:
             self._letters[device] = self._letters["cpu"].to(device)
         letters, count = self._letters[device], self.drivers**self.order
         levels = signature.split([self.drivers**length for length in range(1, self.order + 1)])
-        in_training = state.requires_grad
+        in_training = state.requires_grad or control.requires_grad
+        held = control[:, None].expand(-1, count, -1)
         with torch.enable_grad():
             points = state[:, None].expand(-1, count, -1)
-            points = points if in_training else points.clone().requires_grad_()
+            points = points if state.requires_grad else points.clone().requires_grad_()
             field, total = points, torch.zeros_like(state)
             for length, level in enumerate(levels, start=1):
-                column = self.payoff.diffusion(
-                    points, letters[:, -length].expand(-1, *points.shape[1:])
+                column = self.payoff.controlled_diffusion(
+                    points, held, letters[:, -length].expand(-1, *points.shape[1:])
                 )
                 field = column if length == 1 else _derivative(field, points, column)
                 # The first words in alphabetical order end in every word of this length.
                 total = total + (field[:, : len(level)] * level).sum(1)
         return total if in_training else total.detach()
 
-    def _sees_state(self, function: Callable[[Tensor, Tensor], Tensor], others: int) -> bool:
+    def _sees_state(self, function: Callable[..., Tensor], *others: int) -> bool:
         """Whether changing the state changes the value, tried at sizes from tiny to huge."""
         generator = torch.Generator().manual_seed(0)
         sizes = torch.logspace(-6, 12, 1024, dtype=torch.float64)
-        state, other = (
+        state, *other = (
             torch.randn(count, len(sizes), generator=generator, dtype=torch.float64)
-            for count in (self.states, others)
+            for count in (self.states, *others)
         )
-        return not torch.equal(function(state * sizes, other), function(0 * state, other))
+        return not torch.equal(function(state * sizes, *other), function(0 * state, *other))
 
     def _scheme_order(self, hurst: float) -> int:
         needed = math.floor(1 / hurst + 1e-9)

@@ -7,17 +7,18 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from sigcli.control.display import quantities
+from sigcli.control.display import quantities, risk_quantities
 from sigcli.control.policies import Policy
 from sigcli.control.problem import ControlProblem
 from sigcli.control.variates import GaussianVariates
 from sigcli.core.batch import Batch
-from sigcli.core.estimate import Estimate
+from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.linalg import inverse_root
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.models.base import Model
-from sigcli.solving.scoring import Evaluation, Tally, score
+from sigcli.solving.objectives import Mean, Objective
+from sigcli.solving.scoring import Evaluation, Samples, Tally, joined, score
 from sigcli.solving.setup import Setup
 
 Measure = Callable[[Batch], dict[str, Tensor]]
@@ -25,6 +26,20 @@ Measure = Callable[[Batch], dict[str, Tensor]]
 PILOT_PATHS = 2048
 MAX_PILOT_PATHS = 8192
 PATHS_PER_VARIATE = 8
+
+
+def risk_measure(setup: Setup[ControlProblem]) -> Objective | None:
+    """The objective, unless it is the mean, which exact solves and control variates rely on."""
+    return None if type(setup.objective) is Mean else setup.objective
+
+
+def risks(objective: Objective, samples: Samples) -> Samples:
+    """From each path's `cost` and `benchmark` to its part in each estimate."""
+    found = {"cost": samples["cost"], "risk": objective.contributions(samples["cost"])}
+    if "benchmark" in samples:
+        plain = objective.contributions(samples["benchmark"])
+        found |= {"benchmark_risk": plain, "risk_reduction": plain - found["risk"]}
+    return found
 
 
 def batch_footprint(policy: Policy) -> int:
@@ -53,14 +68,13 @@ def keep_the_better(setup: Setup[ControlProblem], policy: Policy) -> None:
     benchmark, footprint = setup.payoff.benchmark(setup.grid.horizon), batch_footprint(policy)
     if benchmark is None:
         return
-    measure = _with_variates(setup, partial(costs, policy, benchmark), footprint)
-    tally, wanted = Tally(0.0), setup.paths.count(Stream.VALIDATION)
+    objective, measure = risk_measure(setup), _measure(setup, policy, benchmark)
+    tally, wanted = Tally(0.0, setup.overlap), setup.paths.count(Stream.VALIDATION)
     most = setup.paths.count(Stream.TEST) if isinstance(setup.model, Model) else wanted
     while True:
-        for batch in setup.sampler.batches(
-            Stream.VALIDATION, footprint, range(tally.count, wanted)
-        ):
-            tally.add(measure(batch))
+        batches = setup.sampler.batches(Stream.VALIDATION, footprint, range(tally.count, wanted))
+        samples = joined([measure(batch) for batch in batches])
+        tally.add({"saving": risks(objective, samples)["risk_reduction"]} if objective else samples)
         saving = tally.estimates()["saving"]
         if abs(saving.value) > 3 * saving.stderr or wanted >= most:
             break
@@ -73,27 +87,39 @@ def keep_the_better(setup: Setup[ControlProblem], policy: Policy) -> None:
 def evaluate(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> Evaluation:
     """The `cost` and, where the problem has a benchmark, the `improvement` over it in percent."""
     dynamics, benchmark = policy.dynamics, setup.payoff.benchmark(setup.grid.horizon)
-    if benchmark is not None:
+    if benchmark is not None and not risk_measure(setup):
         driver = dynamics.drive(setup.sampler.example(64).channels)
         # There is no percent of a benchmark that costs nothing.
         if not dynamics.run(*driver, dynamics.constant(benchmark, driver[0])).cost.any():
             benchmark = None
 
     def summarise(means: dict[str, Estimate]) -> dict[str, Estimate]:
-        if benchmark is None:
-            return means
-        return {
-            "cost": means["cost"],
-            "improvement": means["saving"].percent_of(means["benchmark"]),
-        }
+        found = dict.fromkeys(["cost", "risk"] if setup.objective else ["cost"], means["cost"])
+        if benchmark is not None:
+            found["improvement"] = means["saving"].percent_of(means["benchmark"])
+        return found
 
     footprint = batch_footprint(policy)
-    measure = _with_variates(setup, partial(costs, policy, benchmark), footprint)
-    found = score(setup, measure, footprint, progress, quantities(benchmark is not None), summarise)
+    measure, shown = (
+        _measure(setup, policy, benchmark),
+        risk_quantities(setup.payoff.benchmark_name),
+    )
+    if objective := risk_measure(setup):
+        found = score(setup, measure, footprint, progress, shown, pool=partial(risks, objective))
+    else:
+        shown = {"risk": Quantity("risk")} | quantities(benchmark is not None)
+        found = score(setup, measure, footprint, progress, shown, summarise)
     if policy.scale.any():
         return found
     note = f"no gain showed on validation paths, so the policy is {setup.payoff.benchmark_name}"
     return replace(found, notes=[*found.notes, note])
+
+
+def _measure(setup: Setup[ControlProblem], policy: Policy, benchmark: float | None) -> Measure:
+    measure = partial(costs, policy, benchmark)
+    if risk_measure(setup):
+        return measure
+    return _with_variates(setup, measure, batch_footprint(policy))
 
 
 def _with_variates(setup: Setup[ControlProblem], measure: Measure, footprint: int) -> Measure:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sigcli.control.problem import ControlProblem
 from sigcli.core.grid import Grid
-from sigcli.core.settings import Positive
+from sigcli.core.settings import Positive, Real
 from sigcli.core.source import Source
 
 
@@ -20,8 +20,8 @@ class Execution(ControlProblem):
     """The price's temporary drop for each unit of the rate of selling: the paper's κ."""
     terminal_penalty: Positive = 0.1
     """The cost of the squared inventory that is left at the horizon: the paper's κ_T."""
-    inventory: Positive = 1.0
-    """The amount to sell."""
+    inventory: Real = 1.0
+    """The amount to sell. A negative one is an order to buy, at rates that are negative too."""
 
     def initial_state(self, driver: Tensor) -> Tensor:
         return torch.cat([torch.full_like(driver, self.inventory), driver])

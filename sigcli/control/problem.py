@@ -8,6 +8,7 @@ from pydantic import ValidatorFunctionWrapHandler, field_validator
 from torch import Tensor
 
 from sigcli.core.checks import blaming, expect
+from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.settings import Real, within
 from sigcli.solving.payoff import Payoff
@@ -15,8 +16,33 @@ from sigcli.solving.payoff import Payoff
 MAX_SCHEME_ORDER = 6
 
 
-class ControlProblem(Payoff):
-    """Minimise E[∫ f(t, Y, U) dt + g(Y_T)], where dY = b(Y, U) dt + σ(Y) dX.
+def _interval(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+    allowed = "must be [low,high] with low < high, where null leaves an end open"
+    try:
+        low, high = parse(value) or (None, None)
+    except ValueError:
+        raise ValueError(allowed) from None
+    if low is not None and high is not None and low >= high:
+        raise ValueError(allowed)
+    return None if low is None and high is None else (low, high)
+
+
+Bounds = tuple[Real | None, Real | None] | None
+
+
+class Bounded(Payoff):
+    """A problem whose control may be limited."""
+
+    takes: ClassVar[tuple[str, ...]] = ("objective",)
+
+    control_bounds: Bounds = None
+    """Each component of the control stays in [low, high]. None leaves an end open."""
+
+    _is_an_interval = field_validator("control_bounds", mode="wrap")(_interval)
+
+
+class ControlProblem(Bounded):
+    """Minimise E[∫ f(t, Y, U) dt + g(Y_T)], where dY = b(Y, U) dt + σ(Y, U) dX.
 
     X is the model's underlying channels. States, controls and moves of X have their components
     along the first axis. The other axes are a batch of any shape, so `a, b = state` unpacks.
@@ -29,22 +55,8 @@ class ControlProblem(Payoff):
     default_steps: ClassVar[int] = 100
     benchmark_name: ClassVar[str] = "a constant control"
 
-    control_bounds: tuple[Real | None, Real | None] | None = None
-    """Each component of the control stays in [low, high]. None leaves an end open."""
     scheme_order: Annotated[int, within(f"[1, {MAX_SCHEME_ORDER}]")] | None = None
     """The order of the Taylor scheme for σ(Y) dX. Left out, it suits the driver."""
-
-    @field_validator("control_bounds", mode="wrap")
-    @classmethod
-    def _is_an_interval(cls, value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
-        allowed = "must be [low,high] with low < high, where null leaves an end open"
-        try:
-            low, high = parse(value) or (None, None)
-        except ValueError:
-            raise ValueError(allowed) from None
-        if low is not None and high is not None and low >= high:
-            raise ValueError(allowed)
-        return None if low is None and high is None else (low, high)
 
     def controls(self, drivers: int) -> int:
         """The dimension of the control."""
@@ -58,9 +70,18 @@ class ControlProblem(Payoff):
     def drift(self, state: Tensor, control: Tensor) -> Tensor:
         """b(Y, U), shaped like the state."""
 
-    @abstractmethod
     def diffusion(self, state: Tensor, move: Tensor) -> Tensor:
         """σ(Y) times a move of X, shaped like the state."""
+        raise InputError(f"{type(self).__name__}: must define diffusion or controlled_diffusion")
+
+    def controlled_diffusion(self, state: Tensor, control: Tensor, move: Tensor) -> Tensor:
+        """σ(Y, U) times a move of X. Define it in place of `diffusion` where the control scales
+        the noise, as a position does. The control is the one chosen before the move."""
+        return self.diffusion(state, move)
+
+    @property
+    def steers_noise(self) -> bool:
+        return type(self).controlled_diffusion is not ControlProblem.controlled_diffusion
 
     @abstractmethod
     def running_cost(self, time: Tensor, state: Tensor, control: Tensor) -> Tensor:
@@ -87,7 +108,9 @@ class ControlProblem(Payoff):
         control = control.clamp(*self.control_bounds) if self.control_bounds else control
         for method, arguments, shape, wanted in (
             ("drift", (state, control), state.shape, "the state's shape"),
-            ("diffusion", (state, driver), state.shape, "the state's shape"),
+            ("controlled_diffusion", (state, control, driver), state.shape, "the state's shape")
+            if self.steers_noise
+            else ("diffusion", (state, driver), state.shape, "the state's shape"),
             (
                 "running_cost",
                 (state.new_zeros(batch), state, control),

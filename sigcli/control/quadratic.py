@@ -21,6 +21,11 @@ class Quadratic:
         self.dynamics = dynamics
         payoff, states = dynamics.payoff, dynamics.states
         size = states + dynamics.controls
+        if payoff.steers_noise:
+            raise InputError(
+                f"payoff={payoff.label()}: declares linear_quadratic, but its diffusion depends "
+                "on the control"
+            )
 
         def drift(z: Tensor) -> Tensor:
             return payoff.drift(z[:states], z[states:])

@@ -21,6 +21,8 @@ from sigcli.solving.setup import Setup
 
 
 class ControlRule(Rule[ControlProblem, Policy]):
+    acts_at_horizon = False
+
     def __init__(self, setup: Setup[ControlProblem], policy: Policy) -> None:
         super().__init__(setup, policy, policy.features)
 
@@ -57,7 +59,9 @@ class ControlRule(Rule[ControlProblem, Policy]):
         arrays = {name: values.cpu().numpy() for name, values in samples.items()}
         arrays |= {} if references.optimal is None else {"optimal": references.optimal}
         controls = controls_figure(payoff.benchmark_name, arrays)
-        return {"controls": controls} | learning_figure(curve, "cost")
+        return {"controls": controls} | learning_figure(
+            curve, "risk" if setup.objective else "cost"
+        )
 
     def under(self, setup: Setup[ControlProblem]) -> Self:
         rule = super().under(setup)

@@ -3,16 +3,18 @@
 import math
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from sigcli.control import direct, expected_signature
 from sigcli.control.descent import default_training, descend
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.evaluation import keep_the_better
+from sigcli.control.evaluation import keep_the_better, risk_measure
 from sigcli.control.policies import DeepPolicy, LinearPolicy, Policy, TimeVaryingPolicy
 from sigcli.control.problem import ControlProblem
 from sigcli.control.quadratic import Quadratic
 from sigcli.control.rule import ControlRule
+from sigcli.control.trading import fitting as trading
+from sigcli.control.trading.problems import Trading
 from sigcli.core.errors import InputError
 from sigcli.core.progress import Progress
 from sigcli.core.settings import within
@@ -24,6 +26,7 @@ from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve, Training
 from sigcli.solving.features import TIME
 from sigcli.solving.job import Job, Solver
+from sigcli.solving.rule import Rule
 from sigcli.solving.setup import Setup
 
 Control = Setup[ControlProblem]
@@ -89,7 +92,7 @@ class ControlSolver(Solver):
         sharpened = (
             getattr(type(setup.model), "gaussian_law", Model.gaussian_law) is not Model.gaussian_law
         )
-        test = 2**23 if sharpened else 2**25
+        test = 2**23 if sharpened and not risk_measure(setup) else 2**25
         return setup.with_paths(train, _paths(2**19, steps, 256), _paths(test, steps, 4096))
 
     def _prepare(self, setup: Control, policy: Policy, whiten: bool) -> None:
@@ -175,7 +178,7 @@ class LinearControl(ControlSolver):
         obstacle = (
             "solver.closed_loop=true is not quadratic in its gain" if self.closed_loop else None
         )
-        obstacle = _obstacle(setup.payoff) or obstacle
+        obstacle = _obstacle(setup) or obstacle
         if obstacle and self.fit == "direct":
             raise InputError(f"solver.fit=direct: {obstacle}; use solver.fit=sgd")
         return not obstacle and self.fit != "sgd"
@@ -187,7 +190,10 @@ class LinearControl(ControlSolver):
 
 
 class DeepControl(ControlSolver):
-    """The paper's network on the log-signature: two hidden layers of 30 plus its dimension."""
+    """The paper's network on the log-signature: two hidden layers of 30 plus its dimension.
+
+    For `hedge` and `trading`, the network gives a band of no trading.
+    """
 
     closed_loop: bool = False
     """Whether the policy also sees the controlled state."""
@@ -200,10 +206,18 @@ class DeepControl(ControlSolver):
     def sees_state(self) -> bool:
         return self.closed_loop
 
-    def describe(self, setup: Control) -> str:
-        return f"{super().describe(setup)} ({setup.approximator.label()})"
+    def describe(self, setup: Setup[Any]) -> str:
+        kind = "band policy" if isinstance(setup.payoff, Trading) else super().describe(setup)
+        return f"{kind} ({setup.approximator.label()})"
 
-    def plan(self, job: Job) -> Control:
+    def plan(self, job: Job) -> Setup[Any]:
+        if isinstance(job.payoff, Trading):
+            if self.closed_loop:
+                raise InputError(
+                    f"solver.closed_loop=true: payoff={job.payoff.label()} always sees its "
+                    "position, through its band; leave this key out"
+                )
+            return trading.plan(job)
         network = job.approximator or MLP()
         setup = self._setup(job, network, "logsignature")
         if not isinstance(network, Network):
@@ -224,9 +238,16 @@ class DeepControl(ControlSolver):
         setup = replace(setup, approximator=network)
         return self._with_paths(setup, network.updates * training.batch_paths)
 
-    def build(self, setup: Control) -> ControlRule:
+    def build(self, setup: Setup[Any]) -> Rule[Any, Any]:
+        if isinstance(setup.payoff, Trading):
+            return trading.build(setup)
         features = setup.features(setup.signature.refinement)
         return ControlRule(setup, DeepPolicy(setup, features, self.closed_loop))
+
+    def fit_rule(self, rule: Any, progress: Progress) -> LearningCurve:
+        if isinstance(rule.setup.payoff, Trading):
+            return trading.fit(rule.setup, rule.module, progress)
+        return super().fit_rule(rule, progress)
 
     def _fit(self, setup: Control, policy: Policy, progress: Progress) -> LearningCurve:
         network = setup.approximator
@@ -247,7 +268,7 @@ class ExpectedSignature(ControlSolver):
         drivers = set(job.model.channel_names[: dynamics.drivers])
         starts = setup.sampler.example().channels[0, : dynamics.drivers]
         obstacles = {
-            _obstacle(setup.payoff): True,
+            _obstacle(setup): True,
             "the drift depends on the state": dynamics.drift_sees_state,
             "signature.kind=logsignature has no shuffle identity": signature.kind != "signature",
             "signature.with_state=true adds features outside the signature": signature.with_state,
@@ -277,8 +298,11 @@ class ExpectedSignature(ControlSolver):
         return []
 
 
-def _obstacle(payoff: ControlProblem) -> str | None:
+def _obstacle(setup: Control) -> str | None:
     """Why the cost is not a quadratic in a linear policy's coefficients, if it is not."""
+    payoff = setup.payoff
+    if objective := risk_measure(setup):
+        return f"objective={objective.label()} is not a mean"
     if not payoff.linear_quadratic:
         return f"payoff={payoff.label()} is not linear-quadratic"
     return "payoff.control_bounds clips the control" if payoff.control_bounds else None

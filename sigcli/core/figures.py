@@ -13,11 +13,12 @@ TIME = "time 𝑡"
 class Series:
     """A line, points or a histogram."""
 
-    kind: Literal["line", "pale line", "dotted line", "marked line", "points", "stairs"]
+    kind: Literal["line", "pale line", "dotted line", "marked line", "points", "stairs", "band"]
     x: NDArray[Any]
     """For stairs, their edges."""
     y: NDArray[Any]
-    """A line may have a column for each of several paths, which then take the colours in turn."""
+    """A line may have a column for each of several paths, which then take the colours in turn.
+    A band has one for each edge."""
     label: str = ""
     colour: int = 0
 

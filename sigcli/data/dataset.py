@@ -1,10 +1,12 @@
 """A finite set of paths."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Self
 
 from torch import Tensor
 
+from sigcli.core.noise import Stream
 from sigcli.core.source import Source
 from sigcli.data.seen import Seen
 
@@ -26,6 +28,23 @@ class DataSet(Source):
     def horizon(self) -> float | None:
         """The years that a path spans, if the data say so."""
         return None
+
+    @property
+    def overlap(self) -> int:
+        """If the paths are the windows of one series, a step apart, their steps; otherwise 0."""
+        return 0
+
+    def cut(self, steps: int) -> Self:
+        """With paths of so many steps, if the data leave that open."""
+        return self
+
+    def deal(self, counts: Sequence[int], stream: Stream, first: int, paths: int) -> Tensor:
+        """Some paths of one stream, where the three streams have these `counts`."""
+        return self.read(sum(counts[:stream]) + first, paths)
+
+    def periods(self, counts: Sequence[int]) -> dict[str, str]:
+        """A line on each stream, if they follow each other in time."""
+        return {}
 
     @abstractmethod
     def read(self, first: int, paths: int) -> Tensor:

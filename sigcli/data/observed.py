@@ -85,10 +85,7 @@ def _from_array(source: str, array: Any, channels: tuple[str, ...]) -> pd.DataFr
 
 def _from_table(table: Table, channels: tuple[str, ...], grid: Grid) -> tuple[pd.DataFrame, bool]:
     """The channels in the order of time, and whether the table has times."""
-    path = table.find("path", PATH_HEADERS)
-    if path and table.groups(path)[1] > 1 and not table.counts_rows(path):
-        raise InputError(f"{table.source}, {path}: holds several paths, and must hold one")
-    time = table.find_time() or _time_by_its_looks(table)
+    path, time = path_and_time(table)
     columns = {name: column for name in channels if (column := table.find(name))}
     if not columns:
         others = [c for c in table.columns if c not in (path, time) and not c.labels_rows]
@@ -107,13 +104,21 @@ def _from_table(table: Table, channels: tuple[str, ...], grid: Grid) -> tuple[pd
     frame = pd.DataFrame({name: table.numbers(column) for name, column in columns.items()})
     if not time:
         table.refuse_empty_rows()
-        _refuse_other_order(table, [c for c in table.columns if c not in columns.values()])
+        refuse_other_order(table, [c for c in table.columns if c not in columns.values()])
         return frame, False
     ranks, clock = table.times(time)
     table.refuse_repeats(ranks, time, "is the second row with that time")
     order = np.argsort(ranks)
     _check_pace(table, time, order, clock, grid.dt)
     return frame.iloc[order].reset_index(drop=True), True
+
+
+def path_and_time(table: Table) -> tuple[Column | None, Column | None]:
+    """Those columns, of a table that must hold one path."""
+    path = table.find("path", PATH_HEADERS)
+    if path and table.groups(path)[1] > 1 and not table.counts_rows(path):
+        raise InputError(f"{table.source}, {path}: holds several paths, and must hold one")
+    return path, table.find_time() or _time_by_its_looks(table)
 
 
 def _time_by_its_looks(table: Table) -> Column | None:
@@ -133,7 +138,7 @@ def _time_by_its_looks(table: Table) -> Column | None:
     return None
 
 
-def _refuse_other_order(table: Table, unread: list[Column]) -> None:
+def refuse_other_order(table: Table, unread: list[Column]) -> None:
     for column in unread:
         if column.labels_rows or not table.counts_rows(column):
             continue

@@ -1,6 +1,7 @@
 """Many paths from one file: an array, a table with a row a path, or one with a row a time."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -113,7 +114,7 @@ def _in_order_of_time(table: Table, columns: list[Column]) -> tuple[list[Column]
 
 
 def _long_form(table: Table, path: Column, time: Column, assets: int) -> PathSet:
-    channels = _channels(table, path, time, assets)
+    channels = channel_columns(table, (path, time), assets)
     places, clock = _places(table, path, time)
     length = clock.readings[0].shape[1]
     if not isinstance(even := clock.even(), Clock):
@@ -154,14 +155,14 @@ def _places(table: Table, path: Column, time: Column) -> tuple[NDArray[Any], Clo
     return keys, clock.take(ranks[order].reshape(-1, usual))
 
 
-def _channels(table: Table, path: Column, time: Column, assets: int) -> dict[str, Column]:
+def channel_columns(table: Table, keys: Sequence[Column | None], assets: int) -> dict[str, Column]:
     """The columns that the user names, or else all that hold numbers. The prices come first."""
     found = {name: table.find(name) for name in table.names if name not in ("path", "time")}
     if found and (price := table.find("price")):
         found = {"price": price} | found
     channels = {name: column for name, column in found.items() if column}
     if not channels:
-        columns = [c for c in table.columns if c not in (path, time) and not c.labels_rows]
+        columns = [c for c in table.columns if c not in keys and not c.labels_rows]
         # Beside the price, a column with no number at all is a remark or a ticker.
         columns = [c for c in columns if c.header == "price" or table.holds_numbers(c)] or columns
         if len(columns) == 1:

@@ -4,21 +4,19 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import PrivateAttr, field_validator
 from torch import Tensor
 
 from sigcli.core.dates import YEAR
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.settings import Rate, within
 from sigcli.data.arrays import row_chunks
 from sigcli.data.clock import AMBIGUOUS_DATES
-from sigcli.data.dataset import DataSet
+from sigcli.data.file_source import REBASED_START, FileSource
 from sigcli.data.independence import dealing_order, hashes_of, refuse_overlaps
 from sigcli.data.mistakes import refuse_other_layouts
 from sigcli.data.seen import Seen, record_of
@@ -28,10 +26,9 @@ if TYPE_CHECKING:
 
 MIN_PATHS = 20
 MIN_NEW_PATHS = 6
-REBASED_START = 100
 
 
-class Recorded(DataSet):
+class Recorded(FileSource):
     """Simulated or historical paths, on equal steps over the horizon.
 
     The paths are put in the order of a hash of their values, and then dealt out: training paths
@@ -39,47 +36,12 @@ class Recorded(DataSet):
     seed, file format and order of rows.
     """
 
-    traded = True
-
-    rate: Rate = 0.05
-    """The interest rate that discounts the rewards of stopping."""
-    file: Path | str
-    """A .npy, CSV or Parquet file of paths."""
-    columns: dict[str, str | int] | None = None
-    """The header or number of each column, as in {path:sim,time:day,price:close}. Left out, the
-    headers must be path, time and price, or the times of a file with a row a path."""
-    assets: Annotated[int, within("[1, 1000]")] | None = None
-    """How many of the first channels are prices. Left out, one is."""
-    rebase: Literal["none", "ratio", "difference"] = "none"
-    """Whether each path's prices are scaled to start at 100, or shifted to start at 0."""
-    delimiter: str | None = None
-    """What separates the cells of a CSV file. Left out, its first lines tell."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark. Left out, the first number that can be read only one way tells."""
-
-    _left_out: Seen | None = PrivateAttr(None)
-
-    @field_validator("file", mode="before")
-    @classmethod
-    def _absolute(cls, value: Any) -> Path:
-        if value is None:
-            raise ValueError("must name a .npy, CSV or Parquet file of paths")
-        return Path(str(value)).expanduser().absolute()
-
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
 
     @property
     def channel_names(self) -> tuple[str, ...]:
         return self._content.paths.channels
-
-    @property
-    def underlyings(self) -> int:
-        return self.assets or 1
-
-    @property
-    def discount_rate(self) -> float:
-        return self.rate
 
     @property
     def steps(self) -> int:
@@ -156,14 +118,6 @@ class Recorded(DataSet):
         chosen = torch.from_numpy(np.asarray(self._content.paths.values[rows], np.float32))
         return self.rebased(chosen.flatten(1).T.contiguous().view(*chosen.shape[1:], -1))
 
-    def rebased(self, channels: Tensor) -> Tensor:
-        if self.rebase == "none":
-            return channels
-        prices, others = channels.tensor_split([self.underlyings], 1)
-        if self.rebase == "difference":
-            return torch.cat([prices - prices[0], others], 1)
-        return torch.cat([prices / prices[0] * REBASED_START, others], 1)
-
     def describe(self) -> str:
         content = self._content
         clock, (low, high) = content.paths.clock, content.extremes[0][:, 0]
@@ -193,18 +147,11 @@ class Recorded(DataSet):
         content = self._content
         return Seen(self.fingerprint(), record_of(content.paths.values, content.order[:paths]))
 
-    def without(self, seen: Seen) -> Self:
-        copy = self.model_copy()
-        copy._left_out = seen
-        return copy
-
     @property
     def _content(self) -> "_Content":
         file = Path(self.file)
-        status = file.stat() if file.exists() else None
-        stamp = status and (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
         names = tuple((self.columns or {}).items())
-        content = _load(file, stamp, names, self.underlyings, self.delimiter, self.decimal)
+        content = _load(file, self.stamp, names, self.underlyings, self.delimiter, self.decimal)
         if self.rebase == "ratio" and content.extremes[0][0, : self.underlyings].min() <= 0:
             raise InputError(
                 f"model.rebase=ratio: needs positive first prices, which {self.file} lacks; "

@@ -7,6 +7,7 @@ from sigcli.report.labels import SYMBOL, Labels, sentence
 from sigcli.report.pooling import Cell
 
 SECTIONS = {"problem": "payoff", "model": "model", "fitted on": "model"}
+SECTIONS |= {"claim": "claim", "objective": "objective"}
 """Where the config has the keys that each line of a result's statement names."""
 
 
@@ -25,7 +26,7 @@ def shared_statement(cells: list[Cell], labels: Labels) -> dict[str, str]:
 def _clauses(cell: Cell, line: str, labels: Labels) -> list[str]:
     text, section = cell.result.problem.get(line, ""), SECTIONS.get(line, "")
     clauses = []
-    if section == "model" and ": " in text:
+    if section not in ("", "payoff") and ": " in text:
         name, _, text = text.partition(": ")
         clauses.append(labels.value(section, name))
     # A comma within brackets belongs to a list of values.

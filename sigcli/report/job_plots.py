@@ -14,6 +14,7 @@ LOOKS: dict[str, Style] = {
     "dotted line": {"ls": ":"},
     "marked line": {"marker": "o"},
     "points": {"marker": "o", "ls": "", "ms": 1.3, "mew": 0, "rasterized": True},
+    "band": {"alpha": 0.2, "linewidth": 6},
     "stairs": {"linewidth": 5},
 }
 
@@ -37,11 +38,14 @@ def _draw(axes: Any, series: Series) -> None:
     if series.kind == "stairs":
         axes.stairs(series.y, series.x, fill=True, color=COLOURS[series.colour])
         return
+    if series.kind == "band":
+        axes.fill_between(series.x, *series.y.T, color=COLOURS[series.colour], alpha=0.2, lw=0)
+        return
     lines = series.y.T if series.y.ndim == 2 else [series.y]
     for y, colour in zip(lines, COLOURS[series.colour :], strict=False):
         axes.plot(series.x, y, color=colour, **LOOKS[series.kind])
 
 
 def _entry(series: Series) -> Style:
-    colour = "black" if series.y.ndim == 2 else COLOURS[series.colour]
+    colour = "black" if series.y.ndim == 2 and series.kind != "band" else COLOURS[series.colour]
     return LOOKS[series.kind] | {"label": series.label, "color": colour, "ms": 4}

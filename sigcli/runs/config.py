@@ -16,12 +16,15 @@ from sigcli.core.source import Source
 from sigcli.solving.approximators.base import Approximator
 from sigcli.solving.features import Signature
 from sigcli.solving.job import Job, Solver
+from sigcli.solving.objectives import Objective
 from sigcli.solving.payoff import Payoff
 from sigcli.solving.sampler import Paths
 
 GROUPS: dict[str, type[Settings]] = {
     "model": Source,
     "payoff": Payoff,
+    "claim": Payoff,
+    "objective": Objective,
     "solver": Solver,
     "approximator": Approximator,
 }
@@ -67,7 +70,7 @@ def _part(name: str, section: Any) -> Settings | None:
             f"{name}={_show(section)}: is a section; set its keys, as in {name}.KEY=VALUE"
         )
     values = {key: value for key, value in section.items() if key != "_target_"}
-    if name == "approximator" and not section:
+    if name in ("claim", "objective", "approximator") and not section:
         return None
     cls = class_of(name, section)
     try:

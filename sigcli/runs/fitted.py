@@ -15,6 +15,7 @@ from sigcli.core.errors import InputError
 from sigcli.core.hardware import Hardware
 from sigcli.core.noise import Stream
 from sigcli.data.dataset import DataSet
+from sigcli.data.history import History
 from sigcli.data.seen import Seen
 from sigcli.runs import format1
 from sigcli.runs.answers import answer
@@ -22,6 +23,7 @@ from sigcli.runs.config import config_of, job_from
 from sigcli.runs.files import DamagedFileError
 from sigcli.runs.imports import check_allowed, make_importable
 from sigcli.runs.plan import flattened
+from sigcli.runs.rolling import rolled
 from sigcli.runs.tensors import RULE_FILE, SAMPLES_FILE, load_arrays, load_rule, save_arrays
 from sigcli.solving.job import Job
 from sigcli.solving.rule import Rule
@@ -64,10 +66,14 @@ class FittedRule:
         `path` is a file, a DataFrame, a Series, or a (times,) or (times, channels) array, with a
         row for each simulation step from today on. `columns` gives the header of the time or of a
         channel, as in {"price": "Close"}. A CSV file may need a `delimiter` or a `decimal`.
+
+        A rule that was fitted on a history takes a series of any length, a `window` at a time.
         """
         from sigcli.data.observed import observe
 
         setup = self.rule.setup
+        if isinstance(setup.model, History):
+            return rolled(self.rule, self._answers, path, columns, **dialect)
         observed = observe(path, setup.channel_names, setup.fine_grid, columns, **dialect)
         names = [name for name in setup.channel_names if name in observed.frame]
         values = observed.frame[names].to_numpy(float)[:, :, None]

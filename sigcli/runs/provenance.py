@@ -29,7 +29,7 @@ def provenance(job: Job) -> dict[str, Any]:
 def code_versions(job: Job) -> dict[str, str]:
     """Short hashes of this package's source, and of each module with a class of the user's."""
     versions = {"sigcli": _hash(Path(sigcli.__file__).parent)}
-    for part in (job.model, job.payoff, job.solver, job.approximator):
+    for part in (job.model, job.payoff, job.claim, job.objective, job.solver, job.approximator):
         module = type(part).__module__
         file = getattr(sys.modules.get(module), "__file__", None)
         if file and Path(file).is_file() and not module.startswith("sigcli."):

@@ -11,6 +11,7 @@ import torch
 from sigcli.core.dates import in_years
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress, silent
+from sigcli.core.settings import Settings
 from sigcli.data.dataset import DataSet
 from sigcli.runs.config import config_of
 from sigcli.runs.fitted import FittedRule, seen_by
@@ -30,7 +31,12 @@ def settle(job: Job) -> tuple[Job, Setup[Any]]:
     job = in_years(job, job.valuation_date).with_horizon()
     job.check_own_classes()
     setup = job.solver.plan(job)
-    parts = {"approximator": setup.approximator, "paths": setup.paths, "steps": setup.grid.steps}
+    parts: dict[str, Any] = {
+        "approximator": setup.approximator,
+        "paths": setup.paths,
+        "steps": setup.grid.steps,
+    }
+    parts |= {"claim": setup.claim, "objective": setup.objective}
     return job.model_copy(update=parts | {"signature": Signature(**dict(setup.signature))}), setup
 
 
@@ -110,6 +116,10 @@ def _strangeness(rule: FittedRule, setup: Setup[Any]) -> list[str]:
     return [f"these paths are unlike the training paths: {beyond[0]}; a new fit would do better"]
 
 
+def _named(part: Settings) -> str:
+    return ": ".join(filter(None, [part.label(), part.summary("exercise_dates", "first_exercise")]))
+
+
 def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:
     signature = setup.signature
     method = [
@@ -117,10 +127,15 @@ def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:
         f"{signature.kind} of depth {signature.depth}{' and state' * bool(signature.with_state)}",
         f"{setup.grid.steps} steps",
     ]
+    terms = {"claim": setup.claim, "objective": setup.objective}
+    data = {}
+    if isinstance(job.model, DataSet):
+        data = {"data": job.model.describe()} | job.model.periods(job.paths.counts)
     statement = {
         "problem": setup.payoff.describe(setup.grid),
+        **{name: _named(part) for name, part in terms.items() if part},
         "model": f"{job.model.label()}: {job.model.summary()}",
-        **({"data": job.model.describe()} if isinstance(job.model, DataSet) else {}),
+        **data,
         "method": ", ".join(method),
     }
     if rule.job.model != job.model:

@@ -19,6 +19,7 @@ from sigcli.models.checks import PATHS, check_model
 from sigcli.solving.approximators.base import Approximator
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.features import SettledSignature, Signature
+from sigcli.solving.objectives import Objective
 from sigcli.solving.payoff import Payoff, event_times
 from sigcli.solving.rule import Rule
 from sigcli.solving.sampler import Paths, Sampler
@@ -68,6 +69,10 @@ class Job(Settings):
     """The process, or the file, that the paths come from."""
     payoff: Payoff
     """The contract to price, or the problem to solve."""
+    claim: Payoff | None = None
+    """The option that `payoff=hedge` hedges."""
+    objective: Objective | None = None
+    """What a control problem minimises of its loss. Left out, the mean, or what suits a hedge."""
     solver: Solver
     """The method that fits the rule."""
     approximator: Approximator | None = None
@@ -103,11 +108,14 @@ class Job(Settings):
 
     def with_horizon(self) -> "Job":
         """With the payoff's last date or the span of the file's times, unless the user has set a
-        horizon."""
+        horizon. A history is cut into its windows first."""
+        job, steps = self, (self.steps or self.payoff.window_steps) * self.signature.refinement
+        if isinstance(self.model, DataSet):
+            job = self.model_copy(update={"model": self.model.cut(steps)})
         if "horizon" in self.model_fields_set:
-            return self
-        horizon = self.payoff.horizon or (isinstance(self.model, DataSet) and self.model.horizon)
-        return self.model_copy(update={"horizon": horizon}) if horizon else self
+            return job
+        horizon = self.payoff.horizon or (isinstance(job.model, DataSet) and job.model.horizon)
+        return job.model_copy(update={"horizon": horizon}) if horizon else job
 
     def steps_for(self, least: int, multiple: int = 1) -> int:
         """The user's steps, or the file's, or enough for both the model and the solver.
@@ -156,6 +164,8 @@ class Job(Settings):
             seed=self.seed,
             tolerance=self.tolerance,
             channel_names=channel_names or self.model.channel_names,
+            claim=self.claim,
+            objective=self.objective,
         )
         if channel_names is None:
             setup.check()
@@ -174,6 +184,9 @@ class Job(Settings):
                 check_model(model, grid, self.hardware.torch_dtype)
             batch = Sampler(model, grid, self.paths, self.hardware, 0).example(PATHS)
             payoff.check_methods(batch.channels[:, : model.underlyings], grid)
+        if self.objective is not None and is_users(self.objective):
+            with blaming(self.objective, "risk"):
+                self.objective.check_methods()
         if self.approximator is not None and is_users(self.approximator):
             with blaming(self.approximator, "build"), torch.random.fork_rng(devices=[]):
                 self.approximator.check_methods()

@@ -1,7 +1,7 @@
 """What all payoffs share."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -17,6 +17,8 @@ class Payoff(Settings):
     references: ClassVar[str | None] = None
     """A module whose `compare(setup, solver)` gives the known values. It is named here, and
     imported only once a rule is scored, so that no solver can read one."""
+    takes: ClassVar[tuple[str, ...]] = ()
+    """Which of a job's `claim` and `objective` have a meaning for it."""
 
     @property
     def trial_steps(self) -> int:
@@ -32,6 +34,11 @@ class Payoff(Settings):
         """Times that must be steps of the grid."""
         return ()
 
+    @property
+    def window_steps(self) -> int:
+        """The steps of a history's windows, unless the user sets them."""
+        return 20
+
     def state(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
         """What the payoff remembers of the values so far, each (steps + 1, paths)."""
         return []
@@ -45,6 +52,17 @@ class Payoff(Settings):
 
     def check_methods(self, underlying: Tensor, grid: Grid) -> None:
         """Try a user's methods on (steps + 1, underlyings, paths) values, before any work."""
+
+    def as_claim(self, model: Source, grid: Grid) -> Self:
+        """The same contract for a hedge: fixed on every step, and paid at the horizon."""
+        raise InputError(f"claim={self.label()}: is not an option; try claim=call")
+
+    def check_start(self, underlying: Tensor) -> None:
+        """Raise an `InputError` if the contract has no meaning on paths that start like these."""
+
+    def settlement(self, underlying: Tensor, grid: Grid) -> Tensor:
+        """(paths,): what such a claim pays, from the (steps + 1, underlyings, paths) values."""
+        raise NotImplementedError
 
     @abstractmethod
     def describe(self, grid: Grid) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -49,6 +49,9 @@ class Rule(ABC, Generic[PayoffT, ModuleT]):
 
     All its fitted numbers, those of `features` too, are in `module.state_dict()`.
     """
+
+    acts_at_horizon: ClassVar[bool] = True
+    """If not, the next window of a history starts on the last row of this one."""
 
     def __init__(self, setup: Setup[PayoffT], module: ModuleT, features: Features) -> None:
         self.setup, self.module, self.features = setup, module, features

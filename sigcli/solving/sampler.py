@@ -24,6 +24,7 @@ SIMULATED = {"cpu": 2**21, "cuda": 2**26}
 WORKED_ON = {"cpu": 2**22, "cuda": 2**29}
 SIMULATION_COPIES = 12
 """A bound on the temporaries of a simulation, per channel."""
+LEAST_TEST_WINDOWS = 4
 STARTS = 16
 """So many spots are simulated from, where paths cannot be scaled."""
 
@@ -44,23 +45,36 @@ class Paths(Settings):
         count: int = getattr(self, stream.name.lower())
         return count
 
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(
+            self.count(stream) for stream in (Stream.TRAIN, Stream.VALIDATION, Stream.TEST)
+        )
+
     def settled(self, source: Model | DataSet, train: int, validation: int, test: int) -> "Paths":
         """With these defaults for the counts. A data set's paths are split, never shared."""
         if isinstance(source, Model):
             train = self.train or train
             validation = min(validation, max(train // 8, 256))
             return self.with_defaults(train=train, validation=validation, test=test)
+        if source.overlap:
+            # So many windows say no more than a few paths, so none can be spared.
+            train, validation = source.size, source.size // 5
         train = self.train or min(train, source.size // 2)
+        validation = validation if source.overlap else min(validation, train // 4)
         spare = source.size - train - (self.test or 2)
-        paths = self.with_defaults(
-            train=train, validation=max(min(validation, train // 4, spare), 2)
-        )
+        paths = self.with_defaults(train=train, validation=max(min(validation, spare), 2))
         rest = source.size - train - paths.count(Stream.VALIDATION)
         paths = paths.with_defaults(test=max(rest, 2))
         if paths.count(Stream.TEST) > rest:
             raise InputError(
                 f"paths.train={train}, paths.validation={paths.validation} and "
                 f"paths.test={paths.test}: must add up to at most the model's {source.size:,} paths"
+            )
+        if paths.count(Stream.TEST) < (least := LEAST_TEST_WINDOWS * source.overlap):
+            raise InputError(
+                f"paths.test={paths.test}: windows of {source.overlap} steps overlap, so a "
+                f"standard error needs at least {least} of them"
             )
         return paths.model_copy(update={"max_test": min(paths.max_test, rest)})
 
@@ -110,8 +124,9 @@ class Sampler:
         """Some of the stream's paths as one batch. `first` starts a block."""
         dtype, device = self.hardware.torch_dtype, self.hardware.device
         if isinstance(self.source, DataSet):
-            first += sum(self.paths.count(earlier) for earlier in Stream if earlier < stream)
-            return Batch(self.source.read(first, paths).to(device, dtype))
+            return Batch(
+                self.source.deal(self.paths.counts, stream, first, paths).to(device, dtype)
+            )
         # Each of the starts gets as many paths as the others.
         drawn = math.ceil(paths / STARTS) * STARTS if self.start_spread else paths
         noise = Noise(drawn, self.seed, stream, first, dtype, device, self.widening)

@@ -1,7 +1,7 @@
 """Means and standard errors over the test paths, which no fit has seen."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,12 +9,19 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.dependence import dependent_errors
 from sigcli.core.errors import NumericalError
 from sigcli.core.estimate import Estimate, Quantity, Table, main_estimates
 from sigcli.core.figures import Figures
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.setup import Setup
+
+Samples = dict[str, Tensor]
+"""A value for each path, under each name."""
+
+POOLED_PATHS = 2**20
+"""A risk of so many losses has no bias worth the memory of holding more."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +43,12 @@ class Evaluation:
 class Tally:
     """Running moments in float64, kept on the device, around the first batch's mean."""
 
-    def __init__(self, resolution: float) -> None:
-        """`resolution` is the samples' relative rounding error, which no averaging removes."""
+    def __init__(self, resolution: float, overlap: int = 0) -> None:
+        """`resolution` is the samples' relative rounding error, which no averaging removes. With an
+        `overlap`, they come from the windows of one series, in order."""
         self.resolution, self.count = resolution, 0
         self._names: list[str] = []
+        self._overlap, self._kept = overlap, list[Tensor]()
         self._shift = self._moments = torch.zeros(())
 
     def add(self, samples: dict[str, Tensor]) -> None:
@@ -48,21 +57,27 @@ class Tally:
             self._names, self._shift = list(samples), values.mean(1, keepdim=True)
         centred = values - self._shift
         self._moments = self._moments + torch.stack([centred.sum(1), centred.square().sum(1)], 1)
+        self._kept += [centred] if self._overlap else []
         self.count += values.shape[1]
 
     def estimates(self) -> dict[str, Estimate]:
         estimates = {}
         rows = torch.cat([self._shift, self._moments / self.count], dim=1).tolist()
-        for name, (shift, mean, square) in zip(self._names, rows, strict=True):
+        errors = dependent_errors(torch.cat(self._kept, 1), self._overlap) if self._kept else []
+        for row, (name, (shift, mean, square)) in enumerate(zip(self._names, rows, strict=True)):
             if not math.isfinite(square):
                 raise NumericalError(
                     f"'{name}' is not finite on some test paths: the model or the dynamics "
                     "overflow; try milder parameters, more steps or hardware.dtype=float64"
                 )
             sampling = math.sqrt(max(square - mean**2, 0) / (self.count - 1))
-            value = shift + mean
+            value, sampling = shift + mean, errors[row] if errors else sampling
             estimates[name] = Estimate(value, math.hypot(sampling, self.resolution * value))
         return estimates
+
+
+def joined(parts: Sequence[Samples]) -> Samples:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 @torch.no_grad()
@@ -73,21 +88,28 @@ def score(
     progress: Progress,
     quantities: dict[str, Quantity],
     summarise: Callable[[dict[str, Estimate]], dict[str, Estimate]] = dict,
+    pool: Callable[[Samples], Samples] | None = None,
 ) -> Evaluation:
     """The means of what `measure` gives for each path.
 
     With a tolerance, paths are added until the main estimates reach it, up to `paths.max_test`.
+    `pool` turns the samples of many batches at once into those that are averaged, as a risk needs.
     """
     # Rounding builds up over the steps, and the part that all paths share does not average out.
     rounding = torch.finfo(setup.hardware.torch_dtype).eps * math.sqrt(setup.fine_grid.steps)
-    tally = Tally(rounding)
+    tally = Tally(rounding, setup.overlap)
     wanted = setup.paths.count(Stream.TEST)
     while True:
         activity = "refining" if tally.count else "evaluating"
         paths = range(tally.count, wanted)
+        done, held = 0, []
         for batch in setup.sampler.batches(Stream.TEST, footprint, paths):
-            tally.add(measure(batch))
-            progress(activity, (tally.count - paths.start) / len(paths))
+            done += len(batch)
+            held.append(measure(batch))
+            if not pool or done == len(paths) or paths.start + done - tally.count >= POOLED_PATHS:
+                tally.add(pool(joined(held)) if pool else held[0])
+                held.clear()
+            progress(activity, done / len(paths))
         estimates = summarise(tally.estimates())
         error = max((e.stderr for e in main_estimates(estimates, quantities).values()), default=0)
         if not setup.tolerance or error <= setup.tolerance:

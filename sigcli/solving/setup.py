@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar
 
+from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.hardware import Hardware
+from sigcli.core.noise import Stream
 from sigcli.data.dataset import DataSet
 from sigcli.models.base import GaussianLaw, Model
 from sigcli.signatures.words import Word
 from sigcli.solving.approximators.base import Approximator
 from sigcli.solving.features import Features, SettledSignature
+from sigcli.solving.objectives import Objective
 from sigcli.solving.payoff import Payoff
 from sigcli.solving.sampler import Paths, Sampler
 
@@ -32,6 +35,8 @@ class Setup(Generic[PayoffT]):
     channel_names: tuple[str, ...]
     layout: dict[str, Any] = field(default_factory=dict)
     """Plain data that planning found and `Solver.build` needs. It is stored with the rule."""
+    claim: Payoff | None = None
+    objective: Objective | None = None
 
     @property
     def fine_grid(self) -> Grid:
@@ -42,7 +47,21 @@ class Setup(Generic[PayoffT]):
     def sampler(self) -> Sampler:
         return Sampler(self.model, self.fine_grid, self.paths, self.hardware, self.seed)
 
+    @property
+    def overlap(self) -> int:
+        """See `DataSet.overlap`."""
+        return self.model.overlap if isinstance(self.model, DataSet) else 0
+
+    def independent_paths(self, stream: Stream) -> float:
+        return self.paths.count(stream) / max(self.overlap, 1)
+
     def check(self) -> None:
+        for group, part in (("claim", self.claim), ("objective", self.objective)):
+            if part is not None and group not in self.payoff.takes:
+                raise InputError(
+                    f"{group}={part.label()}: payoff={self.payoff.label()} takes no {group}; "
+                    "payoff=hedge does"
+                )
         self.payoff.check(self.model, self.grid)
         self.signature.check(self.model)
         self.sampler.check_memory(f"steps={self.grid.steps}")
@@ -58,7 +77,7 @@ class Setup(Generic[PayoffT]):
     def features(self, every: int, words: tuple[Word, ...] | None = None) -> Features:
         """Those of every `every`-th simulated step, with all the signature's words or these."""
         words = self.signature.words if words is None else words
-        parts = self.model, self.payoff, self.fine_grid, every, self.channel_names
+        parts = self.model, self.claim or self.payoff, self.fine_grid, every, self.channel_names
         tails = {key: self.layout.get(key, False) for key in ("logarithmic", "bounded")}
         return Features(self.signature, words, *parts, self.hardware, **tails)
 

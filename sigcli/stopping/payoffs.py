@@ -1,7 +1,7 @@
 """Rewards that can be claimed once, on one of a set of dates."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from pydantic import field_validator
@@ -109,6 +109,11 @@ class StoppingPayoff(Payoff):
             )
         return dates
 
+    @property
+    def window_steps(self) -> int:
+        dates = self.exercise_dates
+        return dates if isinstance(dates, int) else super().window_steps
+
     def schedule(self, grid: Grid) -> Schedule:
         return Schedule.of(grid, self.exercise_dates, self.first_exercise)
 
@@ -154,8 +159,20 @@ class StoppingPayoff(Payoff):
         with blaming(self, "shape_features"):
             check_series(lambda values: self.shape_features(values, grid), underlying)
 
-    def check_start(self, underlying: Tensor) -> None:
-        """Raise an `InputError` if the contract has no meaning on paths that start like these."""
+    def as_claim(self, model: Source, grid: Grid) -> Self:
+        terms = {"exercise_dates": grid.steps, "first_exercise": 0.0}
+        for key in terms.keys() & self.model_fields_set:
+            if getattr(self, key) != terms[key]:
+                raise InputError(
+                    f"claim.{key}: must be left out, since a claim is fixed on every step and "
+                    "paid once, at the horizon"
+                )
+        claim = self.model_copy(update=terms)
+        claim.check(model, grid)
+        return claim
+
+    def settlement(self, underlying: Tensor, grid: Grid) -> Tensor:
+        return self.rewards(underlying, grid)[-1]
 
     def describe(self, grid: Grid) -> str:
         unused = [key for key in RARE_KEYS if self._is_default(key)]

@@ -99,10 +99,10 @@ def test_partners_and_precedence(overrides, solver, model, payoff):
 
 
 def test_yaml_files_state_the_classes_own_defaults():
-    for group in GROUPS:
+    for group in GROUPS.keys() - {"claim"}:
         for name, file in Catalogue(None).files[group].items():
             values = read(file)
-            if name not in ("auto", "recorded"):
+            if name not in ("auto", "recorded", "history"):
                 cls = getattr(sigcli, values.pop("_target_").removeprefix("sigcli."))
                 assert (cls.label(), cls(**values)) == (name, cls())
 

@@ -1,6 +1,7 @@
 """Exact optima and published figures: for reports and tests, never for a solver."""
 
 from sigcli.control.display import SHOWN_PATHS
+from sigcli.control.evaluation import risk_measure
 from sigcli.control.problem import ControlProblem
 from sigcli.control.references.continuous_tracking import tracking_optimum
 from sigcli.control.references.grid_optimum import grid_optimum
@@ -15,6 +16,8 @@ from sigcli.solving.setup import Setup
 
 def compare(setup: Setup[ControlProblem], solver: Solver) -> References:
     """With control bounds the optimum is only a bound, and is named `unconstrained_…`."""
+    if risk_measure(setup):
+        return References({}, {})
     model, payoff = setup.model, setup.payoff
     shown = setup.sampler.sample(Stream.TEST, min(SHOWN_PATHS, setup.paths.count(Stream.TEST)))
     optimum = grid_optimum(setup, None if shown.normals is None else shown.normals.cpu().double())

@@ -1,0 +1,2 @@
+# The mean; for hedge, the variance without trading costs and cvar with them.
+{}

@@ -1,0 +1,3 @@
+# log E[exp(aversion · loss)] / aversion.
+_target_: sigcli.Entropic
+aversion: 0.1

@@ -1,0 +1,2 @@
+# The expected loss.
+_target_: sigcli.Mean

@@ -1,0 +1,2 @@
+# The variance of the loss.
+_target_: sigcli.Variance

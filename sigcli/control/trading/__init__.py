@@ -1,0 +1,1 @@
+"""Positions in assets, chosen step by step: hedging a claim, or trading without one."""

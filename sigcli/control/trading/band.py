@@ -1,0 +1,23 @@
+"""Positions that move only as far as they must to stay within a band."""
+
+import torch
+from torch import Tensor
+
+
+def follow(low: Tensor, high: Tensor) -> Tensor:
+    """Each step's position is the one before, from 0, clamped to that step's [low, high].
+
+    The loop over the steps keeps no graph. Every position is the edge that was met last, so one
+    `gather` carries all the gradients.
+    """
+    with torch.no_grad():
+        held = low.new_zeros(len(low) + 1, *low.shape[1:])
+        rows = held.unbind()
+        for before, after, floor, ceiling in zip(rows, rows[1:], low, high, strict=False):
+            torch.clamp(before, floor, ceiling, out=after)
+    if not low.requires_grad:
+        return held[1:]
+    buys, sells = held[1:] > held[:-1], held[1:] < held[:-1]
+    steps = torch.arange(1, len(held), device=low.device).view(-1, 1, 1)
+    latest = (steps * (buys | sells)).cummax(0).values
+    return torch.cat([held[:1], torch.where(buys, low, high)]).gather(0, latest)

@@ -1,0 +1,155 @@
+"""Policies that give a band of no trading about the Black–Scholes delta.
+
+The band is a function of the path alone, so a network runs once on all the steps together. Only
+the clamp that keeps the position within it goes step by step.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sigcli.control.trading.band import follow
+from sigcli.control.trading.forecast import Forecast
+from sigcli.control.trading.market import Market
+from sigcli.control.trading.problems import Trading
+from sigcli.core.noise import Stream
+from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
+from sigcli.solving.setup import Setup
+
+FIRST_WIDTH = -2.5
+"""The band starts narrow, since an edge that no path meets gets no gradient."""
+WIDTH_GAIN = 4.0
+
+
+class Strategy(NamedTuple):
+    """Each is (steps, assets, paths)."""
+
+    position: Tensor
+    low: Tensor
+    high: Tensor
+
+
+class BandPolicy(nn.Module, ABC):
+    """The band is delta + scale · (shift ± half-width), clipped to the bounds. Without costs it has
+    no width, and with a scale of zero the policy is the benchmark."""
+
+    footprint: int
+    """About how many numbers a path and step need at once."""
+    clock: Tensor
+    scale: Tensor
+
+    def __init__(self, setup: Setup[Trading], delta: nn.Module | None) -> None:
+        super().__init__()
+        self.delta, self.features = delta, setup.features(setup.signature.refinement)
+        self.assets, self.bounds = setup.model.underlyings, setup.payoff.control_bounds
+        self.has_band = setup.payoff.trading_cost > 0
+        self.footprint = self.features.size + 16 * self.assets
+        elapsed = torch.arange(setup.grid.steps) / setup.grid.steps
+        left = 1 - elapsed
+        self.register_buffer("clock", standard_clock(elapsed, left.sqrt(), left.log()))
+        self.register_buffer("scale", torch.ones(()))
+
+    @abstractmethod
+    def fit_inputs(self, market: Market, channels: Tensor) -> None:
+        """Fix all but the parameters, given a sample of the training paths."""
+
+    @abstractmethod
+    def inputs(self, channels: Tensor, delta: Tensor) -> Tensor:
+        """(steps, size, paths): all that the parameters act on."""
+
+    @abstractmethod
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """(steps, outputs, paths): each asset's shift and then, with costs, its raw width."""
+
+    def benchmark(self, channels: Tensor) -> Tensor:
+        """The delta, or nothing without a claim, within the bounds."""
+        prices = channels[:: self.features.every, : self.assets]
+        delta = torch.zeros_like(prices[1:]) if self.delta is None else self.delta(prices)
+        return self._admissible(delta)
+
+    def steer(self, inputs: Tensor, delta: Tensor) -> Strategy:
+        outputs = self.outputs(inputs)
+        centre = delta.addcmul(self.scale, outputs[:, : self.assets])
+        if not self.has_band:
+            return Strategy(*[self._admissible(centre)] * 3)
+        raw = WIDTH_GAIN * outputs[:, self.assets :] + FIRST_WIDTH
+        reach = self.scale * nn.functional.softplus(raw)
+        low, high = self._admissible(centre - reach), self._admissible(centre + reach)
+        return Strategy(follow(low, high), low, high)
+
+    def act(self, channels: Tensor) -> tuple[Strategy, Tensor]:
+        """The policy's strategy, and the benchmark's positions."""
+        delta = self.benchmark(channels)
+        return self.steer(self.inputs(channels, delta), delta), delta
+
+    def forward(self, channels: Tensor) -> Tensor:
+        return self.act(channels)[0].position
+
+    def _admissible(self, positions: Tensor) -> Tensor:
+        return positions.clamp(*self.bounds) if self.bounds else positions
+
+
+class NetworkPolicy(BandPolicy):
+    """A network of the time, the delta and the features."""
+
+    centres: Tensor
+    factors: Tensor
+
+    def __init__(self, setup: Setup[Trading], delta: nn.Module | None) -> None:
+        super().__init__(setup, delta)
+        network, size = setup.approximator, self.features.size + self.assets
+        assert isinstance(network, Network) and network.width
+        self.footprint += network.width
+        self.register_buffer("centres", torch.zeros(size, 1))
+        self.register_buffer("factors", torch.ones(size, 1))
+        self.network = network.build(self.clock.shape[1] + size, self.assets * (1 + self.has_band))
+
+    def fit_inputs(self, market: Market, channels: Tensor) -> None:
+        values = torch.cat([self.benchmark(channels), self.features(channels)], 1).double()
+        spreads, centres = torch.std_mean(values, (0, 2), correction=0)
+        floors = nn.functional.pad(self.features.resolution(channels).amax(0), (self.assets, 0))
+        self.centres.copy_(centres[:, None])
+        self.factors.copy_(torch.where(spreads > floors.clamp(min=1e-12), 1 / spreads, 0)[:, None])
+
+    def inputs(self, channels: Tensor, delta: Tensor) -> Tensor:
+        return torch.cat([delta, self.features(channels)], 1).sub_(self.centres).mul_(self.factors)
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.network(network_inputs(self.clock, inputs).flatten(0, 1))
+        return outputs.view(len(inputs), inputs.shape[2], -1).mT.contiguous()
+
+
+class FrugalPolicy(BandPolicy):
+    """For few independent paths, on which a network would learn the noise.
+
+    The shift is linear in a forecast of the next move and, with a claim, in the delta. The width
+    depends on the time alone.
+    """
+
+    def __init__(self, setup: Setup[Trading], delta: nn.Module | None) -> None:
+        super().__init__(setup, delta)
+        self.forecast = Forecast(self.features.size, self.assets)
+        self.shift = nn.Parameter(torch.zeros(3, self.assets, 1))
+        self.width = nn.Parameter(torch.zeros(2, self.assets, 1))
+
+    def fit_inputs(self, market: Market, channels: Tensor) -> None:
+        setup = market.setup
+        batches = setup.sampler.batches(Stream.TRAIN, self.footprint)
+        samples = ((self.features(b.channels), market.ledger(b.channels).moves) for b in batches)
+        moves = math.ceil(setup.independent_paths(Stream.TRAIN) * setup.grid.steps)
+        self.forecast.fit(samples, moves, self.features.resolution(channels).amax(0))
+
+    def inputs(self, channels: Tensor, delta: Tensor) -> Tensor:
+        return torch.cat([self.forecast(self.features(channels)), delta], 1)
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        forecast, delta = inputs.chunk(2, dim=1)
+        # A position at its bounds is best for a mean, so this weight must be able to grow large.
+        shift = self.shift[0].mul(4).sinh() * forecast
+        if self.delta is not None:
+            shift = shift + self.shift[1] + self.shift[2] * delta
+        width = self.width[0] + self.width[1] * self.clock[:, 0, None, None]
+        return torch.cat([shift, width.expand_as(shift)], 1)

@@ -1,0 +1,260 @@
+"""One long series, cut into overlapping windows."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, field_validator
+from torch import Tensor
+
+from sigcli.core.dates import YEAR
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
+from sigcli.core.noise import Stream
+from sigcli.core.settings import Rate, Steps, within
+from sigcli.data.clock import AMBIGUOUS_DATES, DRIFT
+from sigcli.data.file_source import FileSource, Rebase
+from sigcli.data.seen import Seen
+from sigcli.data.stretches import longest_new_stretch
+
+if TYPE_CHECKING:
+    from sigcli.data.series import LongSeries
+
+TRAILING = "trailing_mean"
+LEAST_WINDOWS = 20
+"""End to end. The test period then holds about five."""
+GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class History(FileSource):
+    """One long series. A window of `steps` steps starts on each of its rows.
+
+    The training, validation and test periods follow each other in time and share no row.
+    """
+
+    rate: Rate = 0.0
+    """The interest rate that discounts payoffs and gains."""
+    file: Path | str
+    """A CSV, Parquet or .npy file with a row a time."""
+    columns: dict[str, str | int] | None = None
+    """The header or number of each column, as in {time:Date,price:Close}, or just that of the
+    price, or a list of several prices. Any further name is a channel."""
+    rebase: Rebase = "ratio"
+    """Whether each window's prices are scaled to start at 100, or shifted to start at 0."""
+    trailing: Annotated[float, within("[1, 1e6]")] | None = None
+    """The half-life, in rows, of a mean of all prices so far. It becomes a channel, which tells a
+    rule how high a rebased window lies. `payoff=trading` picks 60."""
+    window: Steps | None = Field(default=None, repr=False)
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _bare_names_are_prices(cls, value: Any) -> Any:
+        names = [value] if isinstance(value, str | int) else value
+        if not isinstance(names, list | tuple):
+            return value
+        numbered = {f"price_{number}": name for number, name in enumerate(names, start=1)}
+        return {"price": names[0]} if len(names) == 1 else numbered
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
+    @property
+    def underlyings(self) -> int:
+        return self.assets or sum(name.startswith("price_") for name in self.columns or ()) or 1
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        means = (TRAILING + name.removeprefix("price") for name in self._price_names)
+        return (*self.signature_channels, *(means if self.trailing else ()))
+
+    @property
+    def signature_channels(self) -> tuple[str, ...]:
+        return self._series.channels
+
+    @property
+    def steps(self) -> int:
+        return self.window or 1
+
+    @property
+    def overlap(self) -> int:
+        return self.steps
+
+    @property
+    def size(self) -> int:
+        """Less the windows that would straddle two periods."""
+        return len(self._rows) - 3 * self.steps
+
+    @property
+    def horizon(self) -> float | None:
+        clock = self._series.clock
+        if clock is None or not (clock.dated or (clock.readings[0] % 1).any()):
+            return None
+        if len(clock.spans) > 1:
+            raise InputError(f"{self.file}: {AMBIGUOUS_DATES}")
+        return clock.spans[0] / max(len(self._series.values) - 1, 1) * self.steps
+
+    def cut(self, steps: int) -> Self:
+        return self.model_copy(update={"window": steps})
+
+    def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
+        if not self.trailing:
+            return super().state(channels, grid)
+        own, means = channels.tensor_split([-self.underlyings], 1)
+        return [*own.unbind(1), *(own[:, : self.underlyings] - means).unbind(1)]
+
+    def check(self, grid: Grid) -> None:
+        rows, horizon = len(self._rows), self.horizon
+        if rows < LEAST_WINDOWS * self.steps:
+            known = " that are new to the rule" if rows < len(self._series.values) else ""
+            raise InputError(
+                f"steps={self.steps}: needs {LEAST_WINDOWS * self.steps:,} rows, to make "
+                f"{LEAST_WINDOWS} windows end to end, and {self.file} has {rows:,}{known}; use "
+                "fewer steps or a longer series"
+            )
+        if horizon and abs(grid.horizon - horizon) > DRIFT * horizon:
+            raise InputError(
+                f"horizon={grid.horizon:g}: {self.steps} steps of {self.file} span "
+                f"{horizon * YEAR:.4g} days, or {horizon:.4g} years; a fit takes that if horizon "
+                "is left out"
+            )
+
+    def check_prices(self, many_assets: bool) -> None:
+        if self.rebase != "ratio":
+            raise InputError(
+                f"model.rebase={self.rebase}: an option needs windows that share a positive first "
+                "price; use model.rebase=ratio"
+            )
+        if many_assets and self.underlyings == 1 and len(self._series.channels) > 1:
+            raise InputError(
+                f"model.assets: must say how many of the channels "
+                f"{', '.join(self._series.channels)} in {self.file} are prices"
+            )
+
+    def read(self, first: int, paths: int) -> Tensor:
+        return self._windows(np.arange(first, min(first + paths, self.size)))
+
+    def deal(self, counts: Sequence[int], stream: Stream, first: int, paths: int) -> Tensor:
+        numbers, count = np.arange(first, first + paths), counts[stream]
+        if stream is Stream.TRAIN:
+            # Neighbours are nearly the same window, so a minibatch takes them from far apart.
+            strides = range(round(GOLDEN * count), 2 * count)
+            numbers = numbers * next(s for s in strides if math.gcd(s, count) == 1) % count
+        return self._windows(self._first_window(counts, stream) + numbers)
+
+    def rebased(self, channels: Tensor) -> Tensor:
+        if not self.trailing:
+            return super().rebased(channels)
+        own, means = channels.tensor_split([-self.underlyings], 1)
+        # The means are rebased as later prices of the same window would be.
+        means = super().rebased(torch.cat([own[:1, : self.underlyings], means]))[1:]
+        return torch.cat([super().rebased(own), means], 1)
+
+    def with_means(self, series: "LongSeries") -> NDArray[Any]:
+        """(rows, channels): a series as this source would hold it."""
+        import pandas as pd
+
+        prices = series.values[:, : self.underlyings]
+        if self.rebase == "ratio" and prices.min() <= 0:
+            raise InputError(
+                f"model.rebase=ratio: needs positive prices, and {series.source} goes down to "
+                f"{prices.min():g}; for a spread, fit with model.rebase=difference or none"
+            )
+        if not self.trailing:
+            return series.values
+        means = pd.DataFrame(prices).ewm(halflife=self.trailing).mean()
+        return np.concatenate([series.values, means], axis=1)
+
+    def describe(self) -> str:
+        series, known = self._series, len(self._series.values) - len(self._rows)
+        rebased = {"none": "", "ratio": ", rebased to 100", "difference": ", rebased to 0"}
+        parts = [
+            f"{len(series.values):,} rows from {series.times[0]} to {series.times[-1]}",
+            f"channels {', '.join(self.channel_names)}",
+            f"first price {series.values[0, 0]:g}",
+            f"windows of {self.steps} steps{rebased[self.rebase]}",
+            f"{known:,} rows left out as not new to the rule" * bool(known),
+        ]
+        return "; ".join(filter(None, parts))
+
+    def periods(self, counts: Sequence[int]) -> dict[str, str]:
+        times, periods = self._series.times[self._rows.start :], {}
+        for stream, name in zip(Stream, ("training", "validation", "test"), strict=False):
+            first, count = self._first_window(counts, stream), counts[stream]
+            last = first + count - 1 + self.steps
+            # A stored rule that meets a new file needs no periods but the test.
+            if count > 2:
+                periods[name] = (
+                    f"{times[first]} to {times[last]}: {count:,} windows, "
+                    f"{(last - first) // self.steps:,} independent"
+                )
+        return periods
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self._series.values.tobytes()).hexdigest()
+
+    def seen(self, paths: int) -> Seen:
+        return Seen(self.fingerprint(), self._series.values[: paths + 2 * self.steps, :1].copy())
+
+    @property
+    def _price_names(self) -> list[str]:
+        count = self.underlyings
+        return ["price"] if count == 1 else [f"price_{n + 1}" for n in range(count)]
+
+    def _first_window(self, counts: Sequence[int], stream: Stream) -> int:
+        return sum(counts[:stream]) + stream * self.steps
+
+    def _windows(self, numbers: NDArray[Any]) -> Tensor:
+        values = _held(self.model_copy(update={"window": None}), self._series)
+        rows = self._rows.start + numbers + np.arange(self.steps + 1)[:, None]
+        return self.rebased(torch.from_numpy(values[rows]).transpose(1, 2)).contiguous()
+
+    @property
+    def _rows(self) -> range:
+        series = self._series
+        return _new_rows(series, self._left_out) if self._left_out else range(len(series.values))
+
+    @property
+    def _series(self) -> "LongSeries":
+        names = tuple((self.columns or {}).items())
+        return _load(self.file, self.stamp, names, self.underlyings, self.delimiter, self.decimal)
+
+
+@lru_cache(maxsize=1)
+def _load(
+    file: Path,
+    stamp: object,
+    names: tuple[tuple[str, str | int], ...],
+    assets: int,
+    delimiter: str | None,
+    decimal: str | None,
+) -> "LongSeries":
+    # pandas is slow to import, and most runs read no file.
+    from sigcli.data.series import read_series
+
+    series = read_series(file, dict(names), assets, delimiter, decimal)
+    if assets > len(series.channels):
+        raise InputError(
+            f"model.assets={assets}: {file} has only the channels {', '.join(series.channels)}"
+        )
+    return series
+
+
+@lru_cache(maxsize=1)
+def _held(history: History, series: "LongSeries") -> NDArray[Any]:
+    return history.with_means(series)
+
+
+@lru_cache(maxsize=1)
+def _new_rows(series: "LongSeries", seen: Seen) -> range:
+    if seen.record.shape[1] > 1:
+        raise InputError(
+            f"{series.source}: the rule was fitted on separate paths, so there is no telling "
+            "whether they were cut from this series; fit it with model=history"
+        )
+    return longest_new_stretch(series.values[:, 0], seen.record[:, 0])
