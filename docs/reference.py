@@ -22,6 +22,7 @@ Every public name of `sigcli`. `help(sigcli.Heston)` and `sigcli list heston` gi
 SECTIONS = {
     "Running and results": ("cli", "runs", "report"),
     "Models and data": ("models", "data"),
+    "From market data": ("calibration",),
     "Stopping": ("stopping",),
     "Control": ("control",),
     "Signatures": ("signatures",),

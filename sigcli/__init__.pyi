@@ -1,6 +1,7 @@
 # The public names. Stored configs name classes as `sigcli.<name>`, so a name outlives any move of
 # its module. After a change, run `make reference`.
 
+from .calibration.european import european as european
 from .cli.python import run as run
 from .control.execution import Execution as Execution
 from .control.harvest import Harvest as Harvest

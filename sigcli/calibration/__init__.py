@@ -1,0 +1,1 @@
+"""European prices, and models fitted to quotes or to histories."""
