@@ -23,6 +23,7 @@ from sigcli.stopping.exercise import (
     underlying_of,
 )
 from sigcli.stopping.options import Call, Put
+from sigcli.stopping.rights import Rights
 from sigcli.stopping.valuer import Valuer
 
 CLEARLY = 2.0
@@ -32,22 +33,25 @@ CLEARLY = 2.0
 class Outcome(NamedTuple):
     """What a rule and its martingale do on a batch of paths."""
 
+    rights: Rights
     rewards: Rewards
     continuation: Tensor
+    """(dates, claims, paths)"""
     stops: Tensor
+    """(dates + 1, rights, paths)"""
     increments: Tensor
     """(dates, claims, paths): the martingales' changes from each date to the next."""
     shares: Tensor
     """(claims, paths): today's value of what the rewards are net of."""
 
     def bounds(self, first_date: int = 0) -> tuple[Tensor, Tensor]:
-        """Each path's part in the lower and in the upper bound. See `Rewards.bounds`."""
-        lower, upper = self.rewards.bounds(self.increments[:, OPTION], self.stops, first_date)
+        """Each path's part in the lower and in the upper bound. See `Rights.bounds`."""
+        lower, upper = self.rights.bounds(self.rewards, self.increments, self.stops, first_date)
         return lower + self.shares[OPTION], upper + self.shares[OPTION]
 
     @property
     def european(self) -> Tensor:
-        return self.rewards.values[-1] - self.increments[:, -1].sum(0) + self.shares[EUROPEAN]
+        return self.rewards.values[-1] - self.increments[:, EUROPEAN].sum(0) + self.shares[EUROPEAN]
 
 
 def run(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> Outcome:
@@ -59,7 +63,8 @@ def run(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> Outcome:
         counts = torch.stack([hedge_shares(setup)[0][0], share_yields(setup)[-1]])
         shares = setup.layout["shares"] * counts.to(shares) * batch.channels[0, 0]
     stops = valuer.stops(batch.channels, continuation)
-    return Outcome(rewards_on_dates(setup, batch.channels), continuation, stops, increments, shares)
+    rewards = rewards_on_dates(setup, batch.channels)
+    return Outcome(valuer.rights, rewards, continuation, stops, increments, shares)
 
 
 def measure_bounds(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> dict[str, Tensor]:
@@ -79,14 +84,16 @@ def validate(valuer: Valuer) -> None:
     for batch in setup.sampler.batches(Stream.VALIDATION, valuer.footprint):
         outcome = run(setup, valuer, batch)
         held, european = outcome.bounds(first_date=1)[0], outcome.european
-        predicted = outcome.continuation[0] + outcome.rewards.carry[0] + outcome.shares[OPTION]
-        known = valuer.fitted_on(outcome.rewards.allowed[0], outcome.continuation[0])
+        today = outcome.continuation[0, OPTION]
+        predicted = today + outcome.rewards.carry[0] + outcome.shares[OPTION]
+        known = valuer.fitted_on(outcome.rewards.allowed[0], today)
         misses = (torch.where(known, value - predicted, 0) for value in (held, european))
         tally.add({"premium": held - european, "held": next(misses), "european": next(misses)})
     found = tally.estimates()
     # Noise must not cost a real premium, and
     # with a martingale, waiting also spoils the control variate.
     waits = found["premium"].value < -(CLEARLY if valuer.hedged else 1) * found["premium"].stderr
+    waits &= valuer.rights.count == 1
     miss = found["european" if waits else "held"]
     valuer.waits.fill_(waits)
     valuer.correction.fill_(miss.value if abs(miss.value) > CLEARLY * miss.stderr else 0)
@@ -109,15 +116,13 @@ def todays_rewards(setup: StoppingSetup, factors: list[float]) -> Tensor | None:
 def limits(setup: StoppingSetup) -> tuple[float, float]:
     """What the price lies between without any fit."""
     payoff, model, today = setup.payoff, setup.model, todays_rewards(setup, [1.0])
-    floor = max(
-        0 if payoff.nonnegative else -math.inf, -math.inf if today is None else today.item()
-    )
+    floor = max(0 if payoff.may_lapse else -math.inf, -math.inf if today is None else today.item())
     schedule = payoff.schedule(setup.grid)
     if type(payoff) is Call and isinstance(model, TradedModel) and model.risk_neutral:
-        return floor, model.spot * hedge_shares(setup)[0][0].item()
+        return floor, payoff.rights * model.spot * hedge_shares(setup)[0][0].item()
     if type(payoff) is Put and setup.layout["positive"]:
         discounts = schedule.discounts(model, setup.grid.times())
-        return floor, payoff.strike * discounts[schedule.first :].max().item()
+        return floor, payoff.rights * payoff.strike * discounts[schedule.first :].max().item()
     return floor, math.inf
 
 

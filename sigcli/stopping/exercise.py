@@ -11,8 +11,8 @@ from sigcli.stopping.payoffs import StoppingPayoff
 
 StoppingSetup = Setup[StoppingPayoff]
 
-OPTION, EUROPEAN = 0, 1
-"""The places of the claims that a rule values. Only the option can be exercised early."""
+OPTION, EUROPEAN = 0, -1
+"""Among the claims that a rule values, the option with all its rights, and its European twin."""
 
 
 class Rewards(NamedTuple):
@@ -24,31 +24,15 @@ class Rewards(NamedTuple):
     allowed: Tensor
     """Whether stopping is allowed and can be of use. It always is at the horizon."""
 
-    def stops(self, continuation: Tensor, rows: slice = slice(-1)) -> Tensor:
-        """Where the holder stops, given the (rows, paths) continuation values."""
-        return self.allowed[rows] & (self.values[rows] >= continuation + self.carry[rows])
+    def stops(self, forgone: Tensor, rows: slice = slice(-1)) -> Tensor:
+        """Where the holder exercises, given (rows, rights, paths) values that this gives up."""
+        worth = self.values[rows, None] >= forgone + self.carry[rows, None]
+        return self.allowed[rows, None] & worth
 
-    def choose(
-        self, continuation: Tensor, held: Tensor, rows: slice = slice(-1)
-    ) -> tuple[Tensor, Tensor]:
-        """The exercise recursion, on (rows, claims, paths): each claim's value, which is the reward
-        where the holder stops and comes from `held` elsewhere, and where that is."""
-        stops, held = torch.zeros_like(held, dtype=torch.bool), held.clone()
-        stops[:, OPTION] = self.stops(continuation[:, OPTION], rows)
-        held[:, OPTION] += self.carry[rows]
-        return torch.where(stops, self.values[rows, None], held), stops
-
-    def exercised(self, continuation: Tensor) -> Tensor:
+    def exercised(self, forgone: Tensor) -> Tensor:
         """`stops`, with the horizon."""
-        return torch.cat([self.stops(continuation), self.allowed[-1:]])
-
-    def bounds(self, increments: Tensor, stops: Tensor, first: int = 0) -> tuple[Tensor, Tensor]:
-        """With Z the reward and M the sum of the increments: each path's Z − M where it first
-        stops, and its best Z − M, both from the row `first` on."""
-        earned = torch.nn.functional.pad((self.carry[:-1] - increments).cumsum(0), (0, 0, 1, 0))
-        hedged = (self.values + earned)[first:]
-        best = hedged.masked_fill(~self.allowed[first:], -torch.inf).amax(0)
-        return hedged.gather(0, first_true(stops[first:]))[0], best
+        stops = self.stops(forgone)
+        return torch.cat([stops, self.allowed[-1:, None].expand_as(stops[:1])])
 
 
 def underlying_of(setup: StoppingSetup, channels: Tensor) -> Tensor:
@@ -71,7 +55,8 @@ def rewards_on_dates(setup: StoppingSetup, channels: Tensor) -> Rewards:
     prices = underlying_on_dates(setup, precise)
     discounts = schedule.discounts(setup.model, prices)
     values = payoffs_on_dates(setup, precise) * discounts
-    allowed = values > 0 if payoff.nonnegative else torch.ones_like(values, dtype=torch.bool)
+    values = values.relu() if payoff.rights > 1 else values
+    allowed = values > 0 if payoff.may_lapse else torch.ones_like(values, dtype=torch.bool)
     allowed[: schedule.first] = False
     allowed[-1] = True
     carry = torch.zeros_like(values)

@@ -67,6 +67,10 @@ def greeks(
         found[name] = Estimate(lower.value / step, math.hypot(*errors))
     low = held["lower"].value - 3 * held["lower"].stderr - off
     high = held["upper"].value + 3 * held["upper"].stderr + off
+    if valuer.rights.count > 1:
+        # Exercise today costs only one right's worth, and keeps a value whose slopes are unknown.
+        today = todays_rewards(setup, [1.0])
+        return found if today is None or today < held["forgone"].value - (high - low) else {}
     return _with_today(setup, model.spot, found, low, high)
 
 
@@ -85,9 +89,10 @@ def _holding(
     """The bounds without exercise today, and their differences."""
 
     def measure(batch: Batch) -> dict[str, Tensor]:
-        outcomes = (run(setup, valuer, batch.scaled(1 + count * bump)) for count in BUMPS)
+        outcomes = [run(setup, valuer, batch.scaled(1 + count * bump)) for count in BUMPS]
         lower, upper = torch.stack([torch.stack(o.bounds(first_date=1)) for o in outcomes], dim=1)
         samples = {"lower": lower[BUMPS.index(0)], "upper": upper[BUMPS.index(0)]}
+        samples["forgone"] = valuer.rights.forgone(outcomes[BUMPS.index(0)].continuation)[0, 0]
         for name, stencils in STENCILS.items():
             long, short = lower.new_tensor(stencils)
             samples |= {f"{name} lower": long @ lower, f"{name} upper": long @ upper}

@@ -13,7 +13,7 @@ from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
-from sigcli.stopping.exercise import OPTION, Rewards, StoppingSetup
+from sigcli.stopping.exercise import Rewards, StoppingSetup
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
 from sigcli.stopping.schedule import Schedule
 from sigcli.stopping.valuer import Valuation, Valuer
@@ -33,7 +33,7 @@ GAP_WEIGHT = {"full": 0.2, "brownian": 5.0, "none": 0.0}
 
 class NetworkValuer(Valuer):
     """For each claim, the network gives the continuation value and a coefficient for each centred
-    term. For the option it also gives hinges, each with its own size, direction and knot."""
+    term. All but the European get hinges too, each with its own size, direction and knot."""
 
     with_extras = True
 
@@ -50,7 +50,8 @@ class NetworkValuer(Valuer):
         network = setup.approximator
         assert isinstance(network, Network) and network.width
         self.hinges = len(HINGE_SHIFTS) if self.normal_count else 0
-        self.sizes = [self.claims * (1 + self.term_count), self.hinges * (2 + self.normal_count)]
+        per_claim = 1 + self.term_count, self.hinges * (2 + self.normal_count)
+        self.sizes = [self.claims * per_claim[0], self.rights.options * per_claim[1]]
         self.register_buffer("clock", _clock(self.schedule))
         self.network = network.build(self.clock.shape[1] + self.features.size, sum(self.sizes))
         self.footprint = network.width + self.features.size + sum(self.sizes)
@@ -70,16 +71,17 @@ class NetworkValuer(Valuer):
         linear, hinges = outputs.mT.contiguous().split(self.sizes, dim=1)
         values, coefficients = linear.unflatten(1, (self.claims, -1)).split([1, self.term_count], 2)
         increments = (coefficients * (noise.terms * self.term_scales)[:, None]).sum(2)
+        increments = self.rights.summed(increments)
         if self.hinges:
-            hinges = hinges.unflatten(1, (-1, self.hinges)) + self.hinge_start
-            size, shift, direction = hinges.split([1, 1, self.normal_count], dim=1)
-            deviation = (direction.square().sum(1, keepdim=True) + 1e-12).sqrt()
-            level = shift + (direction * noise.normals[:, :, None]).sum(1, keepdim=True)
+            hinges = hinges.unflatten(1, (self.rights.options, -1, self.hinges)) + self.hinge_start
+            size, shift, direction = hinges.split([1, 1, self.normal_count], dim=2)
+            deviation = (direction.square().sum(2, keepdim=True) + 1e-12).sqrt()
+            level = shift + (direction * noise.normals[:, None, :, None]).sum(2, keepdim=True)
             centred = level.relu() - hinge_mean(shift, deviation)
-            option_only = torch.nn.functional.pad((size * centred).sum(2), (0, 0, 0, 1))
-            increments = increments + option_only
+            bends = (size * centred)[:, :, 0].sum(2)
+            increments = increments + torch.nn.functional.pad(bends, (0, 0, 0, 1))
         return Valuation(
-            self.value_centre + self.value_scale * values[:, :, 0],
+            self.rights.summed(self.value_centre + self.value_scale * values[:, :, 0]),
             increments * (self.value_scale / math.sqrt(rows) * self.log_gains.exp()),
         ).until_the_end(alive)
 
@@ -146,13 +148,14 @@ class NetworkValuer(Valuer):
         valuation, rewards = self._valued(*sample)
         continuation, fitted = valuation.continuation, valuation.continuation + valuation.increments
         with torch.no_grad():
-            values, stops = rewards.choose(continuation, continuation)
-            following = torch.cat([values[1:], rewards.values[-1:, None].expand_as(values[:1])])
-            held = torch.cat([~stops[1:], torch.zeros_like(stops[:1])])
+            values, changes = self.rights.choose(rewards, continuation, continuation)
+            following = torch.cat([values[1:], self.rights.at_horizon(rewards)[None]])
+            held = torch.cat([~changes[1:], torch.zeros_like(changes[:1])])
             decay = math.exp(-1 / (LOOK_AHEAD[self.martingale] * len(fitted)))
             targets = fitted + _sum_ahead(following - fitted, held.to(fitted.dtype) * decay)
         errors = (((targets - fitted) / self.value_scale).square().mean((0, 2)) + 1e-20).sqrt()
-        loss = errors[OPTION] + EUROPEAN_WEIGHT * errors[1:].sum()
+        options = self.rights.options
+        loss = errors[:options].mean() + EUROPEAN_WEIGHT * errors[options:].sum()
         if self.hedged:
             gap = self._shortfall(valuation, rewards).mean() / self.value_scale
             loss = loss + GAP_WEIGHT[self.martingale] * gap
@@ -160,8 +163,14 @@ class NetworkValuer(Valuer):
 
     def _shortfall(self, valuation: Valuation, rewards: Rewards) -> Tensor:
         """For each path the gap or, without a martingale, minus the reward."""
-        stops = rewards.exercised(valuation.continuation[:, OPTION])
-        lower, upper = rewards.bounds(valuation.increments[:, OPTION], stops)
+        rights, rows = self.rights, self.rights.date_rows
+        rewards = Rewards(*(part.index_select(0, rows) for part in rewards))
+        stops = rewards.exercised(rights.forgone(valuation.continuation.index_select(0, rows[:-1])))
+        martingale = (
+            valuation.increments[:, : rights.options].cumsum(0).index_select(0, rows[1:] - 1)
+        )
+        increments = martingale.diff(dim=0, prepend=torch.zeros_like(martingale[:1]))
+        lower, upper = rights.bounds(rewards, increments, stops)
         return upper - lower if self.hedged else -lower
 
 

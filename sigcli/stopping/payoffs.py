@@ -12,7 +12,7 @@ from sigcli.core.curve import checked
 from sigcli.core.dates import Time, rising
 from sigcli.core.errors import InputError
 from sigcli.core.grid import EXACT, Grid
-from sigcli.core.settings import Steps
+from sigcli.core.settings import Steps, within
 from sigcli.core.source import Source
 from sigcli.data.dataset import DataSet
 from sigcli.solving.payoff import Payoff
@@ -23,7 +23,7 @@ Dates = Annotated[
     checked("must be a count in [1, 100000], a list of rising times or dates, or american"),
 ]
 
-RARE_KEYS = ("with_today", "past_fixings")
+RARE_KEYS = ("rights", "waiting", "with_today", "past_fixings")
 """A contract's description names these only where they are used."""
 
 
@@ -45,6 +45,11 @@ class StoppingPayoff(Payoff):
     last is the horizon, and which counts today only if it has 0. Or `american`, for any time."""
     first_exercise: Time = 0.0
     """There is no exercise before this time."""
+    rights: Steps = 1
+    """How many times the holder may exercise, at most once a date. Of several rights, those that
+    are unused lapse."""
+    waiting: Annotated[float, within("[0, 1000]", "years")] = 0.0
+    """The least time from one exercise to the next."""
 
     @field_validator("exercise_dates")
     @classmethod
@@ -73,6 +78,11 @@ class StoppingPayoff(Payoff):
         if not self.watches_steps:
             return self.reward(on_dates(underlying))
         return on_dates(self.path_reward(underlying, grid).where(self.alive(underlying, grid), 0))
+
+    @property
+    def may_lapse(self) -> bool:
+        """Whether the holder never takes a reward of 0 or less, not even at the horizon."""
+        return self.nonnegative or self.rights > 1
 
     @property
     def watches_steps(self) -> bool:
@@ -127,6 +137,16 @@ class StoppingPayoff(Payoff):
             raise InputError(
                 f"payoff.first_exercise={self.first_exercise:g}: must be in [0, {grid.horizon:g}], "
                 "not after the horizon"
+            )
+        if self.is_american and self.rights > 1:
+            raise InputError(
+                f"payoff.rights={self.rights}: are used at most once a date, so "
+                "payoff.exercise_dates must be a count or a list, not american"
+            )
+        if self.rights > 1 and self.waiting > grid.horizon:
+            raise InputError(
+                f"payoff.waiting={self.waiting:g}: must be in [0, {grid.horizon:g}], in years like "
+                "the horizon, or no second right can be used; 5/365 is five days"
             )
 
     def _check_divides(self, dates: int, model: Source, grid: Grid) -> None:

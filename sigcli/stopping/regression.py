@@ -12,7 +12,7 @@ from sigcli.solving.approximators.base import Basis
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.sampler import Sampler
-from sigcli.stopping.exercise import OPTION, Rewards, StoppingSetup
+from sigcli.stopping.exercise import Rewards, StoppingSetup
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
 from sigcli.stopping.least_squares import conjugate_gradients
 from sigcli.stopping.valuer import Valuation, Valuer
@@ -46,7 +46,7 @@ class RegressionValuer(Valuer):
         self.expansion = setup.approximator.build(size, self.features.states)
         knots = torch.linspace(-2, 2, 7) if self.normal_count == 1 else torch.linspace(-1, 1, 3)
         self.noise_size = 1 + self.term_count + self.normal_count * len(knots)
-        self.footprint = self.expansion.size + 3 * self.noise_size
+        self.footprint = self.expansion.size + 3 * self.noise_size + self.rights.options - 1
         self.clip: float = setup.layout["clip"]
         self.register_buffer("knots", knots[:, None])
         self.register_buffer("centres", torch.zeros(rows, size, 1))
@@ -58,11 +58,16 @@ class RegressionValuer(Valuer):
     def stored_per_path(self) -> int:
         """How many numbers of each training path the fit holds at once."""
         per_row = self.features.size + self.term_count + self.normal_count + 3
-        return self.features.rows * per_row + 4 * self.footprint
+        return self.features.rows * per_row + 4 * (
+            self.footprint + self.noise_size * (self.rights.options - 1)
+        )
 
     def value(self, features: Tensor, noise: StepNoise, alive: Tensor) -> Valuation:
-        coefficients = self.weights @ self._basis(features, slice(None))
-        return self._combine(coefficients, self._noise_basis(noise)).until_the_end(alive)
+        whole = self.weights, self._basis(features, slice(None)), self._noise_basis(noise)
+        # The coefficients of many claims fit in the cache only a few rows at a time.
+        chunks = zip(*(part.chunk(self.rights.options) for part in whole), strict=True)
+        found = [self._combine(weights @ basis, terms) for weights, basis, terms in chunks]
+        return Valuation(*map(torch.cat, zip(*found, strict=True))).until_the_end(alive)
 
     def fitted_on(self, allowed: Tensor, continuation: Tensor) -> Tensor:
         return (allowed | self.hedged) & (continuation < NEVER / 2)
@@ -82,9 +87,10 @@ class RegressionValuer(Valuer):
         resolution = self.features.resolution(sample.channels)[..., None]
         features, terms, normals, alive, *offers = self._training_set(progress)
         rewards = Rewards(*offers)
-        targets = rewards.values[-1].repeat(self.claims, 1)
+        targets = self.rights.at_horizon(rewards)
         penalty = self.expansion.penalty + self._signature_ridge()
         passes = self._passes()
+        never = self.rights.summed(self.weights.new_full((len(features), self.claims, 1), NEVER))
         weights = self.weights.new_zeros(self.claims, self.noise_size, self.expansion.size)
         for row in reversed(range(self.features.rows)):
             here = slice(row, row + 1)
@@ -101,10 +107,10 @@ class RegressionValuer(Valuer):
                     torch.zeros_like(weights), basis[0], noise[0], targets, penalty, passes
                 )
                 # With so few paths in the money, nothing is known that would justify stopping.
-                weights[OPTION, 0, 0] += (used.sum() < LEAST_PATHS) * NEVER
+                weights[:, :1, 0] += (used.sum() < LEAST_PATHS) * never[row]
             self.weights[row] = weights.flatten(0, 1)
             continuation, increments = self._combine(self.weights[here] @ basis, noise)
-            targets = rewards.choose(continuation, targets - increments, here)[0][0]
+            targets = self.rights.choose(rewards, continuation, targets - increments, here)[0][0]
             progress("fitting", 1 - row / self.features.rows)
         return []
 
@@ -159,4 +165,4 @@ class RegressionValuer(Valuer):
     def _combine(self, coefficients: Tensor, noise: Tensor) -> Valuation:
         coefficients = coefficients.unflatten(1, (self.claims, self.noise_size))
         increments = coefficients[:, :, 1:].mul_(noise[:, None, 1:]).sum(2)
-        return Valuation(coefficients[:, :, 0], increments)
+        return Valuation(coefficients[:, :, 0].clone(), increments)

@@ -23,6 +23,7 @@ from sigcli.stopping import bounds
 from sigcli.stopping.advice import advice
 from sigcli.stopping.display import QUANTITIES, exercise_figure
 from sigcli.stopping.exercise import (
+    OPTION,
     StoppingSetup,
     first_true,
     hedge_shares,
@@ -67,38 +68,53 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         return replace(found, estimates=estimates, interval=interval, notes=found.notes + notes)
 
     def apply(self, channels: Tensor) -> Answers:
-        setup, schedule = self.setup, self.setup.payoff.schedule(self.setup.grid)
-        underlying, fitted = underlying_on_dates(setup, channels), self.module(channels)
-        rewards, stops = rewards_on_dates(setup, channels), self.module.stops(channels, fitted)
-        payoff = payoffs_on_dates(setup, channels).double()
-        continuation = (fitted + rewards.carry[:-1]) / schedule.discounts(setup.model, payoff)[:-1]
+        """With one right, each row answers as if it were still unused. With several, the holder is
+        taken to have followed the rule."""
+        setup, valuer = self.setup, self.module
+        schedule, rights = setup.payoff.schedule(setup.grid), valuer.rights
+        underlying, fitted = underlying_on_dates(setup, channels), valuer(channels)
+        rewards, stops = rewards_on_dates(setup, channels), valuer.stops(channels, fitted)
+        payoff, swings = payoffs_on_dates(setup, channels).double(), setup.payoff.rights > 1
+        exercised, free = rights.follow(stops) if swings else (stops[:, 0], stops[:, 0] | True)
+        used = (exercised.cumsum(0) - exercised.long()) * swings
+        forgone = rights.forgone(fitted).gather(1, used[:-1, None].clamp(max=rights.count - 1))[
+            :, 0
+        ]
+        continuation = (forgone + rewards.carry[:-1]) / schedule.discounts(setup.model, payoff)[:-1]
         if setup.layout["shares"]:
             continuation += (
                 setup.layout["shares"] * (hedge_shares(setup)[0] * underlying[:, 0])[:-1]
             )
-        continuation = continuation.clamp(min=0) if setup.payoff.nonnegative else continuation
-        known = self.module.fitted_on(rewards.allowed[:-1], fitted)
-        known[1:] &= ~self.module.waits
-        decision = np.where(stops, "exercise", "hold").astype(object)
-        decision[-1, (payoff[-1] <= 0).numpy() & setup.payoff.nonnegative] = "lapse"
+        continuation = continuation.clamp(min=0) if setup.payoff.may_lapse else continuation
+        known = valuer.fitted_on(rewards.allowed[:-1], forgone) & free[:-1]
+        known[1:] &= ~valuer.waits
+        decision = np.where(exercised, "exercise", "hold").astype(object)
+        decision[~free.numpy()] = "wait"
+        decision[-1, (((payoff[-1] <= 0) & setup.payoff.may_lapse) | ~free[-1]).numpy()] = "lapse"
         alive = setup.payoff.alive(channels[:, : setup.model.underlyings], setup.grid)
         decision[~schedule.on_dates(alive).numpy()] = "knocked out"
+        decision[(used == setup.payoff.rights).numpy()] = "used up"
         continuation = torch.cat([continuation.where(known, torch.nan), payoff[-1:] * torch.nan])
         columns = {"payoff": payoff.numpy(), "continuation": continuation.numpy()}
-        steps = schedule.on_dates(torch.arange(len(channels))).tolist()
-        return Answers(steps, columns | {"decision": decision}, given=("payoff",))
+        columns |= {"rights_left": setup.payoff.rights - used.numpy()} if swings else {}
+        columns["decision"] = decision
+        return Answers(list(schedule.steps), columns, given=("payoff",), cumulative=swings)
 
     def outcomes(self, batch: Batch) -> dict[str, Tensor]:
         setup, schedule = self.setup, self.setup.payoff.schedule(self.setup.grid)
-        outcome = bounds.run(setup, self.module, batch)
-        date, (lower, upper) = first_true(outcome.stops), outcome.bounds()
-        payoff = payoffs_on_dates(setup, batch.channels).gather(0, date)[0]
-        times = schedule.on_dates(setup.grid.times(lower))[date[0]]
-        lapses = (payoff <= 0) & setup.payoff.nonnegative
+        outcome, payoffs = (
+            bounds.run(setup, self.module, batch),
+            payoffs_on_dates(setup, batch.channels),
+        )
+        exercised, (lower, upper) = outcome.rights.follow(outcome.stops)[0], outcome.bounds()
+        exercised &= (payoffs > 0) | (not setup.payoff.may_lapse)
+        payoffs, times = payoffs.where(exercised, 0), schedule.on_dates(setup.grid.times(lower))
+        first = times[:, None].where(exercised, torch.inf).amin(0)
         columns = {
-            "exercise_time": times.masked_fill(lapses, torch.nan),
-            "payoff": payoff,
-            "discounted_payoff": payoff * setup.model.discounts(times),
+            "exercise_time": first.nan_to_num(posinf=torch.nan),
+            **({"exercises": exercised.sum(0)} if setup.payoff.rights > 1 else {}),
+            "payoff": payoffs.sum(0),
+            "discounted_payoff": (payoffs * schedule.discounts(setup.model, lower)).sum(0),
         }
         if not self.module.hedged:
             return columns
@@ -126,6 +142,11 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
             part.numpy() for part in (self._dates, level[:, shown], stop[:, shown], exercised)
         )
         exercise = exercise_figure(self.setup.payoff.level_name, *arrays)
+        if self.setup.payoff.rights > 1:
+            exercise = [
+                replace(panel, title=f"First right: {panel.title[0].lower()}{panel.title[1:]}")
+                for panel in exercise
+            ]
         return {"exercise": exercise} | self._learning_figure(curve)
 
     def check_serves(self, setup: StoppingSetup) -> None:
@@ -156,17 +177,19 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         return self.setup.payoff.schedule(self.setup.grid).on_dates(self.setup.grid.times())
 
     def _todays_value(self, outcome: bounds.Outcome) -> Tensor:
-        held = outcome.continuation[0] + outcome.rewards.carry[0]
-        return outcome.rewards.values[0].where(outcome.stops[0], held) + outcome.shares[0]
+        today = outcome.continuation[:1]
+        values, _ = outcome.rights.choose(outcome.rewards, today, today, slice(1))
+        return values[0, OPTION] + outcome.shares[OPTION]
 
     def _decisions(self, sampler: Sampler, stream: Stream, paths: int) -> tuple[Tensor, Tensor]:
-        """The payoff's level on each date of some paths, and whether the rule would exercise."""
+        """The payoff's level on each date of some paths, and whether the rule would exercise if
+        it had all its rights left."""
         payoff, levels, stops = self.setup.payoff, [], []
         for batch in sampler.batches(stream, self.module.footprint, range(paths)):
             underlying = underlying_on_dates(self.setup, batch.channels)
-            stop = self.module.stops(batch.channels, self.module(batch.channels))
+            stop = self.module.stops(batch.channels, self.module(batch.channels))[:, 0]
             stop[-1] = (payoffs_on_dates(self.setup, batch.channels)[-1] > 0) | (
-                not payoff.nonnegative
+                not payoff.may_lapse
             )
             levels.append(payoff.level(underlying).cpu())
             stops.append(stop.cpu())

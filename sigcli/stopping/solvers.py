@@ -25,12 +25,14 @@ from sigcli.stopping.network import NetworkValuer, batch_paths
 from sigcli.stopping.options import Option
 from sigcli.stopping.payoffs import StoppingPayoff
 from sigcli.stopping.regression import RegressionValuer
+from sigcli.stopping.rights import Rights
 from sigcli.stopping.rule import StoppingRule
 from sigcli.stopping.survey import survey
 from sigcli.stopping.valuer import Valuer
 
 DEFAULT_DEPTH = 2
 MAX_FEATURES = 1100
+MAX_CLAIMS = 500
 HEDGING_STEPS = 50
 """A martingale needs this many steps to be tight, however few the dates. Where steps are part of
 the contract, both solvers take the same."""
@@ -81,6 +83,12 @@ class StoppingSolver(Solver):
         setup = replace(
             setup, layout=self.noise_layout(setup) | survey(setup) | {"clip": SIGNATURE_CLIP}
         )
+        if (claims := _claims(setup)) > MAX_CLAIMS:
+            raise InputError(
+                f"payoff.rights={payoff.rights} and payoff.waiting={payoff.waiting:g}: the rights "
+                f"times the dates in one wait come to {claims:,}, past the limit of {MAX_CLAIMS}; "
+                "use fewer rights or fewer payoff.exercise_dates"
+            )
         if hedged and (grid := second_grid(setup)):
             replace(setup, grid=grid).sampler.check_memory(
                 f"steps={steps}, and {grid.steps} to measure their cost"
@@ -128,7 +136,7 @@ class StoppingSolver(Solver):
         test = (2**16 if second_grid(setup) else 2**15) if hedged else 2**19
         train = min(network.updates * batch_paths(rows), 2**26 // setup.grid.steps)
         return replace(setup, approximator=network).with_paths(
-            train, 2048 if hedged else 2**14, test
+            train, 2048 if hedged else 2**14, _thinned(test, setup)
         )
 
     def _plan_regression(
@@ -146,8 +154,9 @@ class StoppingSolver(Solver):
         with torch.random.fork_rng(devices=[]):
             rule = RegressionValuer(setup, self.increments)
         affordable = max(HELD_NUMBERS // rule.stored_per_path // 1024, 4) * 1024
-        train = min(3 * 2**14 if hedged else 2**18, affordable)
-        setup = setup.with_paths(train, 4096 if hedged else 2**15, 2**16 if hedged else 2**20)
+        train = min(_thinned(3 * 2**14 if hedged else 2**18, setup), affordable)
+        test = _thinned(2**16 if hedged else 2**20, setup)
+        setup = setup.with_paths(train, 4096 if hedged else 2**15, test)
         train = setup.paths.count(Stream.TRAIN)
         setup.hardware.require(
             train * rule.stored_per_path * setup.hardware.torch_dtype.itemsize,
@@ -167,6 +176,16 @@ class StoppingSolver(Solver):
         curve = rule.module.fit(progress)
         validate(rule.module.eval())
         return curve
+
+
+def _claims(setup: StoppingSetup) -> int:
+    payoff = setup.payoff
+    return Rights(payoff.schedule(setup.grid), payoff.rights, payoff.waiting, european=False).claims
+
+
+def _thinned(paths: int, setup: StoppingSetup) -> int:
+    """Each claim costs as much again, while a sum over many rights is the steadier for it."""
+    return max(paths // max(_claims(setup) // 8, 1) // 1024 * 1024, min(paths, 8192))
 
 
 def _valuer(approximator: Approximator) -> type[Valuer]:

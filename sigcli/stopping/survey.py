@@ -61,5 +61,5 @@ def _slope_at_infinity(setup: StoppingSetup, model: TradedModel) -> float | None
     if not slopes.max() - slopes.min() < 1e-7 or slopes.min() < -1e-7:
         return None
     slope = round(float(slopes.mean()), 7)
-    # Shares would be owed even on paths where the contract has ended.
-    return None if slope and setup.payoff.watches_steps else slope
+    # The shares stand for one right that cannot be lost.
+    return None if slope and (setup.payoff.watches_steps or setup.payoff.rights > 1) else slope

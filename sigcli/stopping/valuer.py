@@ -12,8 +12,9 @@ from sigcli.core.grid import Grid
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.training import LearningCurve, Sample
 from sigcli.solving.sampler import Sampler
-from sigcli.stopping.exercise import OPTION, StoppingSetup, rewards_on_dates, underlying_of
+from sigcli.stopping.exercise import StoppingSetup, rewards_on_dates, underlying_of
 from sigcli.stopping.increments import Martingale, StepNoise, step_noise
+from sigcli.stopping.rights import Rights
 
 
 class Valuation(NamedTuple):
@@ -31,9 +32,9 @@ class Valuation(NamedTuple):
 class Valuer(nn.Module, ABC):
     """Continuation values, and the coefficients of a martingale that hedges them.
 
-    With a martingale its rows are the steps, and it values two claims: the option and its European
-    twin, whose hedge sharpens that estimate. Without one its rows are the coarsest even grid
-    that holds the dates.
+    With a martingale its rows are the steps, and beside the claims of `Rights` it values the
+    European twin, whose hedge sharpens that estimate. Without one its rows are the coarsest even
+    grid that holds the dates.
     """
 
     with_extras: ClassVar[bool]
@@ -49,11 +50,12 @@ class Valuer(nn.Module, ABC):
         super().__init__()
         self.setup, self.martingale = setup, martingale
         self.hedged = martingale != "none"
-        self.claims = 2 if self.hedged else 1
         schedule = setup.payoff.schedule(setup.grid)
         self.features = setup.features(1 if self.hedged else schedule.stride)
         self.schedule = schedule.coarsened(self.features.every)
         """The dates among the rows."""
+        self.rights = Rights(self.schedule, setup.payoff.rights, setup.payoff.waiting, self.hedged)
+        self.claims = self.rights.claims
         self.term_count: int = setup.layout["terms"]
         self.normal_count: int = setup.layout["normals"]
         self.adapted: dict[Grid, Valuer] = {}
@@ -95,15 +97,15 @@ class Valuer(nn.Module, ABC):
         return features, *noise, alive, *map(self.schedule.spread, rewards)
 
     def on_dates(self, valuation: Valuation) -> Tensor:
-        """The option's continuation values on all dates but the last."""
-        continuation = self.schedule.on_dates(valuation.continuation[:, OPTION]).clone()
+        """(dates, claims, paths): the continuation values on all dates but the last."""
+        continuation = self.schedule.on_dates(valuation.continuation).clone()
         continuation[0] += self.correction
         return continuation
 
     def stops(self, channels: Tensor, continuation: Tensor) -> Tensor:
-        """(dates + 1, paths): the decisions. They are taken in the model of the fit, at its rate
-        and dividend, whichever model the paths come from."""
-        stops = rewards_on_dates(self.setup, channels).exercised(continuation)
+        """(dates + 1, rights, paths): the decisions, by the rights used before. They are taken in
+        the model of the fit, at its rate and dividend, whichever model the paths come from."""
+        stops = rewards_on_dates(self.setup, channels).exercised(self.rights.forgone(continuation))
         stops[1:-1] &= ~self.waits
         return stops
 
