@@ -23,6 +23,7 @@ horizon: 1.0
 valuation_date: null
 steps: null
 tolerance: null
+sensitivities: []
 plots: null
 
 paths:

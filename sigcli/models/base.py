@@ -41,6 +41,9 @@ class Model(Source):
     follows_market: ClassVar[bool] = False
     """Whether `simulate` keeps to curves and cash dividends, as it does if it ends in `prices`.
     A model that does not is refused them."""
+    jumps: ClassVar[bool] = False
+    """Whether some innovations are rare. One step's paths then cannot teach their hedge, so the
+    default is a network, which learns from all steps at once."""
     step_matrices: ClassVar[int] = 0
     """How many (steps, steps) float64 matrices it holds at once, for the memory budget."""
 

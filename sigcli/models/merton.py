@@ -27,7 +27,7 @@ class Merton(TradedModel):
     less their means. With them a martingale hedges the jumps, which no share could.
     """
 
-    proportional = risk_neutral = follows_market = True
+    proportional = risk_neutral = follows_market = jumps = True
     weak_order = None
 
     volatility: Volatility = 0.15

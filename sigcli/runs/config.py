@@ -55,6 +55,8 @@ def config_of(job: Job) -> dict[str, Any]:
     config: dict[str, Any] = {}
     for name, part in job:
         config[name] = part.model_dump(mode="json") if isinstance(part, Settings) else part
+        if isinstance(part, tuple):
+            config[name] = list(part)
         if isinstance(part, date):
             config[name] = part.isoformat()
         if name in GROUPS and part is not None:

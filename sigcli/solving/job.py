@@ -2,9 +2,10 @@
 
 import math
 from abc import abstractmethod
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import torch
+from pydantic import field_validator
 
 from sigcli.core.checks import blaming, is_users
 from sigcli.core.dates import OR_DATE, Date
@@ -33,6 +34,9 @@ MAX_DEFAULT_STEPS = 2000
 
 class Solver(Settings):
     """A method that fits the rules of one family of problems."""
+
+    gives_sensitivities: ClassVar[bool] = False
+    """Whether its rules answer the key `sensitivities`. If not, that key is refused."""
 
     @property
     def method(self) -> str:
@@ -94,8 +98,18 @@ class Job(Settings):
     enough for those and for the model."""
     tolerance: Positive | None = None
     """Adds test paths until the standard errors of the main estimates are below it."""
+    sensitivities: tuple[str, ...] = ()
+    """Keys of the model, such as [volatility,rate]. The price's derivative in each is estimated."""
     plots: bool | None = None
     """Whether the job draws its plots. Left out, a single run does and a sweep's jobs do not."""
+
+    @field_validator("sensitivities", mode="before")
+    @classmethod
+    def _names_keys(cls, keys: Any) -> Any:
+        keys = [keys] if isinstance(keys, str) else () if keys is None else keys
+        if not isinstance(keys, list | tuple):
+            raise ValueError("must be a list of the model's keys, such as [volatility,rate]")
+        return tuple(dict.fromkeys(str(key).removeprefix("model.") for key in keys))
 
     def payoff_as(self, family: type[PayoffT]) -> PayoffT:
         """The payoff, which must be of the family that the solver takes."""
@@ -151,6 +165,11 @@ class Job(Settings):
     ) -> Setup[PayoffT]:
         """With a solver's choices, but for the path counts. It is checked, unless it is that of a
         stored rule, which brings its `channel_names`."""
+        if self.sensitivities and not self.solver.gives_sensitivities:
+            raise InputError(
+                f"sensitivities=[{','.join(self.sensitivities)}]: solver={self.solver.label()} "
+                "gives none; they need both bounds of a price, as from solver=dual"
+            )
         if signature.channels is None:
             signature = signature.with_defaults(channels=self.model.signature_channels)
         setup = Setup(
@@ -163,6 +182,7 @@ class Job(Settings):
             hardware=self.hardware,
             seed=self.seed,
             tolerance=self.tolerance,
+            sensitivities=self.sensitivities,
             channel_names=channel_names or self.model.channel_names,
             claim=self.claim,
             objective=self.objective,

@@ -37,6 +37,7 @@ class Setup(Generic[PayoffT]):
     """Plain data that planning found and `Solver.build` needs. It is stored with the rule."""
     claim: Payoff | None = None
     objective: Objective | None = None
+    sensitivities: tuple[str, ...] = ()
 
     @property
     def fine_grid(self) -> Grid:

@@ -31,7 +31,7 @@ from sigcli.stopping.exercise import StoppingSetup, payoffs_on_dates
 from sigcli.stopping.options import Call, Option, Put
 from sigcli.stopping.rule import StoppingRule
 
-POWERS_OF_MONEY = {"delta": 0, "d_spot": 0, "gamma": -1}
+POWERS_OF_MONEY = {"delta": 0, "d_spot": 0, "d_cash_dividends": 0, "gamma": -1}
 """Every other estimate is an amount of money."""
 
 

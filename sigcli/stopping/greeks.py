@@ -6,6 +6,7 @@ today adds a kink, and is dealt with apart.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -16,7 +17,7 @@ from sigcli.core.checks import is_users
 from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.models.base import TradedModel
+from sigcli.models.base import Model, TradedModel
 from sigcli.solving.scoring import score
 from sigcli.stopping.bounds import run, todays_rewards
 from sigcli.stopping.exercise import StoppingSetup
@@ -35,21 +36,26 @@ NUDGE = 1e-5
 def greeks(
     setup: StoppingSetup, valuer: Valuer, bias: Estimate | None, progress: Progress
 ) -> dict[str, Estimate]:
-    """Empty unless paths can be scaled, the rule has seen such starts, and the price is smooth."""
+    """Empty unless paths can start elsewhere, the rule has seen that, and the price is smooth."""
     model, fitted = setup.model, valuer.setup.model
     if not (isinstance(model, TradedModel) and isinstance(fitted, TradedModel)):
         return {}
     # Near the exercise boundary, the value bends within one date's move of the price.
     deviation = min(setup.layout["deviation"], 1.5)
-    bump = deviation * min(0.1, 0.6 / math.sqrt(setup.payoff.schedule(setup.grid).dates))
+    schedule = setup.payoff.schedule(setup.grid)
+    # Uneven dates take many steps, whose noise calls for a wider bump.
+    widest = 0.1 * deviation if schedule.is_even else min(0.25 * deviation, 0.15)
+    bump = min(widest, 0.6 * deviation * math.sqrt(schedule.steps[1] / setup.grid.steps))
     reach = abs(math.log(model.spots[0] / fitted.spots[0])) - math.log(1 - 2 * bump)
-    if not (model.scalable and model.underlyings == 1 and bump > 0):
+    if not ((model.proportional or model.restartable) and model.underlyings == 1 and bump > 0):
         return {}
     if reach > valuer.sampler.start_spread + valuer.sampler.unit_spread or _may_jump(
         setup, model.spot, bump
     ):
         return {}
-    held = _holding(setup, valuer, bump, progress)
+    held = _holding(setup, model, valuer, bump, progress)
+    if setup.payoff.is_american and _straddles_the_boundary(setup, held, bump):
+        return {}
     off = 0 if bias is None else math.hypot(bias.value, bias.stderr)
     rounding = 4 * torch.finfo(setup.hardware.torch_dtype).eps * abs(held["lower"].value)
     found = {}
@@ -84,27 +90,58 @@ def _may_jump(setup: StoppingSetup, spot: float, bump: float) -> bool:
 
 
 def _holding(
-    setup: StoppingSetup, valuer: Valuer, bump: float, progress: Progress
+    setup: StoppingSetup, model: TradedModel, valuer: Valuer, bump: float, progress: Progress
 ) -> dict[str, Estimate]:
     """The bounds without exercise today, and their differences."""
 
-    def measure(batch: Batch) -> dict[str, Tensor]:
-        outcomes = [run(setup, valuer, batch.scaled(1 + count * bump)) for count in BUMPS]
+    factors = [1 + count * bump for count in BUMPS]
+
+    def measure(batches: list[Batch]) -> dict[str, Tensor]:
+        started = (batches[0].scaled(f) for f in factors) if model.scalable else batches[1:]
+        outcomes = [run(setup, valuer, batch) for batch in started]
         lower, upper = torch.stack([torch.stack(o.bounds(first_date=1)) for o in outcomes], dim=1)
         samples = {"lower": lower[BUMPS.index(0)], "upper": upper[BUMPS.index(0)]}
         samples["forgone"] = valuer.rights.forgone(outcomes[BUMPS.index(0)].continuation)[0, 0]
+        samples |= {"below": lower[0], "above": lower[-1]}
         for name, stencils in STENCILS.items():
             long, short = lower.new_tensor(stencils)
             samples |= {f"{name} lower": long @ lower, f"{name} upper": long @ upper}
             samples[f"{name} short"] = short @ lower
         return samples
 
+    models = [] if model.scalable else [model.started_at(factor) for factor in factors]
+    return on_common_noise(setup, models, measure, valuer.footprint, progress)
+
+
+def on_common_noise(
+    setup: StoppingSetup,
+    others: Sequence[Model],
+    measure: Callable[[list[Batch]], dict[str, Tensor]],
+    footprint: int,
+    progress: Progress,
+) -> dict[str, Estimate]:
+    """Scores the same few test paths of the setup's model and of the others. Differences between
+    them have little noise."""
     count = setup.paths.count(Stream.TEST)
     paths = setup.paths.model_copy(update={"test": min(count, max(count // 8, 4096))})
     fewer = replace(setup, paths=paths, tolerance=None)
+    streams = [replace(fewer, model=m).sampler.batches(Stream.TEST, footprint) for m in others]
     return score(
-        fewer, measure, valuer.footprint, lambda _, done: progress("greeks", done), {}
+        fewer,
+        lambda batch: measure([batch, *map(next, streams)]),
+        footprint,
+        lambda _, done: progress("greeks", done),
+        {},
     ).estimates
+
+
+def _straddles_the_boundary(setup: StoppingSetup, held: dict[str, Estimate], bump: float) -> bool:
+    """An American option's gamma jumps at today's boundary, which dates both move and blur."""
+    rewards = todays_rewards(setup, [1 + BUMPS[0] * bump, 1 + BUMPS[-1] * bump])
+    if rewards is None:
+        return False
+    below, above = rewards.tolist()
+    return bool((below > max(held["below"].value, 0)) != (above > max(held["above"].value, 0)))
 
 
 def _with_today(

@@ -3,14 +3,21 @@
 The rule is adapted to a second grid, with half or twice the steps, and its lower bound there is
 extrapolated with the first one, as in Richardson's method. The European claim is no guide: under
 rough Bergomi it can stay put while the option moves by 1%.
+
+An American option can be exercised on each step, so for it the same two grids measure what the
+dates cost as well.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import torch
+from torch import Tensor
 
+from sigcli.core.batch import Batch
+from sigcli.core.checks import is_users
 from sigcli.core.errors import InputError
 from sigcli.core.estimate import Z_95, Estimate
 from sigcli.core.grid import Grid, fewest_steps
@@ -18,7 +25,7 @@ from sigcli.core.progress import Progress
 from sigcli.models.base import Model
 from sigcli.solving.payoff import event_times
 from sigcli.solving.scoring import score
-from sigcli.stopping.bounds import measure_bounds, validate
+from sigcli.stopping.bounds import measure_bounds, run, todays_rewards, validate
 from sigcli.stopping.display import QUANTITIES
 from sigcli.stopping.exercise import StoppingSetup
 from sigcli.stopping.valuer import Valuer
@@ -29,10 +36,19 @@ RULE_ERROR = 0.05
 """The two rules lose different amounts against the best one: about this share of their gaps."""
 
 
+def orders(setup: StoppingSetup) -> list[float]:
+    """The powers of the step with which the grid's errors may fall. Empty if there are none."""
+    if not isinstance(setup.model, Model):
+        return []
+    # Dates cost the first order. If the reward jumps, as a user's may, they can cost its root.
+    dates = [0.5 if is_users(setup.payoff) else 0.8, 1.2] * setup.payoff.is_american
+    return [*(setup.model.weak_order or ()), *dates]
+
+
 def second_grid(setup: StoppingSetup) -> Grid | None:
-    """None if the scheme is exact. A coarser grid is cheaper, and shows more of the error,
+    """None if the grid costs nothing. A coarser grid is cheaper, and shows more of the error,
     but lacks steps that the contract may watch."""
-    if not isinstance(setup.model, Model) or setup.model.weak_order is None:
+    if not orders(setup):
         return None
     horizon = setup.grid.horizon
     unit = fewest_steps(event_times(setup.model, setup.payoff, horizon), horizon)
@@ -62,10 +78,18 @@ def in_the_limit(
     lower, upper, grid = best["lower"], best["upper"], second_grid(setup)
     if grid is None:
         return lower, upper, None
-    assert isinstance(setup.model, Model) and setup.model.weak_order
-    other = _bounds_on(grid, setup, valuer, lambda _, done: progress("second grid", done))
+    second, adapted = _on_grid(grid, setup, valuer, progress)
+    other = _scored(second, adapted, measure_bounds, progress)
+    today = todays_rewards(setup, [1.0]) if setup.payoff.is_american else None
+    floor = -math.inf
+    if today is not None and any(_is_all(found["lower"], today.item()) for found in (own, other)):
+        # Exercise today would hide the dates' cost. Holding on has the same limit, and shows it.
+        own = _scored(setup, valuer, _measure_holding, progress)
+        other = _scored(second, adapted, _measure_holding, progress)
+        floor, lower, upper = lower.value, own["lower"], own["upper"]
     change = own["lower"].value - other["lower"].value
-    factors = [1 / ((setup.grid.steps / grid.steps) ** p - 1) for p in setup.model.weak_order]
+    factors = [1 / ((setup.grid.steps / grid.steps) ** p - 1) for p in orders(setup)]
+    factors = [min(factors), max(factors)]
     factor, doubt = sum(factors) / 2, abs(factors[0] - factors[1]) / 2 / Z_95
     rule_error = RULE_ERROR * max(own["gap"].value, other["gap"].value)
     apart = math.hypot(factor * other["lower"].stderr, factor * rule_error, doubt * change)
@@ -76,24 +100,53 @@ def in_the_limit(
         sampling = bound.stderr + factor * own["lower"].stderr
         return Estimate(bound.value + bias.value, math.hypot(sampling, apart))
 
-    return moved(lower), moved(upper), bias
+    added = bias if floor == -math.inf else replace(bias, value=max(moved(lower).value - floor, 0))
+    return moved(lower), moved(upper), added
 
 
-def _bounds_on(
+def refitted(valuer: Valuer, setup: StoppingSetup, progress: Progress) -> Valuer:
+    """The rule for a nearby problem, with this one as its start."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(setup.seed)
+        adapted = type(valuer)(setup, valuer.martingale)
+    adapted.to(setup.hardware.device, setup.hardware.torch_dtype)
+    with torch.enable_grad():
+        adapted.fit(lambda _, done: progress("refitting", done), start=valuer)
+    validate(adapted.eval())
+    return adapted
+
+
+def _on_grid(
     grid: Grid, setup: StoppingSetup, valuer: Valuer, progress: Progress
-) -> dict[str, Estimate]:
+) -> tuple[StoppingSetup, Valuer]:
     payoff = on_even_steps(setup.payoff) if setup.payoff.watches_steps else setup.payoff
     fitted = replace(
         valuer.setup, grid=grid, payoff=payoff, hardware=setup.hardware, signature=setup.signature
     )
-    if (adapted := valuer.adapted.get(grid)) is None:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(fitted.seed)
-            adapted = valuer.adapted[grid] = type(valuer)(fitted, valuer.martingale)
-        adapted.to(setup.hardware.device, setup.hardware.torch_dtype)
-        with torch.enable_grad():
-            adapted.fit(progress, start=valuer)
-        validate(adapted.eval())
+    if grid not in valuer.adapted:
+        valuer.adapted[grid] = refitted(valuer, fitted, progress)
     scored = replace(setup, grid=grid, payoff=payoff, seed=setup.seed + OTHER_SEED)
-    measure = partial(measure_bounds, scored, adapted)
-    return score(scored, measure, adapted.footprint, progress, QUANTITIES).estimates
+    return scored, valuer.adapted[grid]
+
+
+def _scored(
+    setup: StoppingSetup,
+    valuer: Valuer,
+    measure: Callable[[StoppingSetup, Valuer, Batch], dict[str, Tensor]],
+    progress: Progress,
+) -> dict[str, Estimate]:
+    def shown(_: str, done: float) -> None:
+        progress("second grid", done)
+
+    measured = partial(measure, setup, valuer)
+    return score(setup, measured, valuer.footprint, shown, QUANTITIES).estimates
+
+
+def _measure_holding(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> dict[str, Tensor]:
+    lower, upper = run(setup, valuer, batch).bounds(first_date=1)
+    return {"lower": lower, "upper": upper, "gap": upper - lower}
+
+
+def _is_all(found: Estimate, reward: float) -> bool:
+    """Whether all paths earned this reward, but for rounding."""
+    return max(abs(found.value - reward), found.stderr) < 1e-4 * abs(reward)

@@ -133,6 +133,12 @@ class StoppingPayoff(Payoff):
         else:
             key = "first_exercise" if self.is_american else "exercise_dates"
             grid.check_meets(self.event_times(grid.horizon), f"payoff.{key}")
+        if self.is_american and (model.roughness != 0.5 or not self.is_memoryless(model, grid)):
+            raise InputError(
+                "payoff.exercise_dates=american: needs one exercise, with a reward that depends "
+                "only on the present value of a process that is not fractional; give a count or a "
+                "list of dates"
+            )
         if (schedule := self.schedule(grid)).first > schedule.dates:
             raise InputError(
                 f"payoff.first_exercise={self.first_exercise:g}: must be in [0, {grid.horizon:g}], "
@@ -148,6 +154,16 @@ class StoppingPayoff(Payoff):
                 f"payoff.waiting={self.waiting:g}: must be in [0, {grid.horizon:g}], in years like "
                 "the horizon, or no second right can be used; 5/365 is five days"
             )
+
+    def is_memoryless(self, model: Source, grid: Grid) -> bool:
+        """Whether there is one reward, of the present values alone. Then it can run backwards."""
+        if self.watches_steps or self.rights > 1:
+            return False
+        shape = self.schedule(grid).dates + 1, model.underlyings, 64
+        wobble = torch.arange(math.prod(shape), dtype=torch.float64).view(shape).sin()
+        values = torch.logspace(-12, 12, 64, dtype=torch.float64) * (2 + wobble)
+        with blaming(self, "reward"):
+            return torch.allclose(self.reward(values.flip(0)).flip(0), self.reward(values), atol=0)
 
     def _check_divides(self, dates: int, model: Source, grid: Grid) -> None:
         if grid.steps % dates and isinstance(model, DataSet):

@@ -33,7 +33,9 @@ from sigcli.stopping.exercise import (
 )
 from sigcli.stopping.greeks import greeks
 from sigcli.stopping.grid_bias import in_the_limit
+from sigcli.stopping.hedge_ratio import has_hedge_ratio, hedge_ratios
 from sigcli.stopping.payoffs import StoppingPayoff
+from sigcli.stopping.sensitivities import quantity, sensitivity
 from sigcli.stopping.valuer import Valuer
 
 SHOWN_PATHS = 2048
@@ -63,11 +65,21 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
             )
             interval = dict(zip(("low", "high"), np.clip(ends, floor, cap).tolist(), strict=True))
             estimates = estimates | greeks(setup, valuer, bias, progress)
+            for key in setup.sensitivities:
+                estimates[f"d_{key}"] = sensitivity(setup, valuer, key, bias, progress)
+                found = replace(found, quantities=found.quantities | {f"d_{key}": quantity(key)})
             estimates |= {} if bias is None else {"grid_bias": bias}
         notes = advice(setup, valuer, found.estimates, estimates, interval)
         return replace(found, estimates=estimates, interval=interval, notes=found.notes + notes)
 
     def apply(self, channels: Tensor) -> Answers:
+        answers = self._answers(channels)
+        if has_hedge_ratio(self.module):
+            ratios = hedge_ratios(self.module, self._answers, channels, answers)
+            answers.columns["hedge_ratio"] = ratios
+        return answers
+
+    def _answers(self, channels: Tensor) -> Answers:
         """With one right, each row answers as if it were still unused. With several, the holder is
         taken to have followed the rule."""
         setup, valuer = self.setup, self.module

@@ -10,6 +10,7 @@ import torch
 from sigcli.core.errors import InputError
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
+from sigcli.models.base import Model
 from sigcli.solving.approximators.base import Approximator, Network
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
@@ -27,6 +28,7 @@ from sigcli.stopping.payoffs import StoppingPayoff
 from sigcli.stopping.regression import RegressionValuer
 from sigcli.stopping.rights import Rights
 from sigcli.stopping.rule import StoppingRule
+from sigcli.stopping.sensitivities import bumps
 from sigcli.stopping.survey import survey
 from sigcli.stopping.valuer import Valuer
 
@@ -36,6 +38,8 @@ MAX_CLAIMS = 500
 HEDGING_STEPS = 50
 """A martingale needs this many steps to be tight, however few the dates. Where steps are part of
 the contract, both solvers take the same."""
+AMERICAN_STEPS = 100
+"""So many dates stand in for exercise at any time, and more beyond two years."""
 SIGNATURE_CLIP = 5.0
 """Signature terms are polynomials of the path; one outlier should not set their coefficients."""
 NETWORK_PATHS = {True: 2048, False: 16384}
@@ -64,7 +68,10 @@ class StoppingSolver(Solver):
             )
         if isinstance(payoff, Option) and payoff.strikes:
             return self._plan_chain(job, payoff)
-        steps = job.steps_for(HEDGING_STEPS if hedged or payoff.watches_steps else 1)
+        least = HEDGING_STEPS if hedged or payoff.watches_steps else 1
+        if payoff.is_american:
+            least = max(AMERICAN_STEPS, min(round(AMERICAN_STEPS / 2 * job.horizon), 400))
+        steps = job.steps_for(least)
         signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, with_state=True)
         setup = job.setup(payoff, steps, signature.with_defaults(kind="signature"), Linear())
         payoff.check_start(underlying_of(setup, setup.sampler.example(16).channels))
@@ -75,7 +82,8 @@ class StoppingSolver(Solver):
             )
         states = setup.features(every=1, words=((0,),)).states
         train = setup.with_paths(2**30, 2, 2).paths.count(Stream.TRAIN)
-        is_simple = states == 1 or train < NETWORK_PATHS[hedged]
+        jumps = hedged and isinstance(job.model, Model) and job.model.jumps
+        is_simple = (states == 1 and not jumps) or train < NETWORK_PATHS[hedged]
         approximator = job.approximator or (Linear() if is_simple else MLP())
         is_network = isinstance(approximator, Network)
         signature = signature.with_defaults(kind="logsignature" if is_network else "signature")
@@ -89,6 +97,8 @@ class StoppingSolver(Solver):
                 f"times the dates in one wait come to {claims:,}, past the limit of {MAX_CLAIMS}; "
                 "use fewer rights or fewer payoff.exercise_dates"
             )
+        for key in setup.sensitivities:
+            bumps(setup, key)
         if hedged and (grid := second_grid(setup)):
             replace(setup, grid=grid).sampler.check_memory(
                 f"steps={steps}, and {grid.steps} to measure their cost"
@@ -154,8 +164,11 @@ class StoppingSolver(Solver):
         with torch.random.fork_rng(devices=[]):
             rule = RegressionValuer(setup, self.increments)
         affordable = max(HELD_NUMBERS // rule.stored_per_path // 1024, 4) * 1024
-        train = min(_thinned(3 * 2**14 if hedged else 2**18, setup), affordable)
-        test = _thinned(2**16 if hedged else 2**20, setup)
+        train, test = (3 * 2**14, 2**16) if hedged else (2**18, 2**20)
+        if hedged and not setup.payoff.schedule(setup.grid).is_even:
+            # The many steps that meet such dates make the hedge finer, and each path dearer.
+            train, test = train // 2, test // 2
+        train, test = min(_thinned(train, setup), affordable), _thinned(test, setup)
         setup = setup.with_paths(train, 4096 if hedged else 2**15, test)
         train = setup.paths.count(Stream.TRAIN)
         setup.hardware.require(
@@ -202,6 +215,8 @@ class Primal(StoppingSolver):
 
 class Dual(StoppingSolver):
     """Both bounds, from a martingale in the model's innovations."""
+
+    gives_sensitivities = True
 
     martingale: Literal["full", "brownian"] = "full"
     """`full` uses all of the model's innovations, and `brownian` keeps to α·ΔW."""
