@@ -46,10 +46,12 @@ audit: $(DEVELOPED) ## Price random contracts beside independent oracles; ARGS="
 
 bench: signatory ## Time the kernels, the simulators and a price beside other libraries
 	$(PIP) --no-build-isolation iisignature
+	$(PIP) --no-deps pfhedge tqdm
 	$(BIN)/python -m benchmarks.signatures
 	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.american_put
 	$(BIN)/python -m benchmarks.reader
+	$(BIN)/python -m benchmarks.hedging
 
 table1: $(INSTALLED) ## Regenerate the paper's Table 1
 	$(BIN)/sigcli run experiment=table1 $(ARGS)

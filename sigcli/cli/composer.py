@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +52,6 @@ class Composer:
         # Hydra finds a group by its folder's name, which `experiments` is not.
         for file in EXPERIMENTS.glob("*.yaml"):
             ConfigStore.instance().store(file.stem, read(file), "experiment", "_global_")
-        for name, file in self.catalogue.files["payoff"].items():
-            # A faulty file of the user's is reported when it is chosen.
-            with suppress(InputError, AttributeError), one_line():
-                terms = {key: v for key, v in read(file).items() if key not in EXERCISE_KEYS}
-                ConfigStore.instance().store(name, terms, "claim")
         self._base = _register_stored(literal(stored)) if stored else {}
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
@@ -83,7 +78,9 @@ class Composer:
         named = self._base | named
         groups = tuple(f"{group}={name}" for group, name in named.items())
         if groups not in self._choices:
+            self._offer_as_claim(named.get("claim"))
             self._choices[groups] = self._with_partners(named, groups)
+            self._offer_as_claim(self._choices[groups].get("claim"))
         others = [text for text in overrides if text.partition("=")[0].lstrip("+") not in CHOSEN]
         choices = [f"{group}={name}" for group, name in self._choices[groups].items()]
         # Hydra would merge these with the columns of a stored rule, and refuse any new key.
@@ -97,6 +94,13 @@ class Composer:
             return self._load(overrides)
         except InputError:
             return self._load(self._with_left_out_keys(overrides))
+
+    def _offer_as_claim(self, name: str | None) -> None:
+        """Hydra finds an option by its group's folder, and a claim's file is among the payoffs."""
+        if file := self.catalogue.files["payoff"].get(name or ""):
+            with one_line():
+                terms = {key: v for key, v in dict(read(file)).items() if key not in EXERCISE_KEYS}
+            ConfigStore.instance().store(file.stem, terms, "claim")
 
     def _read_partners(self) -> list[dict[str, Any]]:
         """The user's rules come first, and so win."""
@@ -179,7 +183,9 @@ class Composer:
             for name, part in content.items()
             if isinstance(part, dict) and key in part
         ]
-        if others := self.catalogue.options_with(section, key):
+        if f"claim.{key}" in homes:
+            hint = f"did you mean 'claim.{key}'?"
+        elif others := self.catalogue.options_with(section, key):
             hint = f"{section}s with it: {', '.join(others)}"
         elif key in content and parents:
             hint = f"did you mean '{key}'?"

@@ -117,6 +117,7 @@ class History(FileSource):
                 f"{LEAST_WINDOWS} windows end to end, and {self.file} has {rows:,}{known}; use "
                 "fewer steps or a longer series"
             )
+        self._check_positive(self._series)
         if horizon and abs(grid.horizon - horizon) > DRIFT * horizon:
             raise InputError(
                 f"horizon={grid.horizon:g}: {self.steps} steps of {self.file} span "
@@ -159,15 +160,12 @@ class History(FileSource):
         """(rows, channels): a series as this source would hold it."""
         import pandas as pd
 
-        prices = series.values[:, : self.underlyings]
-        if self.rebase == "ratio" and prices.min() <= 0:
-            raise InputError(
-                f"model.rebase=ratio: needs positive prices, and {series.source} goes down to "
-                f"{prices.min():g}; for a spread, fit with model.rebase=difference or none"
-            )
+        self._check_positive(series)
         if not self.trailing:
             return series.values
-        means = pd.DataFrame(prices).ewm(halflife=self.trailing).mean()
+        means = (
+            pd.DataFrame(series.values[:, : self.underlyings]).ewm(halflife=self.trailing).mean()
+        )
         return np.concatenate([series.values, means], axis=1)
 
     def describe(self) -> str:
@@ -205,6 +203,13 @@ class History(FileSource):
     def _price_names(self) -> list[str]:
         count = self.underlyings
         return ["price"] if count == 1 else [f"price_{n + 1}" for n in range(count)]
+
+    def _check_positive(self, series: "LongSeries") -> None:
+        if self.rebase == "ratio" and (low := series.values[:, : self.underlyings].min()) <= 0:
+            raise InputError(
+                f"model.rebase=ratio: needs positive prices, and {series.source} goes down to "
+                f"{low:g}; for a spread, fit with model.rebase=difference or none"
+            )
 
     def _first_window(self, counts: Sequence[int], stream: Stream) -> int:
         return sum(counts[:stream]) + stream * self.steps

@@ -91,9 +91,10 @@ class Result:
         if self.status != "ok":
             return f"{self.status}: {self.error}" if self.error else self.status
         width = max(len(str(estimate)) for estimate in self.estimates.values())
+        indent = max(12, *(len(name) + 2 for name in self.estimates))
         lines = [f"{label:<12}{text}" for label, text in self.problem.items()] + [""]
         lines += [
-            f"{name:<12}{estimate!s:<{width}}   {self._comment(name)}".rstrip()
+            f"{name:<{indent}}{estimate!s:<{width}}   {self._comment(name)}".rstrip()
             for name, estimate in self.estimates.items()
         ]
         for table in self.tables.values():

@@ -117,7 +117,9 @@ def _strangeness(rule: FittedRule, setup: Setup[Any]) -> list[str]:
 
 
 def _named(part: Settings) -> str:
-    return ": ".join(filter(None, [part.label(), part.summary("exercise_dates", "first_exercise")]))
+    """With the keys that have a meaning for a claim."""
+    keys = part.summary("exercise_dates", "first_exercise", "rights", "waiting")
+    return ": ".join(filter(None, [part.label(), keys]))
 
 
 def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:

@@ -34,6 +34,9 @@ FRUGAL_UPDATES, FRUGAL_RATE = 100, 0.03
 PATHS_FOR_A_NETWORK = 1000
 """Independent training paths."""
 TRIAL_PATHS = 256
+SQUEEZE, SQUEEZED_SHARE = 0.3, 0.6
+"""An edge that no path meets has no gradient, so a band that overshoots would stay too wide. Its
+width therefore costs this share of a fee at first, and nothing after this share of the updates."""
 
 
 def plan(job: Job) -> Setup[Trading]:
@@ -55,7 +58,7 @@ def plan(job: Job) -> Setup[Trading]:
             f"approximator={network.label()}: payoff={payoff.label()} takes a network, or linear"
         )
     updates = getattr(network, "updates", None) or int(NETWORK["updates"])
-    test = max(2**25 // max(setup.fine_grid.steps, 64), 2**14) // 1024 * 1024
+    test = max(2**25 // max(setup.fine_grid.steps, 32), 2**14) // 1024 * 1024
     setup = setup.with_paths(updates * objective.least_paths, 32 * objective.least_paths, test)
     is_scarce = setup.independent_paths(Stream.TRAIN) < PATHS_FOR_A_NETWORK
     if job.approximator is None and isinstance(job.model, DataSet) and is_scarce:
@@ -140,18 +143,18 @@ def _replication(setup: Setup[Trading], model: BlackScholes) -> Setup[Trading]:
 def _descend(market: Market, policy: BandPolicy, progress: Progress) -> LearningCurve:
     setup, objective = market.setup, market.setup.objective
     assert objective
+    training = _training(setup, objective)
     with torch.no_grad():
         channels = setup.sampler.scaling_sample(policy.features.size).channels
         policy.features.fit(channels)
         policy.fit_inputs(market, channels)
         policy.scale.fill_(_scale(market, objective, policy, channels))
-        losses = market.ledger(channels).losses(policy.benchmark(channels))
-        size = float(
-            objective.of(losses).abs()
-            + objective.of(market.ledger(channels).moves.sum((0, 1)).double()).abs()
-        )
-        # Most of the noise in a risk's gradient comes from the mean gain, which may be known as 0.
-        known = float(objective.of(losses + 1) - objective.of(losses)) * market.is_fair
+        ledger = market.ledger(channels)
+        losses = ledger.losses(policy.benchmark(channels))
+        size = float(objective.of(ledger.gains(policy.scale)).abs())
+        # What a sure loss of 1 adds to the risk: 1, or 0 for a variance.
+        slope = float(objective.of(losses + 1) - objective.of(losses))
+    squeeze = policy.scale.new_full((), SQUEEZE)
 
     def epoch() -> Iterator[Sample]:
         for batch in setup.sampler.batches(Stream.TRAIN, policy.features.size):
@@ -161,22 +164,29 @@ def _descend(market: Market, policy: BandPolicy, progress: Progress) -> Learning
             yield inputs, delta, *market.ledger(batch.channels)
 
     def loss(inputs: Tensor, delta: Tensor, *entries: Tensor) -> Tensor:
-        ledger, positions = Ledger(*entries), policy.steer(inputs, delta).position
+        ledger, (positions, low, high) = Ledger(*entries), policy.steer(inputs, delta)
         gains = ledger.gains(positions)
-        costs = ledger.costs(positions) if policy.has_band else 0
-        return objective.of(ledger.owed - gains + costs) + known * gains.mean()
+        # In a fair market the mean gain is 0, and most of the noise in the risk's gradient.
+        extra = gains.mean() if market.is_fair else 0
+        if not policy.has_band:
+            return objective.of(ledger.owed - gains) + slope * extra
+        weight = squeeze.sub_(SQUEEZE / (SQUEEZED_SHARE * training.updates)).relu()
+        extra = extra + weight * ((high - low) * ledger.fees).mean()
+        return objective.of(ledger.owed - gains + ledger.costs(positions)) + slope * extra
 
     def validate() -> Tensor:
         return _validation(market, policy)["risk"]
 
-    network, paths = setup.approximator, setup.paths.count(Stream.TRAIN)
-    if isinstance(network, Network):
-        assert network.updates and network.learning_rate
-        training = Training(network.updates, network.learning_rate, objective.least_paths)
-        return train(policy, epoch, loss, validate, training.limited_to(paths), progress, size)
-    # So few parameters memorise nothing, however often they see the paths.
-    training = Training(FRUGAL_UPDATES, FRUGAL_RATE, min(4 * objective.least_paths, paths))
     return train(policy, epoch, loss, validate, training, progress, size)
+
+
+def _training(setup: Setup[Trading], objective: Objective) -> Training:
+    network, paths = setup.approximator, setup.paths.count(Stream.TRAIN)
+    if not isinstance(network, Network):
+        # So few parameters memorise nothing, however often they see the paths.
+        return Training(FRUGAL_UPDATES, FRUGAL_RATE, min(4 * objective.least_paths, paths))
+    assert network.updates and network.learning_rate
+    return Training(network.updates, network.learning_rate, objective.least_paths).limited_to(paths)
 
 
 def _validation(market: Market, policy: BandPolicy) -> Samples:
@@ -189,7 +199,9 @@ def _scale(market: Market, objective: Objective, policy: BandPolicy, channels: T
     ledger, (low, high) = market.ledger(channels), policy.bounds or (None, None)
     room = torch.inf if low is None or high is None else (high - low) / 2
     if policy.delta is not None:
-        return min(float(policy.benchmark(channels).square().mean().sqrt()), room)
+        # Weighted by itself, since the delta of an option far out of the money is mostly 0.
+        sizes = policy.benchmark(channels).abs()
+        return min(float((sizes.square().sum() / sizes.sum()).nan_to_num(0)), room)
     totals = ledger.moves.sum(0).double()
     if market.setup.claim:
         return float((ledger.owed.std() / totals.std()).nan_to_num(0, 0, 0))

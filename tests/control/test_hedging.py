@@ -1,0 +1,139 @@
+"""`hedge` and `trading`, against dynamic programming and Black and Scholes's formulas."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import norm
+
+import sigcli
+from sigcli.control.trading import fitting
+from sigcli.control.trading.band import follow
+from tests.dynamic_programme import least_entropic_risk
+from tests.helpers import TINY, assert_close, solve
+
+MARKET = sigcli.GBM(rate=0.08, dividend=0.03, volatility=0.3)
+
+
+def hedge(claim, device="cpu", model=MARKET, updates=1, test=64, steps=8, **keys):
+    terms = {key: keys.pop(key) for key in ("trading_cost", "control_bounds") if key in keys}
+    keys |= {"claim": claim, "approximator": sigcli.MLP(updates=updates), "horizon": 0.5}
+    solver = sigcli.DeepControl()
+    return solve(model, sigcli.Hedge(**terms), solver, device, test=test, steps=steps, **keys)
+
+
+def test_the_band_is_a_clamp_at_each_step_with_its_gradient(device):
+    generator = torch.Generator().manual_seed(0)
+    edges = (
+        torch.randn(2, 12, 2, 50, generator=generator).sort(0).values.to(device).requires_grad_()
+    )
+    held = [torch.zeros(2, 50, device=device)]
+    for low, high in zip(*edges, strict=True):
+        held.append(held[-1].clamp(low, high))
+    plain, quick = torch.stack(held[1:]), follow(*edges)
+    assert plain.equal(quick)
+    slopes = [torch.autograd.grad(found.square().sum(), edges)[0] for found in (plain, quick)]
+    torch.testing.assert_close(*slopes)
+
+
+@pytest.mark.parametrize("bounds", [(-1.2, 1.2), (-0.4, 0.0)])
+def test_the_entropic_risk_is_that_of_dynamic_programming(device, bounds):
+    keys = {"trading_cost": 0.01, "control_bounds": bounds, "objective": sigcli.Entropic(aversion=0.05)}  # fmt: skip
+    found = hedge(sigcli.Put(strike=105), device, updates=100, test=2**16, **keys)[0].estimates
+    exact = least_entropic_risk(lambda s: (105 - s).clip(0), 0.01, 0.05, 0.5, 8, 0.3, 0.08, 0.03, bounds)  # fmt: skip
+    assert_close(found["risk"], 1.001 * exact, slack=0.001 * exact)
+    assert found["risk_reduction"].value > 4 * found["risk_reduction"].stderr
+
+
+class Digital(sigcli.StoppingPayoff):
+    def reward(self, underlying):
+        return (underlying[:, 0] > 100).to(underlying.dtype)
+
+
+def test_the_benchmark_is_the_black_scholes_delta():
+    prices, left = np.linspace(100, 115, 8), 0.5 - np.arange(8) / 16
+    deviations = 0.3 * left**0.5
+    d1 = (np.log(prices / 100) + 0.05 * left) / deviations + deviations / 2
+    digital = np.exp(-0.08 * left) * norm.pdf(d1 - deviations) / (prices * deviations)
+    for claim, exact, error in (
+        (sigcli.Call(), np.exp(-0.03 * left) * norm.cdf(d1), 1e-4),
+        (Digital(), digital, 2e-4),
+    ):
+        np.testing.assert_allclose(hedge(claim)[1](prices)["delta"], exact, atol=error)
+
+
+def test_the_benchmark_takes_the_implied_volatility():
+    # Without volatility of its own, the variance goes straight from v0 towards theta.
+    model = sigcli.Heston(rate=0, v0=0.01, theta=0.16, kappa=2, vol_of_vol=0)
+    deviation = math.sqrt(0.16 * 0.5 - 0.15 * (1 - math.exp(-1)) / 2)
+    rule = hedge(sigcli.Call(strike=120), model=model)[1]
+    today = rule.batch(rule.rule.setup.sampler.example())["delta"][0]
+    assert today == pytest.approx(norm.cdf(-math.log(1.2) / deviation + deviation / 2), abs=0.002)
+
+
+class Average(sigcli.StoppingPayoff):
+    def reward(self, underlying):
+        return underlying.sum(1).cumsum(0) / 9
+
+
+def test_a_claim_on_the_paths_of_two_assets_is_replicated(device, monkeypatch):
+    monkeypatch.setitem(fitting.NETWORK, "updates", 100)
+    model = sigcli.GBM(rate=0, volatility=(0.2, 0.4), correlation=0.5)
+    result, rule = hedge(Average(), device, model, test=4096)
+    answers = rule(np.full((8, 2), 100.0))
+    for asset in ("delta_1", "delta_2"):
+        np.testing.assert_allclose(answers[asset], np.arange(8, 0, -1) / 9, atol=0.02)
+    assert_close(result.estimates["cost"], 200)
+    assert result.estimates["risk"].value < 0.05
+
+
+def test_losses_follow_from_the_positions_and_none_sees_the_future():
+    model = sigcli.GBM(rate=((0.25, 0.1), (0.5, 0.02)), dividend=0.04)
+    _, rule = hedge(sigcli.Call(), model=model, updates=20, trading_cost=0.02)
+    prices = rule.rule.setup.sampler.sample(sigcli.Stream.TEST, 1).channels.ravel().double().numpy()
+    positions = rule(prices)["position"].to_numpy()[:-1]
+    np.testing.assert_allclose(rule(prices[:4])["position"], positions[:4], atol=1e-6)
+    discounted = prices * np.exp(-np.r_[0, np.repeat([0.1, 0.02], 4).cumsum() / 16])
+    gains = positions @ (discounted[1:] * math.exp(0.04 / 16) - discounted[:-1])
+    costs = 0.02 * abs(np.diff(positions, prepend=0)) @ discounted[:-1]
+    owed = max(prices[-1] - 100, 0) * math.exp(-0.03)
+    assert rule.outcomes(1)["cost"][0] == pytest.approx(owed - gains + costs, abs=1e-4)
+
+
+def test_nothing_is_traded_in_a_fair_market(cli):
+    result = sigcli.run("payoff=trading", "steps=5", "approximator.updates=20", "paths.test=4096")
+    assert result.estimates["cost"].value == 0
+    assert "no gain" in result.notes[0]
+
+
+def test_the_commands(cli):
+    out = cli(f"run claim=put claim.strike=90 payoff.trading_cost=0.01 steps=4 {TINY} plots=true hydra.run.dir=a").out  # fmt: skip
+    assert "put: strike 90" in out and "cvar: level 0.95" in out
+    cli("evaluate a hydra.run.dir=b")
+    assert sigcli.Result.load("a").estimates == sigcli.Result.load("b").estimates
+    assert "fitted with 90" in cli("evaluate a claim.strike=80", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("payoff=hedge claim=tracking", "is not an option"),
+        ("payoff=hedge claim=cal", "did you mean 'call'"),
+        ("payoff=hedge claim.exercise_dates=5", "paid once"),
+        ("payoff=hedge claim.rights=2", "rights"),
+        ("payoff=hedge claim.strike=[90,100]", "one strike"),
+        ("payoff=hedge claim.knock_out=[105,null]", "claim.knock_out"),
+        ("payoff=hedge model.assets=2", "claim=call: needs one underlying"),
+        ("payoff=hedge model=fbm", "is not traded"),
+        ("payoff=hedge model.cash_dividends=[[0.5,1]]", "only as a yield"),
+        ("payoff=hedge objective=mean", "control_bounds"),
+        ("payoff=hedge objective=cvar objective.level=95", "objective.level"),
+        ("payoff=hedge payoff.strike=90", "claim.strike"),
+        ("payoff=trading claim=call", "takes no claim"),
+        ("payoff=trading solver=linear_control", "cannot solve"),
+    ],
+)
+def test_bad_input_gets_one_line(cli, overrides, message):
+    error = cli(f"run {overrides}", status=2).err
+    assert message in error and error.count("\n") == 1
