@@ -19,8 +19,8 @@ from benchmarks.timing import print_header, print_row
 STEPS, DAY, COST, AVERSION, SPOT = 30, 1 / 365, 0.005, 0.1, 100
 LEAST_RISK = 2.6309
 PATHS = 2**16
-PEER_SECONDS, PEER_EPOCHS, PEER_PATHS = 40, 50, 1000
-UPDATES = (10, 20, 40, 80, None)
+PEER_SECONDS, PEER_EPOCHS, PEER_PATHS = 30, 10, 1000
+UPDATES = (1, 2, 4, 8, 16, 32, None)
 
 
 def fresh_prices() -> Tensor:
@@ -52,8 +52,9 @@ def with_pfhedge(prices: Tensor) -> Iterator[tuple[float, float]]:
     hedger = Hedger(network, inputs, EntropicRiskMeasure(AVERSION * SPOT))
     optimiser, spent = torch.optim.Adam(hedger.parameters()), 0.0
     while spent < PEER_SECONDS:
-        start = time.process_time()
-        hedger.fit(option, None, PEER_EPOCHS, PEER_PATHS, 1, optimiser, None, False, False)
+        # It is scored often at first, when it still learns quickly.
+        epochs, start = PEER_EPOCHS * (1 + int(spent)), time.process_time()
+        hedger.fit(option, None, epochs, PEER_PATHS, 1, optimiser, None, False, False)
         spent += time.process_time() - start
         assert stock.spot.shape[1] == STEPS + 1
         stock.register_buffer("spot", prices.T / SPOT)

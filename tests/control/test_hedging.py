@@ -8,7 +8,6 @@ import torch
 from scipy.stats import norm
 
 import sigcli
-from sigcli.control.trading import fitting
 from sigcli.control.trading.band import follow
 from tests.dynamic_programme import least_entropic_risk
 from tests.helpers import TINY, assert_close, solve
@@ -77,13 +76,12 @@ class Average(sigcli.StoppingPayoff):
         return underlying.sum(1).cumsum(0) / 9
 
 
-def test_a_claim_on_the_paths_of_two_assets_is_replicated(device, monkeypatch):
-    monkeypatch.setitem(fitting.NETWORK, "updates", 100)
+def test_a_claim_on_the_paths_of_two_assets_is_replicated(device):
     model = sigcli.GBM(rate=0, volatility=(0.2, 0.4), correlation=0.5)
     result, rule = hedge(Average(), device, model, test=4096)
     answers = rule(np.full((8, 2), 100.0))
     for asset in ("delta_1", "delta_2"):
-        np.testing.assert_allclose(answers[asset], np.arange(8, 0, -1) / 9, atol=0.02)
+        np.testing.assert_allclose(answers[asset], np.arange(8, 0, -1) / 9, atol=0.005)
     assert_close(result.estimates["cost"], 200)
     assert result.estimates["risk"].value < 0.05
 

@@ -115,7 +115,8 @@ class TabulatedDelta(nn.Module):
         near = offsets[CELLS // 2 : -CELLS // 2]
         # Differences of N(d₁) between neighbouring strikes.
         weights = torch.special.ndtr(near / spreads - spreads / 2).diff()
-        deltas = weights @ slopes.unfold(0, CELLS + 1, 1)[:CELLS].T
+        spectra = torch.fft.rfft(slopes[:-1]) * torch.fft.rfft(weights, 2 * CELLS).conj()
+        deltas = torch.fft.irfft(spectra)[:, :CELLS]
         self.table.copy_(deltas * market.yields[-1] / market.yields[:-1])
         self.origins.copy_(forwards[:-1].log() - spacing * CELLS / 2)
         self.spacing.fill_(spacing)

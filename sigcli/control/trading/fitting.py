@@ -34,6 +34,8 @@ FRUGAL_UPDATES, FRUGAL_RATE = 100, 0.03
 PATHS_FOR_A_NETWORK = 1000
 """Independent training paths."""
 TRIAL_PATHS = 256
+FIRST_WIDTHS = (-4.0, -3.0, -2.0, -1.25, -0.5)
+"""Training starts from the best of these raw widths: 2% to half of a typical position."""
 SQUEEZE, SQUEEZED_SHARE = 0.3, 0.6
 """An edge that no path meets has no gradient, so a band that overshoots would stay too wide. Its
 width therefore costs this share of a fee at first, and nothing after this share of the updates."""
@@ -149,11 +151,26 @@ def _descend(market: Market, policy: BandPolicy, progress: Progress) -> Learning
         policy.features.fit(channels)
         policy.fit_inputs(market, channels)
         policy.scale.fill_(_scale(market, objective, policy, channels))
-        ledger = market.ledger(channels)
-        losses = ledger.losses(policy.benchmark(channels))
+        ledger, delta = market.ledger(channels), policy.benchmark(channels)
+        losses = ledger.losses(delta)
         size = float(objective.of(ledger.gains(policy.scale)).abs())
         # What a sure loss of 1 adds to the risk: 1, or 0 for a variance.
         slope = float(objective.of(losses + 1) - objective.of(losses))
+
+    def risk(ledger: Ledger, positions: Tensor) -> Tensor:
+        gains = ledger.gains(positions)
+        costs = ledger.costs(positions) if policy.has_band else 0
+        # In a fair market the mean gain is 0, and most of the noise in the risk's gradient.
+        return objective.of(ledger.owed - gains + costs) + slope * market.is_fair * gains.mean()
+
+    def risk_at(width: float) -> float:
+        policy.first_width.fill_(width)
+        return float(
+            risk(ledger, policy.within(delta.new_zeros(1, 2 * policy.assets, 1), delta)[0])
+        )
+
+    if policy.has_band:
+        policy.first_width.fill_(min(FIRST_WIDTHS, key=risk_at))
     squeeze = policy.scale.new_full((), SQUEEZE)
 
     def epoch() -> Iterator[Sample]:
@@ -165,14 +182,10 @@ def _descend(market: Market, policy: BandPolicy, progress: Progress) -> Learning
 
     def loss(inputs: Tensor, delta: Tensor, *entries: Tensor) -> Tensor:
         ledger, (positions, low, high) = Ledger(*entries), policy.steer(inputs, delta)
-        gains = ledger.gains(positions)
-        # In a fair market the mean gain is 0, and most of the noise in the risk's gradient.
-        extra = gains.mean() if market.is_fair else 0
         if not policy.has_band:
-            return objective.of(ledger.owed - gains) + slope * extra
-        weight = squeeze.sub_(SQUEEZE / (SQUEEZED_SHARE * training.updates)).relu()
-        extra = extra + weight * ((high - low) * ledger.fees).mean()
-        return objective.of(ledger.owed - gains + ledger.costs(positions)) + slope * extra
+            return risk(ledger, positions)
+        weight = slope * squeeze.sub_(SQUEEZE / (SQUEEZED_SHARE * training.updates)).relu()
+        return risk(ledger, positions) + weight * ((high - low) * ledger.fees).mean()
 
     def validate() -> Tensor:
         return _validation(market, policy)["risk"]

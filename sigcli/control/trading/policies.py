@@ -19,8 +19,6 @@ from sigcli.core.noise import Stream
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.setup import Setup
 
-FIRST_WIDTH = -2.5
-"""The band starts narrow, since an edge that no path meets gets no gradient."""
 WIDTH_GAIN = 4.0
 
 
@@ -40,6 +38,8 @@ class BandPolicy(nn.Module, ABC):
     """About how many numbers a path and step need at once."""
     clock: Tensor
     scale: Tensor
+    first_width: Tensor
+    """The raw width from which training starts."""
 
     def __init__(self, setup: Setup[Trading], delta: nn.Module | None) -> None:
         super().__init__()
@@ -51,6 +51,7 @@ class BandPolicy(nn.Module, ABC):
         left = 1 - elapsed
         self.register_buffer("clock", standard_clock(elapsed, left.sqrt(), left.log()))
         self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("first_width", torch.zeros(()))
 
     @abstractmethod
     def fit_inputs(self, market: Market, channels: Tensor) -> None:
@@ -71,11 +72,13 @@ class BandPolicy(nn.Module, ABC):
         return self._admissible(delta)
 
     def steer(self, inputs: Tensor, delta: Tensor) -> Strategy:
-        outputs = self.outputs(inputs)
+        return self.within(self.outputs(inputs), delta)
+
+    def within(self, outputs: Tensor, delta: Tensor) -> Strategy:
         centre = delta.addcmul(self.scale, outputs[:, : self.assets])
         if not self.has_band:
             return Strategy(*[self._admissible(centre)] * 3)
-        raw = WIDTH_GAIN * outputs[:, self.assets :] + FIRST_WIDTH
+        raw = WIDTH_GAIN * outputs[:, self.assets :] + self.first_width
         reach = self.scale * nn.functional.softplus(raw)
         low, high = self._admissible(centre - reach), self._admissible(centre + reach)
         return Strategy(follow(low, high), low, high)
