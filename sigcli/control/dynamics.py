@@ -41,7 +41,8 @@ class Dynamics:
     always runs in float64.
     """
 
-    def __init__(self, setup: Setup[ControlProblem]) -> None:
+    def __init__(self, setup: Setup[ControlProblem], order: int | None = None) -> None:
+        """`order` replaces that of the setup, for comparison."""
         self.payoff, self.grid, self.memory_gb = setup.payoff, setup.grid, setup.hardware.memory_gb
         self.refinement, self.drivers = setup.signature.refinement, setup.model.underlyings
         self.controls = self.payoff.controls(self.drivers)
@@ -50,7 +51,9 @@ class Dynamics:
         self.noise_sees_state = self._sees_state(
             self.payoff.controlled_diffusion, self.controls, self.drivers
         )
-        self.order = self._scheme_order(setup.model.roughness) if self.noise_sees_state else 1
+        self.order = order or (
+            self._scheme_order(setup.model.roughness) if self.noise_sees_state else 1
+        )
         words = list(product(range(self.drivers), repeat=self.order))
         self._letters = {"cpu": torch.eye(self.drivers).double()[:, torch.tensor(words).T, None]}
 

@@ -1,5 +1,7 @@
 """The one evaluator of policies: the cost on fresh paths, with the policy frozen."""
 
+import copy
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,8 +10,9 @@ import torch
 from torch import Tensor
 
 from sigcli.control.display import quantities, risk_quantities
+from sigcli.control.dynamics import MAX_SCHEME_WORDS, Dynamics
 from sigcli.control.policies import Policy
-from sigcli.control.problem import ControlProblem
+from sigcli.control.problem import MAX_SCHEME_ORDER, ControlProblem
 from sigcli.control.variates import GaussianVariates
 from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate, Quantity
@@ -26,6 +29,7 @@ Measure = Callable[[Batch], dict[str, Tensor]]
 PILOT_PATHS = 2048
 MAX_PILOT_PATHS = 8192
 PATHS_PER_VARIATE = 8
+SCHEME_PATHS = 2048
 
 
 def risk_measure(setup: Setup[ControlProblem]) -> Objective | None:
@@ -109,10 +113,51 @@ def evaluate(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -
     else:
         shown = {"risk": Quantity("risk")} | quantities(benchmark is not None)
         found = score(setup, measure, footprint, progress, shown, summarise)
+    found = _with_scheme_error(setup, policy, found) if dynamics.noise_sees_state else found
     if policy.scale.any():
         return found
     note = f"no gain showed on validation paths, so the policy is {setup.payoff.benchmark_name}"
     return replace(found, notes=[*found.notes, note])
+
+
+def _with_scheme_error(
+    setup: Setup[ControlProblem], policy: Policy, found: Evaluation
+) -> Evaluation:
+    """At its least order, the Taylor scheme converges so slowly that its error can dwarf that of
+    sampling. The same paths under another order show its size."""
+    order, drivers = policy.dynamics.order, policy.dynamics.drivers
+    other = copy.copy(policy)
+    other.dynamics = Dynamics(
+        setup, order + 2 if drivers ** (order + 2) <= MAX_SCHEME_WORDS else order - 1
+    )
+    paths = range(min(SCHEME_PATHS, setup.paths.count(Stream.TEST)))
+    batches = setup.sampler.batches(Stream.TEST, batch_footprint(policy), paths)
+    pairs = [
+        torch.stack([rule(batch.channels).cost for rule in (policy, other)]) for batch in batches
+    ]
+    costs = torch.cat(pairs, dim=1)
+    changes = dict.fromkeys(["cost", "risk"], float(costs.diff(dim=0).mean()))
+    if objective := risk_measure(setup):
+        changes["risk"] = float(
+            (objective.contributions(costs[1]) - objective.contributions(costs[0])).mean()
+        )
+    own = found.estimates
+    if "improvement" in own:
+        changes["improvement"] = (
+            changes["cost"] * (100 + abs(own["improvement"].value)) / own["cost"].value
+        )
+    widened = {
+        name: replace(e, stderr=math.hypot(e.stderr, changes.get(name, 0)))
+        for name, e in own.items()
+    }
+    notes = found.notes
+    if abs(changes["cost"]) > max(2 * own["cost"].stderr, 1e-3 * abs(own["cost"].value)):
+        remedy = "payoff.scheme_order" if order < MAX_SCHEME_ORDER else "steps"
+        notes = [
+            *notes,
+            f"most of the error is that of the scheme of order {order}; raise {remedy}",
+        ]
+    return replace(found, estimates=widened, notes=notes)
 
 
 def _measure(setup: Setup[ControlProblem], policy: Policy, benchmark: float | None) -> Measure:

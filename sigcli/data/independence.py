@@ -57,6 +57,13 @@ def refuse_overlaps(source: str, values: NDArray[Any], order: NDArray[Any]) -> N
     sizes = max(2000, 8 * math.isqrt(len(order))), max(2**19 // values.shape[1], 1000)
     few, many = (np.asarray(values[np.sort(order[:size]), :, 0], float) for size in sizes)
     moves = np.diff(few)
+    # Rounding or a lattice also leave few first values, but not so many fewer than last ones.
+    trunks, ends = (len(np.unique(few[:, step])) for step in (1, -1))
+    if 1 < trunks < ends / (4 * math.sqrt(moves.shape[1])) and ends > 0.9 * len(few):
+        raise InputError(
+            f"{source}: its paths branch from about {trunks} common beginnings, as in a nested "
+            "simulation; standard errors need independent paths, so keep one of each branch"
+        )
     if _correlation(moves - moves.mean(0)) > SMOOTH:
         return
     if _share_stretches(moves) or _share_last_steps(many):
@@ -64,6 +71,25 @@ def refuse_overlaps(source: str, values: NDArray[Any], order: NDArray[Any]) -> N
             f"{source}: its paths share stretches, as overlapping windows of one history do, so "
             "the test paths would repeat the training paths; cut windows that do not overlap"
         )
+
+
+def refuse_foresight(channels: NDArray[Any], names: tuple[str, ...], prices: int) -> None:
+    """If a further channel of (times, channels, paths) values foretells the first price's moves,
+    as a column that was computed from later prices does."""
+    moves = np.diff(channels[:, 0], axis=0)
+    moves -= moves.mean(1, keepdims=True)
+
+    def evidence(known: NDArray[Any]) -> float:
+        signs = np.sign(known - np.median(known, axis=1, keepdims=True))[:-1]
+        return float(abs((signs * moves).sum()) / (np.linalg.norm(moves) or 1))
+
+    for column in range(prices, len(names)):
+        candidates = channels[:, column], channels[:, column] - channels[:, 0]
+        if max(map(evidence, candidates)) > 7 + evidence(channels[:, 0]):
+            raise InputError(
+                f"the channel '{names[column]}' foretells the price's next move, so a rule would "
+                "see the future; remove it, or list it in signature.channels if it is known in time"
+            )
 
 
 def _agree_by_chance(values: NDArray[Any], rows: NDArray[Any], counts: NDArray[Any]) -> bool:

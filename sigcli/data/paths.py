@@ -87,7 +87,10 @@ def _wide_form(table: Table, path: Column | None) -> PathSet:
 
 
 def _in_order_of_time(table: Table, columns: list[Column]) -> tuple[list[Column], Clock | None]:
-    """The headers must be times, or numbered names such as t0, t1, …, which only give an order."""
+    """The headers must be times, or numbered names such as t0, t1, …, which only give an order.
+
+    Fractions, as in t=0.05, number nothing, and are times too.
+    """
     first, today = columns[0], []
     if len(columns) > 2 and not re.search(r"\d", first.header) and len(table.sample(first)) == 1:
         today, columns = columns[:1], columns[1:]
@@ -110,7 +113,9 @@ def _in_order_of_time(table: Table, columns: list[Column]) -> tuple[list[Column]
         refuse(order[even[1]], UNEVEN)
     if today and not (numbered or even.counts_steps):
         raise InputError(f"{table.source}, {first}: must be headed with its time, as the rest are")
-    return today + [columns[index] for index in order], None if numbered else even
+    return today + [columns[index] for index in order], None if numbered and not (
+        cells % 1
+    ).any() else even
 
 
 def _long_form(table: Table, path: Column, time: Column, assets: int) -> PathSet:

@@ -88,6 +88,8 @@ class FittedRule:
         """
         setup = self.rule.setup
         if isinstance(paths, Batch):
+            if len(paths.channels) != setup.fine_grid.steps + 1:
+                raise InputError(f"paths: must be simulated on the rule's {setup.fine_grid}")
             paths = paths.channels.permute(2, 0, 1).cpu().numpy()
         values = np.asarray(paths, float)
         values = values[..., None] if values.ndim == 2 else values
@@ -114,6 +116,8 @@ class FittedRule:
         import pandas as pd
 
         setup = self.rule.setup
+        if paths is not None and paths < 1:
+            raise InputError(f"paths={paths}: must be at least 1")
         count = min(paths or math.inf, setup.paths.count(Stream.TEST))
         batches = setup.sampler.batches(
             Stream.TEST, 64 + self.rule.features.size, range(int(count))

@@ -12,6 +12,7 @@ from sigcli.core.noise import Stream
 from sigcli.solving.sampler import Sampler
 
 PATHS = 8192
+PATHS_PER_OUTLIER = 2048
 ASPECTS = {
     "{}": 0.05,
     "the change of {} since the start": 0.05,
@@ -34,15 +35,24 @@ class TrainingRange:
         batches = sampler.batches(
             Stream.TRAIN, len(ASPECTS) * len(sampler.source.channel_names), paths
         )
-        ranges = [torch.stack(_aspects(b.channels, underlyings).aminmax(dim=3)) for b in batches]
-        lows, highs = torch.stack(ranges, dim=1).cpu().double()
-        low, high = lows.amin(0), highs.amax(0)
+        # A fit is poor near its very last paths, so a large sample leaves a few levels out.
+        rank = 1 + len(paths) // PATHS_PER_OUTLIER
+        tails = []
+        for batch in batches:
+            aspects = _aspects(batch.channels, underlyings)
+            signed = torch.stack([-aspects, aspects])
+            levels = signed[:, :, 0].topk(min(rank, len(batch))).values
+            tails.append((signed.amax(4).cpu(), levels.cpu()))
+        ends = torch.stack([tail[0] for tail in tails]).amax(0).double()
+        ends[:, 1:, 0] = torch.cat([tail[1] for tail in tails], 3).topk(rank).values[:, 1:, :, -1]
+        low, high = -ends[0], ends[1]
         sizes = high - low
         margins = sizes * sizes.new_tensor(list(ASPECTS.values()))[:, None]
         # Today's values may be rounded. A variance that is the mean over the first step also
         # differs a little from today's own.
         leeway = torch.where(torch.arange(low.shape[2]) < underlyings, 1e-4, 5e-3)
         margins[0] = 0
+        margins[:, 0] *= rank == 1
         margins += leeway * sizes[:, 1].mean(0) + 1e-6 * high[:, :1].abs()
         return cls(torch.stack([low - margins, high + margins]), underlyings)
 

@@ -4,6 +4,7 @@ from sigcli.core.checks import is_users
 from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
 from sigcli.solving.approximators.base import Network
+from sigcli.stopping.bounds import rarely_pays
 from sigcli.stopping.exercise import StoppingSetup
 from sigcli.stopping.valuer import Valuer
 
@@ -27,9 +28,13 @@ def advice(
         notes.append(f"lower is the value of {plain}; the fitted rule earns only {own}")
     elif valuer.waits and not valuer.hedged:
         notes.append("early exercise lost on validation paths, so after today the rule waits")
+    if rarely_pays(setup, estimates):
+        notes.append(
+            "too few test paths pay anything to tell the price from zero; raise paths.test"
+        )
     if interval is None:
         return notes
-    price, gap = max(abs(lower.value), abs(estimates["upper"].value)), estimates["gap"].value
+    price, gap = max(map(abs, interval.values())), estimates["gap"].value
     underlying = setup.sampler.example(64).channels[:, 0]
     size = underlying[0].abs().max() if setup.model.traded else underlying[-1].std()
     if price > TINY * size:
@@ -37,7 +42,9 @@ def advice(
         if gap > WIDE * price:
             notes.append(f"the gap is {gap / price:.1%} of the price; {_remedy(setup, valuer)}")
         elif width > WIDE * price:
-            remedy = "raise paths.test" + " and steps" * ("grid_bias" in estimates)
+            remedy = "raise paths.test" + " and steps" * (
+                "grid_bias" in estimates and not setup.payoff.watches_steps
+            )
             notes.append(f"the interval is {width / price:.1%} of the price wide; {remedy}")
     return notes
 
@@ -54,6 +61,6 @@ def _remedy(setup: StoppingSetup, valuer: Valuer) -> str:
         "give your classes `state` features": is_users(setup.model) or is_users(setup.payoff),
         "use approximator=mlp": not network,
         "raise approximator.updates": network,
-        "raise steps": setup.grid.steps < 100,
+        "raise steps": setup.grid.steps < 100 and not setup.payoff.watches_steps,
     }
     return ", or ".join([remedy for remedy, helps in remedies.items() if helps][:2])

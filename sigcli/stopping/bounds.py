@@ -11,7 +11,7 @@ from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
 from sigcli.models.base import TradedModel
-from sigcli.solving.scoring import Tally
+from sigcli.solving.scoring import Evaluation, Tally
 from sigcli.stopping.exercise import (
     EUROPEAN,
     OPTION,
@@ -124,6 +124,18 @@ def limits(setup: StoppingSetup) -> tuple[float, float]:
         discounts = schedule.discounts(model, setup.grid.times())
         return floor, payoff.rights * payoff.strike * discounts[schedule.first :].max().item()
     return floor, math.inf
+
+
+def rarely_pays(setup: StoppingSetup, found: dict[str, Estimate]) -> bool:
+    """Whether an option's value rests on so few test paths that its standard error means little."""
+    return setup.payoff.nonnegative and found["lower"].value <= 3 * found["lower"].stderr
+
+
+def unseen_value(setup: StoppingSetup, found: Evaluation) -> float:
+    """What an option that `rarely_pays` may be worth on paths that no test has drawn. At 95%,
+    their probability is below three over the number of paths."""
+    size = min(limits(setup)[1], max(getattr(setup.model, "spots", [0])))
+    return 3 * size / found.paths if rarely_pays(setup, found.estimates) else 0.0
 
 
 def with_plain_choices(found: dict[str, Estimate], floor: float, cap: float) -> dict[str, Estimate]:

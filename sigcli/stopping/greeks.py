@@ -68,7 +68,8 @@ def greeks(
             (held[f"{name} short"].value - lower.value) / 2 / step,
             rounding / step,
             # An error in the price can come or go over the spread of the final prices.
-            (held["upper"].value - held["lower"].value + off) / 2 / span,
+            (held["upper"].value - held["lower"].value) / 2 / span,
+            off / min(span, (model.spot / 2) ** order),
         )
         found[name] = Estimate(lower.value / step, math.hypot(*errors))
     low = held["lower"].value - 3 * held["lower"].stderr - off

@@ -1,8 +1,8 @@
 """What the simulation's grid costs, measured on the option itself.
 
 The rule is adapted to a second grid, with half or twice the steps, and its lower bound there is
-extrapolated with the first one, as in Richardson's method. The European claim is no guide: under
-rough Bergomi it can stay put while the option moves by 1%.
+extrapolated with the first one, as in Richardson's method. The European claim alone is no
+guide: under rough Bergomi it can stay put while the option moves by 1%.
 
 An American option can be exercised on each step, so for it the same two grids measure what the
 dates cost as well.
@@ -42,7 +42,9 @@ def orders(setup: StoppingSetup) -> list[float]:
         return []
     # Dates cost the first order. If the reward jumps, as a user's may, they can cost its root.
     dates = [0.5 if is_users(setup.payoff) else 0.8, 1.2] * setup.payoff.is_american
-    return [*(setup.model.weak_order or ()), *dates]
+    # On a coarse grid, a scheme can be far from the order that it has in the limit.
+    unproven = Model.weak_order if setup.model.weak_order and is_users(setup.model) else None
+    return [*(setup.model.weak_order or ()), *(unproven or ()), *dates]
 
 
 def second_grid(setup: StoppingSetup) -> Grid | None:
@@ -81,7 +83,7 @@ def in_the_limit(
     second, adapted = _on_grid(grid, setup, valuer, progress)
     other = _scored(second, adapted, measure_bounds, progress)
     today = todays_rewards(setup, [1.0]) if setup.payoff.is_american else None
-    floor = -math.inf
+    floor, dodged = -math.inf, _dodged(own, other)
     if today is not None and any(_is_all(found["lower"], today.item()) for found in (own, other)):
         # Exercise today would hide the dates' cost. Holding on has the same limit, and shows it.
         own = _scored(setup, valuer, _measure_holding, progress)
@@ -92,7 +94,9 @@ def in_the_limit(
     factors = [min(factors), max(factors)]
     factor, doubt = sum(factors) / 2, abs(factors[0] - factors[1]) / 2 / Z_95
     rule_error = RULE_ERROR * max(own["gap"].value, other["gap"].value)
-    apart = math.hypot(factor * other["lower"].stderr, factor * rule_error, doubt * change)
+    apart = math.hypot(
+        factor * other["lower"].stderr, factor * rule_error, doubt * change, factor * dodged / 2
+    )
     bias = Estimate(factor * change, math.hypot(factor * own["lower"].stderr, apart))
 
     def moved(bound: Estimate) -> Estimate:
@@ -102,6 +106,18 @@ def in_the_limit(
 
     added = bias if floor == -math.inf else replace(bias, value=max(moved(lower).value - floor, 0))
     return moved(lower), moved(upper), added
+
+
+def _dodged(own: dict[str, Estimate], other: dict[str, Estimate]) -> float:
+    """By how much the European clearly moves further than the option.
+
+    A holder can exercise early to escape a scheme's error, such as at an absorbing boundary. The
+    option then hardly moves on these grids, and still does on finer ones.
+    """
+    european, option = (abs(own[name].value - other[name].value) for name in ("european", "lower"))
+    return max(
+        european - option - 3 * math.hypot(own["european"].stderr, other["european"].stderr), 0
+    )
 
 
 def refitted(valuer: Valuer, setup: StoppingSetup, progress: Progress) -> Valuer:

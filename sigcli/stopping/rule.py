@@ -1,5 +1,6 @@
 """A stopping rule: scored, applied and shown."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from sigcli.core.batch import Batch
 from sigcli.core.errors import InputError
-from sigcli.core.estimate import Z_95
+from sigcli.core.estimate import Z_95, Estimate
 from sigcli.core.figures import Figures, learning_figure
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
@@ -59,12 +60,14 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
             rounding = torch.finfo(setup.hardware.torch_dtype).eps * max(
                 getattr(setup.model, "spots", [0])
             )
+            rare = bounds.unseen_value(setup, found)
             ends = (
                 lower.value - Z_95 * lower.stderr - rounding,
-                upper.value + Z_95 * upper.stderr + rounding,
+                upper.value + Z_95 * upper.stderr + rounding + rare,
             )
             interval = dict(zip(("low", "high"), np.clip(ends, floor, cap).tolist(), strict=True))
-            estimates = estimates | greeks(setup, valuer, bias, progress)
+            doubt = Estimate(0, math.hypot(rare, bias.stderr if bias else 0)) if rare else bias
+            estimates = estimates | greeks(setup, valuer, doubt, progress)
             for key in setup.sensitivities:
                 estimates[f"d_{key}"] = sensitivity(setup, valuer, key, bias, progress)
                 found = replace(found, quantities=found.quantities | {f"d_{key}": quantity(key)})

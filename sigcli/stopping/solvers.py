@@ -10,6 +10,8 @@ import torch
 from sigcli.core.errors import InputError
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
+from sigcli.data.dataset import DataSet
+from sigcli.data.independence import refuse_foresight
 from sigcli.models.base import Model
 from sigcli.solving.approximators.base import Approximator, Network
 from sigcli.solving.approximators.linear import Linear
@@ -23,7 +25,7 @@ from sigcli.stopping.exercise import StoppingSetup, underlying_of
 from sigcli.stopping.grid_bias import second_grid
 from sigcli.stopping.increments import Martingale, step_noise
 from sigcli.stopping.network import NetworkValuer, batch_paths
-from sigcli.stopping.options import Option
+from sigcli.stopping.options import Contract, Option
 from sigcli.stopping.payoffs import StoppingPayoff
 from sigcli.stopping.regression import RegressionValuer
 from sigcli.stopping.rights import Rights
@@ -75,6 +77,14 @@ class StoppingSolver(Solver):
         signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, with_state=True)
         setup = job.setup(payoff, steps, signature.with_defaults(kind="signature"), Linear())
         payoff.check_start(underlying_of(setup, setup.sampler.example(16).channels))
+        if (
+            isinstance(job.model, DataSet)
+            and isinstance(payoff, Contract)
+            and job.signature.channels is None
+            and not setup.overlap
+        ):
+            sample = setup.sampler.example(min(job.model.size, 4096)).channels.double().numpy()
+            refuse_foresight(sample, setup.channel_names, job.model.underlyings)
         if hedged and setup.sampler.example().innovations is None:
             raise InputError(
                 f"solver=dual: needs the innovations of each step, and model={job.model.label()} "

@@ -138,3 +138,13 @@ def test_tables_for_a_notebook(default_rule):
     paths = gbm_paths(3, 50)
     one = default_rule.batch(paths).query("path == 2").drop(columns="path")
     pd.testing.assert_frame_equal(one.reset_index(drop=True), default_rule(paths[2]), atol=1e-4)
+
+
+def test_answers_are_right_up_to_the_edge_of_the_range(device):
+    _, rule = solve(GBM(), Put(exercise_dates=4), Dual(), device, test=64, steps=4)
+    ends = np.linspace(25, 75, 26)
+    found = rule.batch(85 * (ends[:, None] / 85) ** np.linspace(0, 1, 4)).query("time == 0.75")
+    answered = found.dropna(subset="decision")
+    assert 5 < len(answered) < len(found)
+    assert (answered.decision == "exercise").all()
+    assert (answered.continuation - answered.payoff).to_numpy() == pytest.approx(-1.242, abs=0.2)

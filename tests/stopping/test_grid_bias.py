@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import torch
 
 import sigcli
 from sigcli import GBM, MLP, Batch, Dual, Put
@@ -20,6 +21,17 @@ class RisingVolatility(sigcli.TradedModel):
         return Batch(
             self.prices(variances.sqrt() * normals - variances / 2, grid), normals, normals
         )
+
+
+class Absorbed(sigcli.TradedModel):
+    """Euler's scheme for dS = 80 dW until it reaches zero."""
+
+    def simulate(self, noise, grid):
+        normals = noise.normal(grid.steps, 1)
+        prices = [torch.full_like(normals[0], self.spot)]
+        for normal in normals:
+            prices.append((prices[-1] + 80 * grid.dt**0.5 * normal).relu() * (prices[-1] > 0))
+        return Batch(torch.stack(prices), normals, normals)
 
 
 class Copy(GBM):
@@ -54,6 +66,13 @@ def test_heston_on_a_coarse_grid(device):
     price = oracles.bermudan(model, payoff, 1).price
     assert result.estimates["grid_bias"].value > 2 * result.estimates["grid_bias"].stderr
     assert result.interval["low"] < price < result.interval["high"]
+
+
+def test_an_error_that_early_exercise_dodges(device):
+    """Without interest the option is its European, which the reflection principle gives."""
+    result, _ = solve(Absorbed(rate=0), Put(exercise_dates=12), Dual(), device, 2**14, 2**14)
+    assert result.estimates["upper"].value < 31.6
+    assert result.interval["low"] < 31.7551 < result.interval["high"]
 
 
 def test_the_steps_suit_the_horizon():

@@ -144,3 +144,48 @@ def test_the_first_cases_of_the_audit(device, number):
     assert row["delta_miss"] <= min(4 * row["delta_stderr"], 0.003)
     assert row["gamma_miss"] <= 4 * row["gamma_stderr"]
     assert row["gap"] < 0.002 or not row["sizeable"]
+
+
+def test_an_option_that_rarely_pays_says_so():
+    for solver in (Primal(), Dual()):
+        result, _ = solve(GBM(), Put(strike=20, exercise_dates=2), solver, "cpu", 1024, 1000)
+        assert "too few test paths pay" in result.notes[0]
+    assert result.interval["high"] >= 3 * 20 / 1000
+
+
+def test_the_error_of_a_cost_covers_its_scheme(device):
+    """Left alone, the stock is lognormal."""
+    payoff = sigcli.Harvest(growth=0, noise=1, control_bounds=(0, 1e-9))
+    problem = sigcli.FBM(hurst=0.34), payoff, sigcli.LinearControl(updates=1), device, 64, 8192
+    result, _ = solve(*problem, steps=20, signature=sigcli.Signature(depth=1))
+    assert_close(result.estimates["cost"], -0.25 * np.exp(0.5))
+    assert abs(result.estimates["cost"].value + 0.25 * np.exp(0.5)) > 0.01
+    assert "raise payoff.scheme_order" in result.notes[0]
+
+
+def test_paths_that_branch_or_foretell_are_refused(tmp_path):
+    def price(values, **keys):
+        np.save(file := tmp_path / f"{len(list(tmp_path.iterdir()))}.npy", values)
+        return solve(sigcli.Recorded(file=file), Put(exercise_dates=10), Primal(), **keys)
+
+    paths = gbm_paths(4000, 10)
+    trunks = paths[:40, :6].repeat(100, 0)
+    with pytest.raises(sigcli.InputError, match="branch from about 40"):
+        price(np.c_[trunks, trunks[:, -1:] * paths[:, 1:6] / 100])
+    for leak in (paths[:, -1:] + 0 * paths, np.diff(np.log(paths), append=0)):
+        with pytest.raises(sigcli.InputError, match="'channel_2' foretells"):
+            price(np.stack([paths, leak], axis=2))
+    price(
+        np.stack([paths, leak], axis=2), signature=sigcli.Signature(channels=("price", "channel_2"))
+    )
+    price(np.stack([paths, np.maximum.accumulate(paths, axis=1)], axis=2))
+    price(paths.round(1))
+
+
+def test_fractions_in_headers_are_times(cli):
+    header = ",".join(f"t={time:g}" for time in np.linspace(0, 0.5, 11))
+    np.savetxt("wide.csv", gbm_paths(100, 10, 0.5), delimiter=",", header=header, comments="")
+    assert (
+        "horizon 0.5"
+        in cli("run model=recorded model.file=wide.csv payoff.exercise_dates=5 plots=false").out
+    )
