@@ -1,4 +1,5 @@
 defaults:
+  - folders
   - _self_
   # Whichever of these three is left out comes from partners.yaml.
   - solver: null
@@ -39,15 +40,3 @@ signature:
   refinement: 1
   with_state: null
   backend: native
-
-# For the table and the figure of a sweep.
-labels: {} # your words for keys, values and estimates, such as ++labels.model.hurst=roughness
-panels: null # what the figure shows, such as [gap,seconds]
-
-hydra:
-  run:
-    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${short_id:}
-  sweep:
-    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${short_id:}
-  job:
-    name: sigcli

@@ -1,7 +1,11 @@
 # The public names. Stored configs name classes as `sigcli.<name>`, so a name outlives any move of
 # its module. After a change, run `make reference`.
 
+from .calibration.calibrate import Calibration as Calibration
+from .calibration.estimate import Estimation as Estimation
 from .calibration.european import european as european
+from .cli.python import calibrate as calibrate
+from .cli.python import estimate as estimate
 from .cli.python import run as run
 from .control.execution import Execution as Execution
 from .control.harvest import Harvest as Harvest
@@ -44,6 +48,7 @@ from .runs.fitted import load as load
 from .runs.plan import Sweep as Sweep
 from .runs.results import Result as Result
 from .runs.runner import solve as solve
+from .runs.studies import Calibrated as Calibrated
 from .signatures.transforms import logsignature as logsignature
 from .signatures.transforms import signature as signature
 from .solving.approximators.base import Approximator as Approximator

@@ -10,14 +10,14 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from sigcli.cli.catalogue import Catalogue
-from sigcli.cli.composer import CONFIG_NAME, Composer, one_line
+from sigcli.cli.composer import Composer, one_line, quoted
 from sigcli.cli.launch import is_finished, launch
 from sigcli.cli.listing import listing
 from sigcli.cli.planning import plan_run
 from sigcli.core.errors import InputError
 from sigcli.report import console
 from sigcli.runs.imports import check_allowed
-from sigcli.runs.plan import PLAN_FILE, Plan, Sweep
+from sigcli.runs.plan import PLAN_FILE, Plan, PlannedJob, Sweep
 
 
 def run_command(options: Namespace) -> bool:
@@ -35,16 +35,20 @@ def evaluate_command(options: Namespace) -> bool:
     return _run(composer, options, options.folder)
 
 
+def calibrate_command(options: Namespace) -> bool:
+    return _study("calibrate", options)
+
+
+def estimate_command(options: Namespace) -> bool:
+    return _study("estimate", options)
+
+
 def list_command(options: Namespace) -> bool:
     console.output(listing(Catalogue(options.config_dir), options.name))
     return True
 
 
 def resume_command(options: Namespace) -> bool:
-    from sigcli.runs.config import job_from
-    from sigcli.runs.fitted import fingerprint_of
-    from sigcli.runs.provenance import code_versions
-
     composer, plan = Composer(options.config_dir), Plan.load(options.folder)
     for override in options.overrides:
         if not override.lstrip("+").startswith(("hydra/launcher", "hydra.launcher.")):
@@ -55,8 +59,7 @@ def resume_command(options: Namespace) -> bool:
     pending = [job for job in plan.jobs if not is_finished(options.folder / job.folder)]
     for job in pending:
         check_allowed(options.folder / PLAN_FILE, job.config, options.config_dir)
-        job.check_data(fingerprint_of(job_from(job.config)))
-    versions = [code_versions(job_from(job.config)) for job in pending]
+    versions = [_checked_versions(job) for job in pending]
     sweep = Sweep.load(options.folder)
     if pending and not options.mix_versions and (changed := sweep.mixed_code(*versions)):
         raise InputError(
@@ -102,6 +105,28 @@ def execute(
     return sweep
 
 
+def _checked_versions(planned: PlannedJob) -> dict[str, str]:
+    """The versions of the code that would run a job, if its data are as they were."""
+    from sigcli.runs.config import job_from
+    from sigcli.runs.fitted import fingerprint_of
+    from sigcli.runs.provenance import code_versions
+
+    if planned.is_study:
+        from sigcli.runs.studies import study_from
+
+        planned.check_data((study := study_from(planned.config)).fingerprint())
+        return code_versions(study)
+    planned.check_data(fingerprint_of(job := job_from(planned.config)))
+    return code_versions(job)
+
+
+def _study(command: str, options: Namespace) -> bool:
+    if "=" in str(options.file) and not options.file.exists():
+        raise InputError(f"{options.file}: the file comes first: sigcli {command} FILE key=value")
+    options.overrides.insert(0, f"file={quoted(str(options.file))}")
+    return _run(Composer(options.config_dir, config_name=command), options)
+
+
 def _run(composer: Composer, options: Namespace, rule: Path | None = None) -> bool:
     if options.shell_completion or options.cfg or options.info:
         _ask_hydra(composer, options)
@@ -121,17 +146,17 @@ def _ask_hydra(composer: Composer, options: Namespace) -> None:
                 [program, *composer.complete(named), words.split(" ")[-1]]
             )
         with one_line():
-            composer.hydra.shell_completion(CONFIG_NAME, options.overrides)
+            composer.hydra.shell_completion(composer.config_name, options.overrides)
         return
     composer.compose(options.overrides)
     overrides = composer.complete(options.overrides)
     with one_line():
         if options.cfg:
             composer.hydra.show_cfg(
-                CONFIG_NAME, overrides, options.cfg, options.package, options.resolve
+                composer.config_name, overrides, options.cfg, options.package, options.resolve
             )
         else:
-            composer.hydra.show_info(options.info, CONFIG_NAME, overrides)
+            composer.hydra.show_info(options.info, composer.config_name, overrides)
 
 
 def _summarise(sweep: Sweep) -> bool:

@@ -14,7 +14,7 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -27,6 +27,8 @@ from sigcli.core.errors import InputError, suggest
 from sigcli.core.numbers import number_or_text
 
 CONFIG_NAME = "config"
+STUDY_GROUPS = {"calibrate": ("model", "hardware"), "estimate": ("hardware",)}
+"""The commands with a config of their own, and the groups of each."""
 PLAN_KEYS = ("sweeps", "layout", "labels", "panels")
 """Keys of an experiment that describe the whole run, and are no part of a job."""
 EXERCISE_KEYS = ("exercise_dates", "first_exercise")
@@ -34,8 +36,14 @@ EXERCISE_KEYS = ("exercise_dates", "first_exercise")
 
 
 class Composer:
-    def __init__(self, config_dir: Path | None, stored: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        config_dir: Path | None,
+        stored: dict[str, Any] | None = None,
+        config_name: str = CONFIG_NAME,
+    ) -> None:
         """With a `stored` config, overrides apply to that instead of to the defaults."""
+        self.config_name = config_name
         self.catalogue = Catalogue(config_dir)
         version.setbase("1.3")
         search_path = create_config_search_path(f"file://{CONF}")
@@ -44,7 +52,7 @@ class Composer:
             search_path.prepend("command-line", f"file://{self.catalogue.config_dir}", anchor)
         self.hydra = Hydra("sigcli", ConfigLoaderImpl(search_path))
         self._parser = OverridesParser.create(self.hydra.config_loader)
-        self._partner_rules = self._read_partners()
+        self._partner_rules = self._read_partners() if config_name == CONFIG_NAME else []
         self._choices: dict[tuple[str, ...], dict[str, str]] = {}
         OmegaConf.register_new_resolver("short_id", lambda: secrets.token_hex(3), replace=True)
         OmegaConf.register_new_resolver("per_year", _per_year, replace=True)
@@ -53,6 +61,8 @@ class Composer:
         for file in EXPERIMENTS.glob("*.yaml"):
             ConfigStore.instance().store(file.stem, read(file), "experiment", "_global_")
         self._base = _register_stored(literal(stored)) if stored else {}
+        if config_name != CONFIG_NAME:
+            self._base.pop("experiment", None)
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
         parsed = []
@@ -71,6 +81,8 @@ class Composer:
         named, presets = {}, []
         for override in self.parse(overrides):
             if (group := override.key_or_group) in CHOSEN:
+                if group not in STUDY_GROUPS.get(self.config_name, CHOSEN):
+                    raise InputError(f"{override.input_line}: {self.config_name} takes no {group}")
                 named[group] = override.get_value_element_as_str()
                 self.catalogue.check_option(group, named[group])
             elif group == "hydra/launcher":
@@ -142,7 +154,7 @@ class Composer:
     def _load(self, overrides: Sequence[str]) -> DictConfig:
         with one_line():
             return self.hydra.config_loader.load_configuration(
-                CONFIG_NAME, list(overrides), RunMode.RUN
+                self.config_name, list(overrides), RunMode.RUN
             )
 
     def _with_left_out_keys(self, overrides: Sequence[str]) -> list[str]:
@@ -192,7 +204,13 @@ class Composer:
         elif homes:
             hint = f"did you mean '{homes[0]}'?"
         else:
-            hint = suggest(key, keys if parents else {*keys, *CHOSEN}) if keys else "it has none"
+            hint = (
+                suggest(
+                    key, keys if parents else {*keys, *STUDY_GROUPS.get(self.config_name, CHOSEN)}
+                )
+                if keys
+                else "it has none"
+            )
         return f"{owner} has no key '{key}'; {hint}"
 
 
@@ -214,6 +232,11 @@ def literal(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: literal(item) for key, item in value.items()}
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def quoted(text: str) -> str:
+    """As the value of an override."""
+    return QuotedString(literal(text), Quote.single).with_quotes()
 
 
 @contextmanager

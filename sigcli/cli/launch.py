@@ -31,7 +31,8 @@ log = logging.getLogger("sigcli")
 
 
 def is_finished(folder: Path) -> bool:
-    return Result.load(folder).status == "ok" and holds_arrays(folder)
+    result = Result.load(folder)
+    return result.status == "ok" and holds_arrays(folder, with_rule="command" not in result.config)
 
 
 def launch(composer: Composer, config: DictConfig, folder: Path, plan: Plan, quiet: bool) -> None:
@@ -145,10 +146,16 @@ def _attempt(
                 yaml.safe_dump(content, sort_keys=False, allow_unicode=True),
             )
         log.info("started: %s", " ".join(planned.overrides) or "the defaults")
-        rule = load(planned.rule, config_dir) if planned.rule else None
-        job = job_from(planned.config)
-        planned.check_data(fingerprint_of(job))
-        result, _ = solve(job, folder, rule, progress)
+        if planned.is_study:
+            from sigcli.runs.studies import conduct, study_from
+
+            planned.check_data((study := study_from(planned.config)).fingerprint())
+            result = conduct(study, folder, progress)
+        else:
+            rule = load(planned.rule, config_dir) if planned.rule else None
+            job = job_from(planned.config)
+            planned.check_data(fingerprint_of(job))
+            result, _ = solve(job, folder, rule, progress)
         log.info("finished:\n%s", result)
     except Exception as error:
         log.exception("failed")

@@ -7,7 +7,8 @@ from sigcli.cli.catalogue import GROUPS, Catalogue, read
 from sigcli.cli.composer import one_line
 from sigcli.core.errors import InputError, suggest
 
-SECTIONS = ("job", "paths", "signature")
+SECTIONS = {"job": "Job", "paths": "Paths", "signature": "Signature"}
+SECTIONS |= {"calibrate": "Calibration", "estimate": "Estimation"}
 
 
 def listing(catalogue: Catalogue, name: str | None) -> str:
@@ -20,7 +21,7 @@ def listing(catalogue: Catalogue, name: str | None) -> str:
     if name in GROUPS:
         return _options(catalogue, [name])
     if name in SECTIONS:
-        return str(getattr(sigcli, name.title()).__doc__)
+        return str(getattr(sigcli, SECTIONS[name]).__doc__)
     found = [
         _option(catalogue, group, option)
         for group, options in catalogue.files.items()

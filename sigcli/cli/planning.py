@@ -7,7 +7,7 @@ from pathlib import Path
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from sigcli.cli.composer import Composer, job_config, one_line
+from sigcli.cli.composer import CONFIG_NAME, Composer, job_config, one_line
 from sigcli.cli.presentation import presentation
 from sigcli.cli.sweeps import axes_of, expand, experiment_sweeps, label_of
 from sigcli.core.errors import InputError
@@ -63,7 +63,10 @@ def plan_run(
     if not jobs:
         raise InputError(*problems)
     # Only now is torch imported, so that a misspelt name is answered at once.
-    jobs = _settle(jobs, problems, master, is_sweep, rule)
+    if composer.config_name == CONFIG_NAME:
+        jobs = _settle(jobs, problems, master, is_sweep, rule)
+    else:
+        jobs = _settle_studies(jobs, problems, is_sweep)
     folder = _new_folder(master, is_sweep, jobs)
     return PlannedRun(folder, Plan(jobs, **shown), master)
 
@@ -109,6 +112,25 @@ def _settle(
         replace(planned, config=config_of(job), rule=source, data=data)
         for planned, (job, data) in zip(jobs, settled, strict=True)
     ]
+
+
+def _settle_studies(
+    jobs: list[PlannedJob], problems: list[str], is_sweep: bool
+) -> list[PlannedJob]:
+    from sigcli.runs.studies import study_config, study_from
+
+    settled = []
+    for planned in jobs:
+        try:
+            study = study_from(planned.config).with_defaults(plots=not is_sweep)
+            with study.hardware.activate():
+                study.check()
+            settled.append(replace(planned, config=study_config(study), data=study.fingerprint()))
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    return settled
 
 
 def _new_folder(master: DictConfig, is_sweep: bool, jobs: list[PlannedJob]) -> Path:

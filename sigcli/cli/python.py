@@ -1,18 +1,24 @@
-"""`sigcli run` as a function."""
+"""The commands as functions."""
 
+import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, overload
-
-from hydra.core.override_parser.types import Quote, QuotedString
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sigcli.cli.commands import execute
-from sigcli.cli.composer import Composer, literal
+from sigcli.cli.composer import CONFIG_NAME, Composer, quoted
 from sigcli.cli.planning import plan_run
 from sigcli.core.errors import InputError
+from sigcli.core.settings import Settings
+from sigcli.runs.files import write_atomically
 from sigcli.runs.plan import Sweep
 from sigcli.runs.results import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from sigcli.runs.studies import Calibrated
 
 Overrides = str | Mapping[str, object]
 
@@ -40,7 +46,70 @@ def run(
     Bad input raises `InputError`. A single job that fails raises `RuntimeError`; the failed jobs of
     a sweep are among its results.
     """
-    composer = Composer(None if config_dir is None else Path(config_dir))
+    return _command(CONFIG_NAME, overrides, config_dir, quiet)
+
+
+def calibrate(
+    quotes: "str | Path | pd.DataFrame",
+    *overrides: Overrides,
+    config_dir: str | Path | None = None,
+    quiet: bool = True,
+    **keys: object,
+) -> "Calibrated | Any":
+    """Fit a model to option quotes, as the command does. With "-m", the result is a `Sweep`.
+
+    The overrides are those of `run`, and may be keywords too, as in `model="heston"`. The `model`
+    may also be an object, such as `Heston(spot=100)`. A DataFrame is first saved under `outputs`.
+    """
+    from sigcli.runs.studies import Calibrated
+
+    stored = None
+    if isinstance(model := keys.get("model"), Settings):
+        from sigcli.calibration.parameters import MARKET_KEYS
+        from sigcli.runs.config import section_of
+
+        stored = {"model": section_of(model)}
+        del keys["model"]
+        # The config clears these, whatever the model, so that they come from the quotes.
+        given = model.model_fields_set.intersection(MARKET_KEYS)
+        keys |= {f"model.{key}": stored["model"][key] for key in given}
+    result = _command(
+        "calibrate", [{"file": _file_of(quotes)}, *overrides, keys], config_dir, quiet, stored
+    )
+    return Calibrated(**vars(result)) if isinstance(result, Result) else result
+
+
+def estimate(
+    history: "str | Path | pd.DataFrame | pd.Series",
+    *overrides: Overrides,
+    quiet: bool = True,
+    **keys: object,
+) -> Result | Any:
+    """Take H and the vol-of-vol from a history, as the command does. Its arguments are as those
+    of `calibrate`."""
+    return _command("estimate", [{"file": _file_of(history)}, *overrides, keys], None, quiet)
+
+
+def _file_of(data: Any) -> Path:
+    """A job names a file, so that it can be repeated and resumed."""
+    if isinstance(data, str | Path):
+        return Path(data)
+    if not hasattr(data, "to_csv"):
+        raise InputError(f"{type(data).__name__}: the data must be a file or a DataFrame")
+    text = data.to_csv()
+    file = Path("outputs", "data", f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.csv")
+    write_atomically(file, text)
+    return file
+
+
+def _command(
+    config_name: str,
+    overrides: Sequence[Overrides],
+    config_dir: str | Path | None,
+    quiet: bool,
+    stored: dict[str, Any] | None = None,
+) -> Result | Sweep:
+    composer = Composer(None if config_dir is None else Path(config_dir), stored, config_name)
     texts = [text for override in overrides for text in _texts(override)]
     settings = [text for text in texts if text not in ("-m", "--multirun")]
     planned = plan_run(composer, settings, multirun=len(settings) < len(texts))
@@ -58,7 +127,7 @@ def _texts(override: object) -> Iterator[str]:
         yield override
     elif isinstance(override, Mapping):
         for key, value in override.items():
-            if isinstance(value, Mapping) and "." not in str(key):
+            if isinstance(value, Mapping) and "." not in str(key) and key != "columns":
                 yield from (f"{key}.{inner}={_spelt(item)}" for inner, item in value.items())
             else:
                 yield f"{key}={_spelt(value)}"
@@ -78,4 +147,4 @@ def _spelt(value: Any) -> str:
     # The name of a group's option must go without quotes.
     if isinstance(value, int | float) or re.fullmatch(r"[a-zA-Z][\w-]*", str(value), re.ASCII):
         return str(value)
-    return QuotedString(literal(str(value)), Quote.single).with_quotes()
+    return quoted(str(value))

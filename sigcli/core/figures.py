@@ -13,7 +13,9 @@ TIME = "time 𝑡"
 class Series:
     """A line, points or a histogram."""
 
-    kind: Literal["line", "pale line", "dotted line", "marked line", "points", "stairs", "band"]
+    kind: Literal[
+        "line", "pale line", "dotted line", "marked line", "dots", "points", "stairs", "band"
+    ]
     x: NDArray[Any]
     """For stairs, their edges."""
     y: NDArray[Any]

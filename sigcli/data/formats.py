@@ -8,6 +8,7 @@ import warnings
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -119,7 +120,8 @@ def _from_text(file: Path, names: Names, delimiter: str | None, decimal: str | N
     unfilled = frame[frame[0].isna()].isna().all(axis=1)
     if unfilled.any():
         frame = frame.drop(unfilled.index[unfilled])
-    return _from_frame(str(file), frame, titles, mark, names)
+    heading = "\n".join(cell for row in head if row.number < start - 1 for cell in row.filled)
+    return replace(_from_frame(str(file), frame, titles, mark, names), heading=heading)
 
 
 def _mark_of_text(frame: pd.DataFrame) -> str | None:

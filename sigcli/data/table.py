@@ -13,7 +13,7 @@ from sigcli.core.errors import InputError
 from sigcli.data import spelling
 from sigcli.data.arrays import row_chunks
 from sigcli.data.clock import AMBIGUOUS_DATES, Clock
-from sigcli.data.layout import TIME_HEADERS
+from sigcli.data.layout import MISSING, TIME_HEADERS
 
 ROW_LABELS = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__|level_\d+")
 AMBIGUOUS_NUMBER = (
@@ -57,6 +57,8 @@ class Table:
     """What the user says: the header, or the position, of the column with each meaning."""
     keys: Callable[[Column], Iterator[pd.Series]] | None = None
     """Quicker than `parts` for text that is only compared: numbers, equal where the cells are."""
+    heading: str = ""
+    """The text above the header, with a line for each cell."""
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self.rows):
@@ -81,6 +83,14 @@ class Table:
         if column := self._headed(str(name)) or next(numbered, None):
             return column
         raise InputError(f"{self.source}: has no column '{name}' for the {meaning}; {self.listing}")
+
+    def require(self, meaning: str, usual: Sequence[str] = (), hint: str = "") -> Column:
+        if column := self.find(meaning, usual):
+            return column
+        raise InputError(
+            f"{self.source}: has no column for the {meaning}; name it, as in "
+            f"'columns={{{meaning}:NAME}}'{hint}; {self.listing}"
+        )
 
     def find_time(self) -> Column | None:
         """The column that is named as the time, or else the only one of dates."""
@@ -111,6 +121,19 @@ class Table:
     def numbers(self, column: Column, dtype: Any = float, gaps: bool = False) -> NDArray[Any]:
         """With `gaps`, a cell that holds no number is NaN. Without, it is refused."""
         return np.concatenate([part for _, part in self.number_parts(column, dtype, gaps)])
+
+    def numbers_or_blanks(self, column: Column) -> NDArray[Any]:
+        """NaN where a cell is empty, or says that it is. Any other text is refused."""
+        values, cells = self.numbers(column, gaps=True), pd.concat(self.parts(column))
+        for row in np.flatnonzero(~np.isfinite(values) & cells.notna().to_numpy()).tolist():
+            if (text := str(cells.iloc[row])).strip("-–— ") and not MISSING.fullmatch(text.strip()):
+                ambiguous = _is_ambiguous(text) and not self.mark
+                self.refuse(row, column, AMBIGUOUS_NUMBER if ambiguous else "is not a plain number")
+        return values
+
+    def positive(self, column: Column) -> NDArray[Any]:
+        self.refuse_any((values := self.numbers(column)) <= 0, column, "must be positive")
+        return values
 
     def number_parts(
         self, column: Column, dtype: Any, gaps: bool = False
@@ -173,8 +196,11 @@ class Table:
             )
 
     def refuse_repeats(self, keys: NDArray[Any], column: Column, fault: str) -> None:
-        if (repeated := pd.Series(keys).duplicated()).any():
-            self.refuse(int(repeated.argmax()), column, fault)
+        self.refuse_any(pd.Series(keys).duplicated().to_numpy(), column, fault)
+
+    def refuse_any(self, rows: Any, column: Column, fault: str) -> None:
+        if rows.any():
+            self.refuse(int(rows.argmax()), column, fault)
 
     def refuse(self, row: int, column: Column, fault: str) -> NoReturn:
         """`row` counts the rows of data from 0."""

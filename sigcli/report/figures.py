@@ -48,16 +48,24 @@ Style = dict[str, Any]
 
 @contextmanager
 def figure(
-    path: Path, panels: int, legend: list[Style], share_y: bool = False, height: float = HEIGHT
+    path: Path,
+    panels: int,
+    legend: list[Style],
+    share_y: bool = False,
+    height: float = HEIGHT,
+    rows: int = 1,
 ) -> Iterator[list[Any]]:
-    """A row of axes to draw on, then stored as PNG and PDF."""
+    """Axes to draw on, row by row, then stored as PNG and PDF."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(STYLE)
-        width = ONE_PANEL if panels == 1 else max(PAGE, LEAST_PANEL * panels)
-        canvas = Figure(figsize=(width, height), layout="constrained")
+        columns = math.ceil(panels / rows)
+        width = ONE_PANEL if panels == 1 else max(PAGE, LEAST_PANEL * columns)
+        canvas = Figure(figsize=(width, max(height, LEAST_PANEL * rows)), layout="constrained")
         FigureCanvasAgg(canvas)
-        row = list(canvas.subplots(1, panels, sharey=share_y, squeeze=False)[0])
+        row = list(canvas.subplots(rows, columns, sharey=share_y, squeeze=False).flat)
+        while len(row) > panels:
+            row.pop().remove()
         yield row
         canvas.draw_without_rendering()
         # Later changes keep this layout, on which the choice of ticks rests.
@@ -119,7 +127,7 @@ def _add_legend(canvas: Figure, entries: list[Style]) -> None:
         legend = canvas.legend(
             handles=[Line2D([], [], **style) for style in entries],
             loc="lower center",
-            bbox_to_anchor=(0.5, 0.99),
+            bbox_to_anchor=(0.5, 0.99 if canvas.get_figheight() < 2 * HEIGHT else 1),
             ncols=math.ceil(len(entries) / math.ceil(len(entries) / columns)),
         )
         if columns == 1 or legend.get_window_extent().width <= canvas.bbox.width:

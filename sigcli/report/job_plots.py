@@ -1,5 +1,6 @@
 """Draws the figures that a job has stored."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,13 @@ from sigcli.report.figures import COLOURS, Style, figure
 from sigcli.runs.results import Result
 from sigcli.runs.tensors import load_figures
 
+MOST_COLUMNS = 4
 LOOKS: dict[str, Style] = {
     "line": {"linewidth": 0.9},
     "pale line": {"alpha": 0.3, "linewidth": 2.5, "zorder": 1},
     "dotted line": {"ls": ":"},
     "marked line": {"marker": "o"},
+    "dots": {"marker": "o", "ls": "", "ms": 2.2, "mew": 0},
     "points": {"marker": "o", "ls": "", "ms": 1.3, "mew": 0, "rasterized": True},
     "band": {"alpha": 0.2, "linewidth": 6},
     "stairs": {"linewidth": 5},
@@ -21,10 +24,17 @@ LOOKS: dict[str, Style] = {
 
 def draw_job(folder: Path, result: Result) -> None:
     for name, panels in load_figures(folder, result).items():
-        legend = [_entry(series) for panel in panels for series in panel.series if series.label]
-        with figure(folder / name, len(panels), legend) as row:
-            for axes, panel in zip(row, panels, strict=True):
-                axes.set(title=panel.title, xlabel=panel.xlabel, ylabel=panel.ylabel)
+        legend = {s.label: _entry(s) for panel in panels for s in panel.series if s.label}
+        rows = math.ceil(len(panels) / max(MOST_COLUMNS, math.isqrt(len(panels))))
+        columns = math.ceil(len(panels) / rows)
+        with figure(folder / name, len(panels), list(legend.values()), rows=rows) as grid:
+            for place, (axes, panel) in enumerate(zip(grid, panels, strict=True)):
+                axes.set(title=panel.title)
+                # In a grid, a label that a neighbour has already stands only at the edge.
+                if all(below.xlabel != panel.xlabel for below in panels[place + columns :][:1]):
+                    axes.set(xlabel=panel.xlabel)
+                if rows == 1 or place % columns == 0 or panels[place - 1].ylabel != panel.ylabel:
+                    axes.set(ylabel=panel.ylabel)
                 for series in panel.series:
                     _draw(axes, series)
                 low, high = axes.get_ylim()

@@ -37,7 +37,7 @@ def job_from(config: dict[str, Any]) -> Job:
     problems: list[str] = []
     for name in GROUPS | SECTIONS:
         try:
-            parts[name] = _part(name, config.get(name) or {})
+            parts[name] = part_from(name, config.get(name) or {})
         except InputError as error:
             problems += error.problems
     try:
@@ -45,7 +45,7 @@ def job_from(config: dict[str, Any]) -> Job:
             **{key: value for key, value in config.items() if key not in GROUPS | SECTIONS} | parts
         )
     except ValidationError as error:
-        problems += _describe(error, Job, "", "the config", skip="missing")
+        problems += describe_faults(error, Job, "", "the config", skip="missing")
     if problems:
         raise InputError(*problems)
     return job
@@ -60,13 +60,18 @@ def config_of(job: Job) -> dict[str, Any]:
         if isinstance(part, date):
             config[name] = part.isoformat()
         if name in GROUPS and part is not None:
-            module = type(part).__module__
-            home = "sigcli" if module.startswith("sigcli.") else module
-            config[name] = {"_target_": f"{home}.{type(part).__name__}"} | config[name]
+            config[name] = section_of(part)
     return config
 
 
-def _part(name: str, section: Any) -> Settings | None:
+def section_of(part: Settings) -> dict[str, Any]:
+    """An option of a group, with the name of its class."""
+    module = type(part).__module__
+    home = "sigcli" if module.startswith("sigcli.") else module
+    return {"_target_": f"{home}.{type(part).__name__}"} | part.model_dump(mode="json")
+
+
+def part_from(name: str, section: Any) -> Settings | None:
     if not isinstance(section, dict):
         raise InputError(
             f"{name}={_show(section)}: is a section; set its keys, as in {name}.KEY=VALUE"
@@ -79,7 +84,7 @@ def _part(name: str, section: Any) -> Settings | None:
         return cls(**values)
     except ValidationError as error:
         owner = f"{name}={cls.label()}" if name in GROUPS else name
-        raise InputError(*_describe(error, cls, f"{name}.", owner)) from None
+        raise InputError(*describe_faults(error, cls, f"{name}.", owner)) from None
 
 
 def class_of(group: str, section: dict[str, Any]) -> type[Settings]:
@@ -105,7 +110,7 @@ def class_of(group: str, section: dict[str, Any]) -> type[Settings]:
     return cls
 
 
-def _describe(
+def describe_faults(
     error: ValidationError, cls: type[Settings], prefix: str, owner: str, skip: str = ""
 ) -> Iterator[str]:
     seen = set()

@@ -21,6 +21,7 @@ CONFIG_KINDS: dict[str, Any] = {
     "plots": bool | None,
 }
 """What reports read of a job's config. The rest is checked before the job runs."""
+STUDY_KINDS: dict[str, Any] = {"command": str, "seed": int, "plots": bool | None}
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class PlannedJob:
                 )
 
     @property
+    def is_study(self) -> bool:
+        """Whether it is a job of `calibrate` or `estimate`, which fits no rule."""
+        return "command" in self.config
+
+    @property
     def title(self) -> str:
         return " ".join(f"{key}={label}" for key, label in self.labels.items())
 
@@ -59,8 +65,9 @@ class PlannedJob:
 
     def check_data(self, fingerprint: str | None) -> None:
         if self.data and fingerprint != self.data:
+            file = (self.config if self.is_study else self.config["model"])["file"]
             raise InputError(
-                f"{self.config['model']['file']}: has changed since this run was planned, and its "
+                f"{file}: has changed since this run was planned, and its "
                 "results must all come from the same data; restore the file, or run anew"
             )
 
@@ -106,7 +113,7 @@ class Plan:
         for job in self.jobs:
             if job.values != {key: number_or_text(label) for key, label in job.labels.items()}:
                 yield f"the values of job {job.folder} are not those of its labels"
-            for key, kind in CONFIG_KINDS.items():
+            for key, kind in (STUDY_KINDS if job.is_study else CONFIG_KINDS).items():
                 if not isinstance(job.config.get(key, ...), kind):
                     yield f"the {key} of job {job.folder} is missing or of the wrong kind"
 

@@ -4,15 +4,19 @@ import hashlib
 import sys
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 import sigcli
+from sigcli.core.settings import Settings
 from sigcli.solving.job import Job
 
+if TYPE_CHECKING:
+    from sigcli.calibration.study import Study
 
-def provenance(job: Job) -> dict[str, Any]:
+
+def provenance(job: "Job | Study") -> dict[str, Any]:
     details = {
         "sigcli": sigcli.__version__,
         "code": code_versions(job),
@@ -26,11 +30,11 @@ def provenance(job: Job) -> dict[str, Any]:
     return details
 
 
-def code_versions(job: Job) -> dict[str, str]:
+def code_versions(job: "Job | Study") -> dict[str, str]:
     """Short hashes of this package's source, and of each module with a class of the user's."""
     versions = {"sigcli": _hash(Path(sigcli.__file__).parent)}
-    for part in (job.model, job.payoff, job.claim, job.objective, job.solver, job.approximator):
-        module = type(part).__module__
+    for _, part in job:
+        module = type(part).__module__ if isinstance(part, Settings) else ""
         file = getattr(sys.modules.get(module), "__file__", None)
         if file and Path(file).is_file() and not module.startswith("sigcli."):
             versions[module] = _hash(Path(file))

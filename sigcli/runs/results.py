@@ -90,6 +90,7 @@ class Result:
     def __repr__(self) -> str:
         if self.status != "ok":
             return f"{self.status}: {self.error}" if self.error else self.status
+        indent = max(12, *(len(name) + 2 for name in self.estimates))
         width = max(len(str(estimate)) for estimate in self.estimates.values())
         indent = max(12, *(len(name) + 2 for name in self.estimates))
         lines = [f"{label:<12}{text}" for label, text in self.problem.items()] + [""]
@@ -132,6 +133,7 @@ class Result:
         if self.published:
             figures = ", ".join(f"{name} {value:g}" for name, value in self.published.items())
             footer.append(("published", figures.removeprefix("value ")))
-        footer.append(("paths", ", ".join(f"{n:,} {name}" for name, n in self.paths.items())))
+        if self.paths:
+            footer.append(("paths", ", ".join(f"{n:,} {name}" for name, n in self.paths.items())))
         footer.append(("seconds", ", ".join(f"{t:.1f} {name}" for name, t in self.seconds.items())))
         return footer + [("note", note) for note in self.notes]

@@ -85,10 +85,10 @@ def load_rule(folder: Path) -> tuple[Arrays, dict[str, Any]]:
     return load_arrays(folder / RULE_FILE)
 
 
-def holds_arrays(folder: Path) -> bool:
+def holds_arrays(folder: Path, with_rule: bool = True) -> bool:
     """Whether the rule and the samples are there and whole."""
     try:
-        for name in (RULE_FILE, SAMPLES_FILE):
+        for name in (RULE_FILE, SAMPLES_FILE) if with_rule else (SAMPLES_FILE,):
             load_arrays(folder / name)
     except DamagedFileError:
         return False
