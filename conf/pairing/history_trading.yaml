@@ -1,3 +1,3 @@
 # @package model
 # A rebased window hides its level, which a rule needs if prices revert to a mean.
-trailing: 60
+trailing: ${unless:${.rebase},none,60}

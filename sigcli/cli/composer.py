@@ -56,6 +56,7 @@ class Composer:
         self._choices: dict[tuple[str, ...], dict[str, str]] = {}
         OmegaConf.register_new_resolver("short_id", lambda: secrets.token_hex(3), replace=True)
         OmegaConf.register_new_resolver("per_year", _per_year, replace=True)
+        OmegaConf.register_new_resolver("unless", _unless, replace=True)
         OmegaConf.register_new_resolver("length_or", _length_or, replace=True)
         # Hydra finds a group by its folder's name, which `experiments` is not.
         for file in EXPERIMENTS.glob("*.yaml"):
@@ -272,6 +273,11 @@ def _length_or(default: int, *values: Any) -> int:
     """For `${length_or:2,${.spot}}`: the length of the first list of numbers among the values."""
     lists = [value for value in values if OmegaConf.is_list(value) and value]
     return next((len(value) for value in lists if not OmegaConf.is_list(value[0])), default)
+
+
+def _unless(given: Any, exception: Any, value: Any) -> Any:
+    """For `${unless:${.rebase},none,60}`: the value, or null in the one case."""
+    return None if given == exception else value
 
 
 def _register_stored(config: dict[str, Any]) -> dict[str, str]:

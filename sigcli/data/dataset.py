@@ -38,6 +38,9 @@ class DataSet(Source):
         """With paths of so many steps, if the data leave that open."""
         return self
 
+    def check_strike(self, key: str, strike: float) -> None:
+        """Raise an `InputError` if an option's strike is clearly not in the units of the paths."""
+
     def deal(self, counts: Sequence[int], stream: Stream, first: int, paths: int) -> Tensor:
         """Some paths of one stream, where the three streams have these `counts`."""
         return self.read(sum(counts[:stream]) + first, paths)

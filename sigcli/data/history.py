@@ -49,7 +49,7 @@ class History(FileSource):
     """Whether each window's prices are scaled to start at 100, or shifted to start at 0."""
     trailing: Annotated[float, within("[1, 1e6]")] | None = None
     """The half-life, in rows, of a mean of all prices so far. It becomes a channel, which tells a
-    rule how high a rebased window lies. `payoff=trading` picks 60."""
+    rule how high a rebased window lies. `payoff=trading` picks 60, unless `rebase` is none."""
     window: Steps | None = Field(default=None, repr=False)
 
     @field_validator("columns", mode="before")
@@ -135,6 +135,17 @@ class History(FileSource):
             raise InputError(
                 f"model.assets: must say how many of the channels "
                 f"{', '.join(self._series.channels)} in {self.file} are prices"
+            )
+
+    def check_strike(self, key: str, strike: float) -> None:
+        if self.rebase != "ratio" or self.underlyings > 1:
+            return
+        prices = np.lib.stride_tricks.sliding_window_view(self._series.values[:, 0], self.steps + 1)
+        low, high = (100 * end(end(prices, 1) / prices[:, 0]) for end in (np.min, np.max))
+        if not low <= strike <= high:
+            raise InputError(
+                f"{key}={strike:g}: each window of {self.file} is rebased to start at 100, and its "
+                f"prices stay in [{low:.4g}, {high:.4g}]; give the strike in percent of the spot"
             )
 
     def read(self, first: int, paths: int) -> Tensor:

@@ -69,7 +69,7 @@ def refuse_overlaps(source: str, values: NDArray[Any], order: NDArray[Any]) -> N
     if _share_stretches(moves) or _share_last_steps(many):
         raise InputError(
             f"{source}: its paths share stretches, as overlapping windows of one history do, so "
-            "the test paths would repeat the training paths; cut windows that do not overlap"
+            "the test paths would repeat the training paths; give the whole series to model=history"
         )
 
 

@@ -20,6 +20,7 @@ from sigcli.solving.setup import Setup
 Samples = dict[str, Tensor]
 """A value for each path, under each name."""
 
+DECIDING_PATHS = 4
 POOLED_PATHS = 2**20
 """A risk of so many losses has no bias worth the memory of holding more."""
 
@@ -80,6 +81,20 @@ def joined(parts: Sequence[Samples]) -> Samples:
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
+def _few_paths_notes(samples: Samples, quantities: dict[str, Quantity], overlap: int) -> list[str]:
+    """An error that a handful of paths decide is itself a guess, and mostly too small."""
+    notes = []
+    for name in (name for name in samples if quantities[name].main):
+        width = min(max(overlap, 1), len(samples[name]))
+        squares = (samples[name] - samples[name].mean()).unfold(0, width, width).sum(1).square()
+        if squares.sum().square() < DECIDING_PATHS * squares.square().sum():
+            notes.append(
+                f"a handful of independent test paths decide the error of {name}, which may so be "
+                "too small; use more of them, or an objective that weighs rare losses less"
+            )
+    return notes
+
+
 @torch.no_grad()
 def score(
     setup: Setup[Any],
@@ -98,7 +113,7 @@ def score(
     # Rounding builds up over the steps, and the part that all paths share does not average out.
     rounding = torch.finfo(setup.hardware.torch_dtype).eps * math.sqrt(setup.fine_grid.steps)
     tally = Tally(rounding, setup.overlap)
-    wanted = setup.paths.count(Stream.TEST)
+    wanted, notes = setup.paths.count(Stream.TEST), list[str]()
     while True:
         activity = "refining" if tally.count else "evaluating"
         paths = range(tally.count, wanted)
@@ -107,19 +122,21 @@ def score(
             done += len(batch)
             held.append(measure(batch))
             if not pool or done == len(paths) or paths.start + done - tally.count >= POOLED_PATHS:
-                tally.add(pool(joined(held)) if pool else held[0])
+                tally.add(samples := pool(joined(held)) if pool else held[0])
+                if pool and len(samples[next(iter(samples))]) == tally.count:
+                    notes = _few_paths_notes(samples, quantities, setup.overlap)
                 held.clear()
             progress(activity, done / len(paths))
         estimates = summarise(tally.estimates())
         error = max((e.stderr for e in main_estimates(estimates, quantities).values()), default=0)
         if not setup.tolerance or error <= setup.tolerance:
-            return Evaluation(estimates, quantities, wanted)
+            return Evaluation(estimates, quantities, wanted, notes=notes)
         if wanted >= setup.paths.max_test:
             note = (
                 f"tolerance={setup.tolerance:g} was not reached: the standard error is "
                 f"{error:.2g} at the cap of {wanted:,} test paths (paths.max_test)"
             )
-            return Evaluation(estimates, quantities, wanted, notes=[note])
+            return Evaluation(estimates, quantities, wanted, notes=[*notes, note])
         # The error is itself an estimate, so aim a little past it.
         needed = 1.1 * wanted * (error / setup.tolerance) ** 2
         wanted = math.ceil(min(needed, setup.paths.max_test))

@@ -70,6 +70,9 @@ class Setup(Generic[PayoffT]):
         self.grid.check_meets(paid, "model.cash_dividends")
         self.model.check_curves(self.grid.horizon)
         self.model.check(self.fine_grid)
+        strike = getattr(self.claim or self.payoff, "strike", None)
+        if isinstance(self.model, DataSet) and isinstance(strike, float):
+            self.model.check_strike(f"{'claim' if self.claim else 'payoff'}.strike", strike)
 
     def with_paths(self, train: int, validation: int, test: int) -> Self:
         """With these defaults for the path counts."""

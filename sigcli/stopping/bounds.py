@@ -80,7 +80,7 @@ def measure_bounds(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> dict[s
 def validate(valuer: Valuer) -> None:
     """On paths that the fit has not seen: give up early exercise if it loses against the European,
     and mend today's continuation value, on which all paths stake the same decision."""
-    setup, tally = valuer.setup, Tally(0.0)
+    setup, tally = valuer.setup, Tally(0.0, valuer.setup.overlap)
     for batch in setup.sampler.batches(Stream.VALIDATION, valuer.footprint):
         outcome = run(setup, valuer, batch)
         held, european = outcome.bounds(first_date=1)[0], outcome.european

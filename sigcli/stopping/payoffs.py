@@ -203,11 +203,6 @@ class StoppingPayoff(Payoff):
                     f"claim.{key}: must be left out, since a claim is fixed on every step and "
                     "paid once, at the horizon"
                 )
-        for key in ("rights", "waiting"):
-            if key in type(self).model_fields and not self._is_default(key):
-                raise InputError(f"claim.{key}: must be left out, since a claim is paid once")
-        if isinstance(getattr(self, "strike", None), tuple):
-            raise InputError("claim.strike: must be one strike; sweep with -m claim.strike=90,100")
         claim = self.model_copy(update=terms)
         claim.check(model, grid)
         return claim

@@ -91,7 +91,7 @@ class StoppingSolver(Solver):
                 "has none; use solver=primal for the lower bound"
             )
         states = setup.features(every=1, words=((0,),)).states
-        train = setup.with_paths(2**30, 2, 2).paths.count(Stream.TRAIN)
+        train = int(setup.with_paths(2**30, 2, 2).independent_paths(Stream.TRAIN))
         jumps = hedged and isinstance(job.model, Model) and job.model.jumps
         is_simple = (states == 1 and not jumps) or train < NETWORK_PATHS[hedged]
         approximator = job.approximator or (Linear() if is_simple else MLP())

@@ -105,6 +105,11 @@ def test_nothing_is_traded_in_a_fair_market(cli):
     assert "no gain" in result.notes[0]
 
 
+def test_a_risk_that_rests_on_few_paths_gets_a_note():
+    notes = hedge(sigcli.Call(), test=4096, objective=sigcli.Entropic(aversion=5))[0].notes
+    assert "a handful" in notes[0]
+
+
 def test_the_commands(cli):
     out = cli(f"run claim=put claim.strike=90 payoff.trading_cost=0.01 steps=4 {TINY} plots=true hydra.run.dir=a").out  # fmt: skip
     assert "put: strike 90" in out and "cvar: level 0.95" in out
@@ -119,8 +124,8 @@ def test_the_commands(cli):
         ("payoff=hedge claim=tracking", "is not an option"),
         ("payoff=hedge claim=cal", "did you mean 'call'"),
         ("payoff=hedge claim.exercise_dates=5", "paid once"),
-        ("payoff=hedge claim.rights=2", "rights"),
-        ("payoff=hedge claim.strike=[90,100]", "one strike"),
+        ("payoff=hedge claim.rights=2", "claim.rights"),
+        ("payoff=hedge claim.strike=[90,100]", "one number"),
         ("payoff=hedge claim.knock_out=[105,null]", "claim.knock_out"),
         ("payoff=hedge model.assets=2", "claim=call: needs one underlying"),
         ("payoff=hedge model=fbm", "is not traded"),

@@ -118,6 +118,7 @@ def test_several_columns(cli):
         (series(500) - 100, "", "model.rebase=difference or none"),
         (series(500), "model.rebase=difference payoff.trading_cost=0.01", "hides the prices"),
         (series(500), "payoff=hedge model.rebase=none", "use model.rebase=ratio"),
+        (series(500), "payoff=hedge claim.strike=4000", "in percent of the spot"),
         (series(500), "horizon=1", "a fit takes that"),
         (series(500), "paths.test=20", "at least 40"),
     ],
