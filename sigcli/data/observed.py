@@ -13,6 +13,7 @@ from sigcli.core.dates import YEAR
 from sigcli.core.errors import InputError, suggest
 from sigcli.core.grid import Grid
 from sigcli.data.arrays import is_array_file, read_array
+from sigcli.data.calendar import Calendar
 from sigcli.data.clock import Clock
 from sigcli.data.formats import Names, open_table
 from sigcli.data.layout import LIKE_A_DATE, PATH_HEADERS
@@ -24,6 +25,8 @@ class Observed:
     source: str
     frame: pd.DataFrame
     """A row a step: the `time` in years, and those of the model's channels that were given."""
+    given: NDArray[Any]
+    """The steps that had a row. On a closed day, the values are those of the day before."""
     timed: bool
     """Whether it came with times, which show that its rows are the steps."""
     in_memory: bool
@@ -47,6 +50,7 @@ def observe(
     columns: Names | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
+    calendar: Calendar | None = None,
 ) -> Observed:
     """From a file, a DataFrame, a Series or an array."""
     for name in columns or ():
@@ -60,14 +64,16 @@ def observe(
         frame, timed = _from_array(source, array, channels), False
     else:
         with open_table(path, columns, delimiter, decimal) as table:
-            source, (frame, timed) = table.source, _from_table(table, channels, grid)
+            source, (frame, timed) = table.source, _from_table(table, channels, grid, calendar)
+    given = frame.index.to_numpy()
+    frame = frame.reindex(range(given[-1] + 1), method="ffill")
     if len(frame) > grid.steps + 1:
         raise InputError(
             f"{source}: has {len(frame)} rows, and must have 1 to {grid.steps + 1}: today's, "
             f"and one for each of the rule's steps of {grid.dt:g} years"
         )
     frame.insert(0, "time", grid.times().numpy()[: len(frame)])
-    return Observed(source, frame, timed, in_memory)
+    return Observed(source, frame, given, timed, in_memory)
 
 
 def _from_array(source: str, array: Any, channels: tuple[str, ...]) -> pd.DataFrame:
@@ -83,8 +89,10 @@ def _from_array(source: str, array: Any, channels: tuple[str, ...]) -> pd.DataFr
     return pd.DataFrame(values, columns=channels[: values.shape[1]])
 
 
-def _from_table(table: Table, channels: tuple[str, ...], grid: Grid) -> tuple[pd.DataFrame, bool]:
-    """The channels in the order of time, and whether the table has times."""
+def _from_table(
+    table: Table, channels: tuple[str, ...], grid: Grid, calendar: Calendar | None
+) -> tuple[pd.DataFrame, bool]:
+    """The channels by step, and whether the table has times."""
     path, time = path_and_time(table)
     columns = {name: column for name in channels if (column := table.find(name))}
     if not columns:
@@ -109,6 +117,8 @@ def _from_table(table: Table, channels: tuple[str, ...], grid: Grid) -> tuple[pd
     ranks, clock = table.times(time)
     table.refuse_repeats(ranks, time, "is the second row with that time")
     order = np.argsort(ranks)
+    if calendar and clock.dated:
+        return frame.iloc[order].set_axis(calendar.steps(table, time, order, clock, grid)), True
     _check_pace(table, time, order, clock, grid.dt)
     return frame.iloc[order].reset_index(drop=True), True
 

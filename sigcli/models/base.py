@@ -1,5 +1,6 @@
 """What a model must and may provide."""
 
+import math
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
@@ -184,10 +185,16 @@ class TradedModel(Model):
             prices[step + 1 :] *= (1 - amount / prices[step]).clamp_(min=0)
         return prices
 
-    def log_prices(self, prices: Tensor, asset: int = 0) -> Tensor:
-        """Over the spot, as a state feature. It stays finite where a dividend has taken all."""
+    def log_prices(self, prices: Tensor, grid: Grid, asset: int = 0) -> Tensor:
+        """A state feature from (steps + 1, paths) prices. Net of the cash dividends to come, it has
+        no drops, and an option's value is nearly the same function of it at all times."""
         relative = prices / self.spots[asset]
-        return (relative.add_(0.02) if self.cash_dividends else relative).log_()
+        if not self.cash_dividends:
+            return relative.log_()
+        for time, amount in self._payments(grid.horizon):
+            relative[: grid.step_at(time) + 1] -= amount / self.spots[asset]
+        # The logarithm but for a constant, and finite where the dividends would take all.
+        return relative.mul_(50).asinh_().sub_(math.log(100))
 
     def hedging_gains(self, prices: Tensor, excess_returns: Tensor, grid: Grid) -> Tensor:
         """The discounted gain of holding a share over each step: (steps, paths).

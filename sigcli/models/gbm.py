@@ -129,7 +129,9 @@ class GBM(TradedModel):
         return Batch(self.prices(self._excess_returns(normals, grid), grid), normals, normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
-        return [self.log_prices(prices, asset) for asset, prices in enumerate(channels.unbind(1))]
+        return [
+            self.log_prices(prices, grid, asset) for asset, prices in enumerate(channels.unbind(1))
+        ]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         assert batch.normals is not None

@@ -93,7 +93,7 @@ class Heston(TradedModel):
         return Batch(stack(prices, expected.div_(grid.dt)), stack(shocks, orthogonal), normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
-        return [self.log_prices(channels[:, 0]), channels[:, 1].sqrt()]
+        return [self.log_prices(channels[:, 0], grid), channels[:, 1].sqrt()]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         assert batch.innovations is not None

@@ -53,4 +53,4 @@ class MeanReverting(TradedModel):
         return Batch(logs.exp_().mul_(self.spot), normals, normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
-        return [self.log_prices(channels[:, 0])]
+        return [self.log_prices(channels[:, 0], grid)]

@@ -55,7 +55,7 @@ class Merton(TradedModel):
         return Batch(self.prices(moves - drag, grid), innovations, normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
-        return [self.log_prices(channels[:, 0])]
+        return [self.log_prices(channels[:, 0], grid)]
 
     def _chances(self, grid: Grid) -> NDArray[np.float64]:
         """Of 0, 1, 2, … jumps in a step."""

@@ -94,7 +94,7 @@ class RoughBergomi(TradedModel):
         weights = _tables(self, grid, channels.dtype, channels.device)[2]
         moves = brownian.diff(dim=0)
         forecasts = (matrix.apply(moves) for matrix in weights)
-        return [self.log_prices(prices), variance.sqrt(), *forecasts]
+        return [self.log_prices(prices, grid), variance.sqrt(), *forecasts]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         assert batch.normals is not None

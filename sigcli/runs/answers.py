@@ -43,6 +43,8 @@ def answer(
         if observed and answers.steps != list(range(len(answers.steps))):
             observed.refuse_if_dates(len(answers.steps) - 1, rule.setup.fine_grid.steps)
         steps = [step for step in answers.steps if step < len(part)]
+        steps = [step for step in steps if not observed or step in observed.given]
+        rows = np.searchsorted(answers.steps, steps)
         notes = seen.reasons(channels, rule.setup.channel_names, rule.features.used)
         # At the horizon, nothing is left to decide.
         notes[-1] = None
@@ -56,7 +58,7 @@ def answer(
         }
         for name, column in answers.columns.items():
             withheld = notes.astype(bool) & (name not in answers.given)
-            columns[name] = np.where(withheld, np.nan, column[: len(steps)])
+            columns[name] = np.where(withheld, np.nan, column[rows])
         columns["note"] = notes
         frames.append(
             pd.DataFrame({k: np.broadcast_to(v, notes.shape).T.ravel() for k, v in columns.items()})

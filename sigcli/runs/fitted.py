@@ -69,12 +69,16 @@ class FittedRule:
 
         A rule that was fitted on a history takes a series of any length, a `window` at a time.
         """
+        from sigcli.data.calendar import Calendar
         from sigcli.data.observed import observe
 
         setup = self.rule.setup
         if isinstance(setup.model, History):
             return rolled(self.rule, self._answers, path, columns, **dialect)
-        observed = observe(path, setup.channel_names, setup.fine_grid, columns, **dialect)
+        today, grid = self.job.valuation_date, setup.fine_grid
+        is_dated = today or setup.payoff.horizon or setup.model.event_times(grid.horizon)
+        calendar = Calendar(today) if is_dated else None
+        observed = observe(path, setup.channel_names, grid, columns, calendar=calendar, **dialect)
         names = [name for name in setup.channel_names if name in observed.frame]
         values = observed.frame[names].to_numpy(float)[:, :, None]
         return self._answers(values, names, observed.source, observed).drop(columns="path")

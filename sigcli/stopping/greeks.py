@@ -54,8 +54,6 @@ def greeks(
     ):
         return {}
     held = _holding(setup, model, valuer, bump, progress)
-    if setup.payoff.is_american and _straddles_the_boundary(setup, held, bump):
-        return {}
     off = 0 if bias is None else math.hypot(bias.value, bias.stderr)
     rounding = 4 * torch.finfo(setup.hardware.torch_dtype).eps * abs(held["lower"].value)
     found = {}
@@ -103,7 +101,6 @@ def _holding(
         lower, upper = torch.stack([torch.stack(o.bounds(first_date=1)) for o in outcomes], dim=1)
         samples = {"lower": lower[BUMPS.index(0)], "upper": upper[BUMPS.index(0)]}
         samples["forgone"] = valuer.rights.forgone(outcomes[BUMPS.index(0)].continuation)[0, 0]
-        samples |= {"below": lower[0], "above": lower[-1]}
         for name, stencils in STENCILS.items():
             long, short = lower.new_tensor(stencils)
             samples |= {f"{name} lower": long @ lower, f"{name} upper": long @ upper}
@@ -136,13 +133,17 @@ def on_common_noise(
     ).estimates
 
 
-def _straddles_the_boundary(setup: StoppingSetup, held: dict[str, Estimate], bump: float) -> bool:
-    """An American option's gamma jumps at today's boundary, which dates both move and blur."""
-    rewards = todays_rewards(setup, [1 + BUMPS[0] * bump, 1 + BUMPS[-1] * bump])
-    if rewards is None:
+def is_near_the_boundary(setup: StoppingSetup, valuer: Valuer) -> bool:
+    """Whether an American option's decision today changes within a step's move of the spot. Dates
+    move and blur that boundary, and with it every derivative."""
+    if not setup.payoff.is_american:
         return False
-    below, above = rewards.tolist()
-    return bool((below > max(held["below"].value, 0)) != (above > max(held["above"].value, 0)))
+    move = 1.2 * setup.layout["deviation"] / math.sqrt(setup.grid.steps)
+    batch = setup.sampler.sample(Stream.PILOT, 2)
+    factors = batch.channels.new_tensor([-move, move]).exp()
+    channels = batch.scaled(factors, setup.model.underlyings).channels
+    below, above = valuer.stops(channels, valuer(channels))[0, 0].tolist()
+    return bool(below != above)
 
 
 def _with_today(

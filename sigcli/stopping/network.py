@@ -11,6 +11,7 @@ from torch import Tensor
 from sigcli.core.batch import Batch
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
+from sigcli.core.source import Source
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.stopping.exercise import Rewards, StoppingSetup
@@ -52,7 +53,7 @@ class NetworkValuer(Valuer):
         self.hinges = len(HINGE_SHIFTS) if self.normal_count else 0
         per_claim = 1 + self.term_count, self.hinges * (2 + self.normal_count)
         self.sizes = [self.claims * per_claim[0], self.rights.options * per_claim[1]]
-        self.register_buffer("clock", _clock(self.schedule))
+        self.register_buffer("clock", _clock(self.schedule, setup.model))
         self.network = network.build(self.clock.shape[1] + self.features.size, sum(self.sizes))
         self.footprint = network.width + self.features.size + sum(self.sizes)
         # Steps can differ widely in how much they reveal: at H = 1, the first reveals everything.
@@ -179,13 +180,19 @@ def batch_paths(rows: int) -> int:
     return Training.paths_for(min(max(32 * rows, SAMPLES_PER_UPDATE), 2 * SAMPLES_PER_UPDATE), rows)
 
 
-def _clock(schedule: Schedule) -> Tensor:
+def _clock(schedule: Schedule, model: Source) -> Tensor:
     """Features of each row's time. A value moves with the root of the time to its next kink."""
-    row = torch.arange(schedule.grid.steps)
+    grid = schedule.grid
+    row = torch.arange(grid.steps)
     remaining, to_date = 1 - row / len(row), schedule.waits()
-    return standard_clock(
-        remaining, remaining.sqrt(), remaining.log(), to_date.sqrt(), 1 / (1 + row)
-    )
+    columns = [remaining, remaining.sqrt(), remaining.log(), to_date.sqrt(), 1 / (1 + row)]
+    if times := model.event_times(grid.horizon):
+        # What early exercise is worth changes at once with each cash dividend.
+        ends = torch.tensor([*(time / grid.dt for time in times), len(row)])
+        passed = torch.bucketize(row - 1e-2, ends)
+        to_event = (ends[passed] - row).clamp(min=0) / len(row)
+        columns += [passed.float(), (passed == len(times)).float(), to_event.sqrt()]
+    return standard_clock(*columns)
 
 
 def _hinge_start(normals: int) -> Tensor:

@@ -133,11 +133,10 @@ class StoppingPayoff(Payoff):
         else:
             key = "first_exercise" if self.is_american else "exercise_dates"
             grid.check_meets(self.event_times(grid.horizon), f"payoff.{key}")
-        if self.is_american and (model.roughness != 0.5 or not self.is_memoryless(model, grid)):
+        if self.is_american and not (model.traded and self.is_memoryless(model, grid)):
             raise InputError(
-                "payoff.exercise_dates=american: needs one exercise, with a reward that depends "
-                "only on the present value of a process that is not fractional; give a count or a "
-                "list of dates"
+                "payoff.exercise_dates=american: needs a traded model, one right, no barrier, "
+                "and a reward of the present prices alone; give a count or a list of dates"
             )
         if (schedule := self.schedule(grid)).first > schedule.dates:
             raise InputError(

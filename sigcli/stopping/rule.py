@@ -32,7 +32,7 @@ from sigcli.stopping.exercise import (
     rewards_on_dates,
     underlying_on_dates,
 )
-from sigcli.stopping.greeks import greeks
+from sigcli.stopping.greeks import greeks, is_near_the_boundary
 from sigcli.stopping.grid_bias import in_the_limit
 from sigcli.stopping.hedge_ratio import has_hedge_ratio, hedge_ratios
 from sigcli.stopping.payoffs import StoppingPayoff
@@ -42,6 +42,10 @@ from sigcli.stopping.valuer import Valuer
 SHOWN_PATHS = 2048
 SHOWN_POINTS = 20_000
 BOUNDARY_PATHS = 16384
+NEAR_THE_BOUNDARY = (
+    "the spot is within a step's move of the exercise boundary, so derivatives are left out; "
+    "raise steps"
+)
 
 
 class StoppingRule(Rule[StoppingPayoff, Valuer]):
@@ -67,10 +71,14 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
             )
             interval = dict(zip(("low", "high"), np.clip(ends, floor, cap).tolist(), strict=True))
             doubt = Estimate(0, math.hypot(rare, bias.stderr if bias else 0)) if rare else bias
-            estimates = estimates | greeks(setup, valuer, doubt, progress)
-            for key in setup.sensitivities:
-                estimates[f"d_{key}"] = sensitivity(setup, valuer, key, bias, progress)
-                found = replace(found, quantities=found.quantities | {f"d_{key}": quantity(key)})
+            if is_near_the_boundary(setup, valuer):
+                found = replace(found, notes=[*found.notes, NEAR_THE_BOUNDARY])
+            else:
+                estimates = estimates | greeks(setup, valuer, doubt, progress)
+                for key in setup.sensitivities:
+                    estimates[f"d_{key}"] = sensitivity(setup, valuer, key, doubt, progress)
+            asked = {f"d_{key}": quantity(key) for key in setup.sensitivities}
+            found = replace(found, quantities=found.quantities | asked)
             estimates |= {} if bias is None else {"grid_bias": bias}
         notes = advice(setup, valuer, found.estimates, estimates, interval)
         return replace(found, estimates=estimates, interval=interval, notes=found.notes + notes)
