@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 import sigcli
+from benchmarks import market_oracles
+from benchmarks.markets import listed_contract
 from benchmarks.oracles import bermudan
 
 STOCHASTIC_VOLATILITY = (2, 5, 8)
@@ -52,18 +54,17 @@ def contract(seed: int, number: int) -> sigcli.Job:
     )
 
 
-def audit(seed: int, hardware: sigcli.Hardware, number: int) -> dict[str, object]:
-    job = contract(seed, number).model_copy(update={"hardware": hardware})
-    try:
-        result, _ = sigcli.solve(job)
-    except (sigcli.InputError, sigcli.NumericalError) as error:
-        failure = {"covered": False, "sizeable": True, "near": True, "gap": math.inf}
-        return {"case": number, "model": job.model.label(), "contract": str(error)} | failure
-    truth, found = bermudan(job.model, job.payoff, job.horizon), result.estimates
+def audit(
+    seed: int, hardware: sigcli.Hardware, number: int, features: bool = False
+) -> dict[str, object]:
+    draw, oracle = (listed_contract, market_oracles.value) if features else (contract, bermudan)
+    job = draw(seed, number).model_copy(update={"hardware": hardware})
+    result, _ = sigcli.solve(job)
+    truth, found = oracle(job.model, job.payoff, job.horizon), result.estimates
     low, high, spot = result.interval["low"], result.interval["high"], job.model.spot
     variance = getattr(job.model, "theta", None) or job.model.volatility**2
     moneyness = math.log(job.payoff.strike / spot)
-    growth = (job.model.rate - job.model.dividend) * job.horizon
+    growth = math.log(job.model.forwards(sigcli.Grid(job.horizon, 1).times())[-1] / spot)
     # Below this, the oracles are only rounding.
     resolution = 1e-9 * spot
     row = {
@@ -84,6 +85,11 @@ def audit(seed: int, hardware: sigcli.Hardware, number: int) -> dict[str, object
         estimate = found.get(name, sigcli.Estimate(math.nan, math.nan))
         row |= {name: getattr(truth, name), f"{name}_stderr": estimate.stderr}
         row[f"{name}_miss"] = abs(estimate.value - getattr(truth, name))
+    for key in job.sensitivities:
+        estimate = found.get(f"d_{key}", sigcli.Estimate(math.nan, math.nan))
+        slope = market_oracles.slope(job.model, job.payoff, job.horizon, key)
+        row |= {"key": key, "slope": slope, "slope_stderr": estimate.stderr}
+        row["slope_miss"] = abs(estimate.value - slope)
     return row
 
 
@@ -96,6 +102,8 @@ def summary(cases: pd.DataFrame) -> dict[str, str]:
         "Gamma within three errors": cases.gamma_miss <= 3 * cases.gamma_stderr,
         "Gamma within 10%, near the money": near.gamma_miss <= 0.1 * near.gamma.abs(),
     }
+    if "key" in cases:
+        shares["Sensitivity within three errors"] = cases.slope_miss <= 3 * cases.slope_stderr
     return {name: f"{holds.sum()} of {len(holds)}" for name, holds in shares.items()} | {
         "Median gap": f"{cases.gap.median():.3%}",
         "Widest gap, price above 0.5% of the spot": f"{cases.gap[cases.sizeable].max():.2%}",
@@ -106,6 +114,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, default=200)
+    parser.add_argument("--features", action="store_true", help="dates, curves, dividends, jumps")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--csv", type=Path, default=Path("outputs/audit.csv"))
@@ -113,7 +122,7 @@ def main() -> None:
     hardware, rows = sigcli.Hardware(device=options.device, threads=1, memory_gb=1.5), []
     with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
         for row in pool.imap_unordered(
-            partial(audit, options.seed, hardware), range(options.cases)
+            partial(audit, options.seed, hardware, features=options.features), range(options.cases)
         ):
             rows.append(row)
             cases = pd.DataFrame(rows).sort_values("case")

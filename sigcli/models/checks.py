@@ -59,6 +59,12 @@ def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
             moves = torch.tensordot(law.factor, batch.normals.double(), dims=1)
             if not matches(law.mean[:, None, None] + moves):
                 raise Fault("is not the law of `simulate`; override it to return None")
+    with blaming(model, "follows_market"):
+        if isinstance(model, TradedModel) and model.event_times(grid.horizon):
+            noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
+            unpaid = model.without_cash_dividends().simulate(noise, grid).channels
+            if torch.equal(unpaid, batch.channels):
+                raise Fault("is True, but `simulate` pays no cash dividends; use `self.prices`")
     with blaming(model, "proportional"):
         if isinstance(model, TradedModel) and model.scalable:
             noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)

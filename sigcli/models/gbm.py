@@ -20,7 +20,8 @@ EACH = "or a list with one for each asset"
 LISTS = ("spot", "volatility", "dividend", "correlation")
 
 Spots = Annotated[
-    Positive | tuple[Positive, ...], checked(f"must be in [1e-12, 1e12] (positive), {EACH}")
+    Positive | tuple[Positive, ...],
+    checked(f"must be a number in [1e-12, 1e12] (positive), {EACH}"),
 ]
 Volatilities = Annotated[
     Volatility | tuple[Volatility, ...], checked(f"must be in [0, 5] (20% is 0.2), {EACH}")

@@ -154,6 +154,7 @@ class StoppingSolver(Solver):
         setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
         # Extrapolating from a second grid multiplies the sampling error.
         test = (2**16 if second_grid(setup) else 2**15) if hedged else 2**19
+        test //= 4 if hedged and _keeps_a_calendar(setup) else 1
         train = min(network.updates * batch_paths(rows), 2**26 // setup.grid.steps)
         return replace(setup, approximator=network).with_paths(
             train, 2048 if hedged else 2**14, _thinned(test, setup)
@@ -175,8 +176,7 @@ class StoppingSolver(Solver):
             rule = RegressionValuer(setup, self.increments)
         affordable = max(HELD_NUMBERS // rule.stored_per_path // 1024, 4) * 1024
         train, test = (3 * 2**14, 2**16) if hedged else (2**18, 2**20)
-        if hedged and not setup.payoff.schedule(setup.grid).is_even:
-            # The many steps that meet such dates make the hedge finer, and each path dearer.
+        if hedged and _keeps_a_calendar(setup):
             train, test = train // 2, test // 2
         train, test = min(_thinned(train, setup), affordable), _thinned(test, setup)
         setup = setup.with_paths(train, 4096 if hedged else 2**15, test)
@@ -209,6 +209,14 @@ def _claims(setup: StoppingSetup) -> int:
 def _thinned(paths: int, setup: StoppingSetup) -> int:
     """Each claim costs as much again, while a sum over many rights is the steadier for it."""
     return max(paths // max(_claims(setup) // 8, 1) // 1024 * 1024, min(paths, 8192))
+
+
+def _keeps_a_calendar(setup: StoppingSetup) -> bool:
+    """Whether uneven times force many steps. They make the hedge finer and each path dearer, so
+    fewer paths do."""
+    grid = setup.grid
+    is_uneven = setup.model.event_times(grid.horizon) or not setup.payoff.schedule(grid).is_even
+    return bool(is_uneven) and grid.steps > 2 * HEDGING_STEPS
 
 
 def _valuer(approximator: Approximator) -> type[Valuer]:

@@ -5,13 +5,15 @@ import math
 import pytest
 import torch
 
-from sigcli import FBM, GBM, Grid, Heston, Noise, RoughBergomi, RoughHeston
+from sigcli import FBM, GBM, Grid, Heston, Merton, Noise, RoughBergomi, RoughHeston
 from tests.helpers import assert_mean
 
 TRADED = [
     GBM(dividend=0.02, volatility=0.4),
     GBM(assets=3, correlation=-0.5),
     GBM(volatility=0),
+    Merton(),
+    Merton(jump_intensity=40, jump_mean=0.02, jump_volatility=0, volatility=0),
     Heston(),
     Heston(vol_of_vol=1.5, kappa=0.5, rho=-1),
     Heston(vol_of_vol=0, v0=0.09, rho=1),
