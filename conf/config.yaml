@@ -35,6 +35,7 @@ paths:
 
 signature:
   depth: null
+  fading: null
   kind: null
   channels: null
   refinement: 1

@@ -15,3 +15,8 @@ sweeps:
     solver.time_varying: true
     model.hurst: *hurst
     signature.depth: 1,2,3,4,5
+  - solver: linear_control
+    solver.time_varying: true
+    signature.fading: true # the level and seven fading terms
+    model.hurst: *hurst
+    signature.depth: 1

@@ -31,7 +31,7 @@ def required_depth(quadratic: Quadratic, depth: int) -> int:
 @torch.no_grad()
 def fit(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> None:
     quadratic, features, horizon = Quadratic(policy.dynamics), policy.features, setup.grid.horizon
-    letters, depth = 1 + len(features.columns), len(features.words[-1])
+    letters, depth = 1 + len(features.columns), setup.signature.depth
     words = ((), *all_words(letters, depth + 1))
     expected = _expected_signature(setup, policy, required_depth(quadratic, depth), progress)
     parts = _linear_functionals(setup, policy, quadratic, words)

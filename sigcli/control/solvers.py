@@ -26,6 +26,7 @@ from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve, Training
 from sigcli.solving.features import TIME
 from sigcli.solving.job import Job, Solver
+from sigcli.solving.memory import with_memory
 from sigcli.solving.rule import Rule
 from sigcli.solving.setup import Setup
 
@@ -33,6 +34,7 @@ Control = Setup[ControlProblem]
 
 DEFAULT_DEPTH = 3
 MAX_FEATURES = 1100
+TIME_VARYING_TERMS = 8
 MAX_EXPECTED_WORDS = 2**15
 SCALING_COPIES = 32 * 3
 """The least number of paths that scales are fitted on, times the copies of their features."""
@@ -45,8 +47,15 @@ class ControlSolver(Solver):
     def sees_state(self) -> bool:
         return False
 
+    @property
+    def policy(self) -> str:
+        return self.label()
+
+    def method(self, setup: Control) -> str:
+        return self.policy + "_fading" * bool(setup.signature.fading)
+
     def describe(self, setup: Control) -> str:
-        return f"{self.method.replace('_', ' ')} policy{' in closed loop' * self.sees_state}"
+        return f"{self.policy.replace('_', ' ')} policy{' in closed loop' * self.sees_state}"
 
     def fit_rule(self, rule: ControlRule, progress: Progress) -> LearningCurve:
         curve = self._fit(rule.setup, rule.module, progress)
@@ -63,16 +72,24 @@ class ControlSolver(Solver):
         dynamics, steps = Dynamics(setup), setup.grid.steps
         if payoff.linear_quadratic:
             Quadratic(dynamics)
-        size, depth = len(self._words(setup)), f"signature.depth={signature.depth}"
+        setup = self._with_memory(job, setup)
+        size, depth = self._terms(setup), f"signature.depth={signature.depth}"
         if size > MAX_FEATURES:
             raise InputError(
                 f"{depth}: gives a policy {size:,} terms, past the limit of {MAX_FEATURES:,}"
             )
-        per_step = size * (SCALING_COPIES + 5 * size * (self.method in ("deep", "time_varying")))
+        per_step = size * (SCALING_COPIES + 5 * size * (self.policy in ("deep", "time_varying")))
         job.hardware.require(
             8 * steps * per_step, depth, f"use a lower depth or fewer than {steps} steps"
         )
         return setup
+
+    def _with_memory(self, job: Job, setup: Control) -> Control:
+        return with_memory(setup, job.signature.fading is None, linear=True)
+
+    def _terms(self, setup: Control) -> int:
+        signature = setup.signature
+        return len(self._words(setup)) + len(signature.channels) * len(signature.fading or ())
 
     def _linear(self, job: Job) -> Approximator:
         if job.approximator is not None and not isinstance(job.approximator, Linear):
@@ -117,7 +134,7 @@ class LinearControl(ControlSolver):
     """The learning rate of `fit=sgd`."""
 
     @property
-    def method(self) -> str:
+    def policy(self) -> str:
         return "time_varying" if self.time_varying else "linear"
 
     @property
@@ -129,10 +146,14 @@ class LinearControl(ControlSolver):
         return f"{super().describe(setup)} {how}"
 
     def plan(self, job: Job) -> Control:
+        if self.time_varying and job.signature.depth is None and job.signature.fading is not False:
+            # The level and fading terms do more than as many plain terms.
+            signature = job.signature.with_defaults(depth=1, fading=True)
+            job = job.model_copy(update={"signature": signature})
         setup = self._setup(job, self._linear(job), "signature")
         if not self._is_direct(setup):
             training = self._training(setup)
-            terms = setup.grid.steps * len(self._words(setup)) * training.batch_paths
+            terms = setup.grid.steps * self._terms(setup) * training.batch_paths
             job.hardware.require(
                 8 * MINIBATCH_COPIES * terms,
                 f"signature.depth={setup.signature.depth}",
@@ -164,6 +185,17 @@ class LinearControl(ControlSolver):
         else:
             direct.fit_constant(setup, policy, progress)
         return []
+
+    def _with_memory(self, job: Job, setup: Control) -> Control:
+        """The time-varying solve grows with the cube of the terms, so they are kept few."""
+        if not self.time_varying:
+            return super()._with_memory(job, setup)
+        if job.signature.fading is True:
+            signature = setup.signature
+            setup = setup.with_fading(
+                TIME_VARYING_TERMS // len(signature.channels) - signature.depth
+            )
+        return with_memory(setup, by_default=False, linear=True)
 
     def _words(self, setup: Control) -> tuple[Word, ...]:
         """With time-varying coefficients, the terms that are linear in the path. Of those with a
@@ -199,7 +231,7 @@ class DeepControl(ControlSolver):
     """Whether the policy also sees the controlled state."""
 
     @property
-    def method(self) -> str:
+    def policy(self) -> str:
         return "deep"
 
     @property
@@ -263,6 +295,7 @@ class ExpectedSignature(ControlSolver):
     """The linear policy that is best according to the expected signature."""
 
     def plan(self, job: Job) -> Control:
+        job = job.model_copy(update={"signature": job.signature.with_defaults(fading=False)})
         setup = self._setup(job, self._linear(job), "signature")
         dynamics, signature = Dynamics(setup), setup.signature
         drivers = set(job.model.channel_names[: dynamics.drivers])
@@ -272,6 +305,7 @@ class ExpectedSignature(ControlSolver):
             "the drift depends on the state": dynamics.drift_sees_state,
             "signature.kind=logsignature has no shuffle identity": signature.kind != "signature",
             "signature.with_state=true adds features outside the signature": signature.with_state,
+            "signature.fading adds features outside the signature": signature.fading,
             "signature.channels leaves out the driver": not drivers <= set(signature.channels),
             "the paths start at different values": not starts[:, 0].equal(starts[:, 1]),
         }

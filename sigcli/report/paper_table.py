@@ -10,7 +10,7 @@ from sigcli.report.labels import Labels, sentence
 from sigcli.report.pooling import Cell
 from sigcli.runs.plan import Plan
 
-AXES = {"solver", "solver.time_varying", "model.hurst", "signature.depth"}
+AXES = {"solver", "solver.time_varying", "model.hurst", "signature.depth", "signature.fading"}
 COLUMNS = ["method", "depth", "hurst", "value", "stderr", "paper", "optimum"]
 
 
@@ -22,6 +22,7 @@ def has_paper_layout(plan: Plan, cells: list[Cell]) -> bool:
     return (
         plan.layout == "paper"
         and on_axes
+        and len({c.job.labels.get("signature.fading") for c in cells} - {None, "false"}) < 2
         and any(c.seeds for c in cells)
         and all(len(c.result.main_estimates()) < 2 for c in cells)
     )

@@ -28,8 +28,15 @@ METHODS = {
 WINDOWS = [0, 1 / 3, 2 / 3, 1]
 
 
+def settled(config: Any) -> None:
+    """A key that did not exist must not be left to today's solvers."""
+    with suppress(KeyError, TypeError):
+        config["signature"]["fading"] = False
+
+
 def result(content: dict[str, Any]) -> dict[str, Any]:
     estimates, solver = content["estimates"], content["config"]["solver"]
+    settled(content["config"])
     known = QUANTITIES | quantities("improvement" in estimates)
     name = solver["_target_"].removeprefix("sigcli.")
     content["method"] = (
@@ -62,6 +69,7 @@ def rule(
     from sigcli.stopping.solvers import StoppingSolver
 
     config, facts = stored["config"], stored["model"]
+    settled(config)
     job = job_from(config)
     assert job.approximator
     if hasattr(job.model, "windows"):

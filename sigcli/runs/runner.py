@@ -77,7 +77,7 @@ def solve(
             estimates=found.estimates,
             quantities={name: found.quantities[name] for name in found.estimates},
             interval=found.interval,
-            method=job.solver.method,
+            method=job.solver.method(setup),
             references=references.exact,
             published={} if scored_only else references.published,
             notes=found.notes + (_strangeness(rule, setup) if scored_only else []),
@@ -123,10 +123,9 @@ def _named(part: Settings) -> str:
 
 
 def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:
-    signature = setup.signature
     method = [
         job.solver.describe(setup),
-        f"{signature.kind} of depth {signature.depth}{' and state' * bool(signature.with_state)}",
+        setup.signature.describe(),
         f"{setup.grid.steps} steps",
     ]
     terms = {"claim": setup.claim, "objective": setup.objective}

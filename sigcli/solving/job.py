@@ -38,8 +38,7 @@ class Solver(Settings):
     gives_sensitivities: ClassVar[bool] = False
     """Whether its rules answer the key `sensitivities`. If not, that key is refused."""
 
-    @property
-    def method(self) -> str:
+    def method(self, setup: Setup[Any]) -> str:
         """Its block in a table with the paper's layout."""
         return self.label()
 
@@ -172,11 +171,12 @@ class Job(Settings):
             )
         if signature.channels is None:
             signature = signature.with_defaults(channels=self.model.signature_channels)
+        half_lives = isinstance(signature.fading, tuple) and signature.fading
         setup = Setup(
             model=self.model,
             payoff=payoff,
             grid=Grid(self.horizon, steps),
-            signature=SettledSignature(**dict(signature)),
+            signature=SettledSignature(**dict(signature.model_copy(update={"fading": half_lives}))),
             approximator=approximator,
             paths=self.paths,
             hardware=self.hardware,
@@ -189,7 +189,7 @@ class Job(Settings):
         )
         if channel_names is None:
             setup.check()
-        return setup
+        return setup.with_fading() if signature.fading is True else setup
 
     def check_own_classes(self) -> None:
         """Try the user's own classes before any work, so that a mistake names its method."""

@@ -47,6 +47,10 @@ class Payoff(Settings):
         """Features like `state` that add no information, but make the value easier to fit."""
         return []
 
+    def path_reward(self, underlying: Tensor, grid: Grid) -> Tensor:
+        """(steps + 1, paths): what could be claimed at each step, in a family that has rewards."""
+        raise NotImplementedError
+
     def check(self, model: Source, grid: Grid) -> None:
         """Raise an `InputError` if the payoff has no meaning with this model and grid."""
 

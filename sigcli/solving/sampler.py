@@ -27,6 +27,8 @@ SIMULATION_COPIES = 12
 LEAST_TEST_WINDOWS = 4
 STARTS = 16
 """So many spots are simulated from, where paths cannot be scaled."""
+SURVEYED = 2048
+"""Planning looks at so many paths. Those of a data set must all be training paths."""
 
 
 class Paths(Settings):
@@ -60,7 +62,7 @@ class Paths(Settings):
         if source.overlap:
             # So many windows say no more than a few paths, so none can be spared.
             train, validation = source.size, source.size // 5
-        train = self.train or min(train, source.size // 2)
+        train = self.train or min(max(train, SURVEYED), source.size // 2)
         validation = validation if source.overlap else min(validation, train // 4)
         spare = source.size - train - (self.test or 2)
         paths = self.with_defaults(train=train, validation=max(min(validation, spare), 2))
@@ -112,7 +114,7 @@ class Sampler:
         budget, block = self.hardware.budget_bytes(), BLOCK_PATHS[device]
         simulated = int(min(SIMULATED[device] / steps, budget / 4 / self._simulation_bytes))
         simulated = max(simulated // block, 1) * block
-        worked_on = max(int(min(WORKED_ON[device], budget / 64) / (steps * footprint)), 1)
+        worked_on = max(int(min(WORKED_ON[device], budget / 64) / (steps * max(footprint, 1))), 1)
         # A power of two divides blocks and minibatches evenly.
         worked_on = 1 << (worked_on.bit_length() - 1)
         for first in range(paths.start // block * block, paths.stop, simulated):
@@ -136,7 +138,7 @@ class Sampler:
 
     def scaling_sample(self, features: int) -> Batch:
         """Enough training paths to fit the scale of so many features a step."""
-        affordable = max(2**24 // (self.grid.steps * features), 32)
+        affordable = max(2**24 // (self.grid.steps * max(features, 1)), 32)
         return self.sample(Stream.TRAIN, min(self.paths.count(Stream.TRAIN), 4096, affordable))
 
     def example(self, paths: int = 2) -> Batch:

@@ -11,7 +11,7 @@ from sigcli.data.dataset import DataSet
 from sigcli.models.base import GaussianLaw, Model
 from sigcli.signatures.words import Word
 from sigcli.solving.approximators.base import Approximator
-from sigcli.solving.features import Features, SettledSignature
+from sigcli.solving.features import HALF_LIVES, Features, SettledSignature, default_half_lives
 from sigcli.solving.objectives import Objective
 from sigcli.solving.payoff import Payoff
 from sigcli.solving.sampler import Paths, Sampler
@@ -78,12 +78,18 @@ class Setup(Generic[PayoffT]):
         """With these defaults for the path counts."""
         return replace(self, paths=self.paths.settled(self.model, train, validation, test))
 
+    def with_fading(self, most: int = HALF_LIVES) -> Self:
+        """With at most so many of the default half-lives."""
+        fading = default_half_lives(self.fine_grid, len(self.signature.channels), most)
+        return replace(self, signature=self.signature.model_copy(update={"fading": fading}))
+
     def features(self, every: int, words: tuple[Word, ...] | None = None) -> Features:
         """Those of every `every`-th simulated step, with all the signature's words or these."""
         words = self.signature.words if words is None else words
         parts = self.model, self.claim or self.payoff, self.fine_grid, every, self.channel_names
-        tails = {key: self.layout.get(key, False) for key in ("logarithmic", "bounded")}
-        return Features(self.signature, words, *parts, self.hardware, **tails)
+        keys = self.layout.keys() & {"logarithmic", "bounded", "powers", "memory"}
+        found = {key: self.layout[key] for key in keys}
+        return Features(self.signature, words, *parts, self.hardware, **found)
 
     def gaussian_law(self) -> GaussianLaw | None:
         return self.model.gaussian_law(self.fine_grid) if isinstance(self.model, Model) else None

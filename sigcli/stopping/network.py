@@ -112,20 +112,22 @@ class NetworkValuer(Valuer):
 
     @torch.no_grad()
     def _inherit(self, start: Self) -> None:
-        """All but the clock and the sizes of the noise terms suit any grid."""
+        """All but the clock, the forecasts and the sizes of the noise terms suit any grid."""
         rows = torch.arange(self.features.rows) * start.features.rows // self.features.rows
         own = {
             "clock": self.clock,
             "term_scales": self.term_scales,
             "log_gains": start.log_gains[rows],
         }
+        own |= {key: value for key, value in self.state_dict().items() if ".fading." in key}
         plain = {"correction": self.correction, "waits": self.waits}
         self.load_state_dict(start.state_dict() | own | plain)
 
     def _fit_scales(self, batch: Batch) -> None:
         self.features.fit(batch.channels)
+        self.features.fit_forecasts(self.sampler)
         features, terms, _, _, rewards, *_ = self.training_sample(batch)
-        spread = features.double().std((0, 2))
+        spread = features.double().std((0, 2)) if self.features.size else self.scales[:, 0]
         resolved = spread > self.features.resolution(batch.channels).mean(0)
         self.centres[:, 0] = features.mean((0, 2))
         self.scales[:, 0] = torch.where(resolved, 1 / spread, 0)

@@ -84,6 +84,7 @@ class RegressionValuer(Valuer):
     def fit(self, progress: Progress, start: Self | None = None) -> LearningCurve:
         sample = self.sampler.scaling_sample(self.features.size)
         self.features.fit(sample.channels)
+        self.features.fit_forecasts(self.sampler)
         resolution = self.features.resolution(sample.channels)[..., None]
         features, terms, normals, alive, *offers = self._training_set(progress)
         rewards = Rewards(*offers)
@@ -127,7 +128,7 @@ class RegressionValuer(Valuer):
         Left free, they get huge coefficients that cancel only on the training paths."""
         ridge = self.weights.new_zeros(self.expansion.size)
         if isinstance(self.setup.approximator, Linear):
-            words = len(self.features.words)
+            words = self.features.size - self.features.first_word
             strength = 1.0 if self.features.states else 0.01
             ridge[1 + self.features.first_word :][:words] = strength * words
         return ridge.diag()

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 
+from sigcli.core.checks import is_users
 from sigcli.core.errors import InputError
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
@@ -18,6 +19,7 @@ from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.job import Job, Solver
+from sigcli.solving.memory import with_memory
 from sigcli.solving.setup import Setup
 from sigcli.stopping.bounds import validate
 from sigcli.stopping.chain import ChainRule
@@ -90,17 +92,22 @@ class StoppingSolver(Solver):
                 f"solver=dual: needs the innovations of each step, and model={job.model.label()} "
                 "has none; use solver=primal for the lower bound"
             )
-        states = setup.features(every=1, words=((0,),)).states
+        # The source texts' methods have no state features, and stay as they are.
+        by_default = job.signature.fading is None and setup.signature.with_state
+        setup = replace(setup, layout=survey(setup))
+        setup = with_memory(setup, by_default, reward=_reward_remembers(setup))
+        states, layout = setup.features(every=1, words=()).states, setup.layout
+        signature = signature.model_copy(update={"fading": setup.signature.fading})
+        # The past counts as several variables.
+        variables = states + len(setup.signature.fading or ())
         train = int(setup.with_paths(2**30, 2, 2).independent_paths(Stream.TRAIN))
         jumps = hedged and isinstance(job.model, Model) and job.model.jumps
-        is_simple = (states == 1 and not jumps) or train < NETWORK_PATHS[hedged]
+        is_simple = (variables == 1 and not jumps) or train < NETWORK_PATHS[hedged]
         approximator = job.approximator or (Linear() if is_simple else MLP())
         is_network = isinstance(approximator, Network)
         signature = signature.with_defaults(kind="logsignature" if is_network else "signature")
         setup = job.setup(payoff, steps, signature, approximator)
-        setup = replace(
-            setup, layout=self.noise_layout(setup) | survey(setup) | {"clip": SIGNATURE_CLIP}
-        )
+        setup = replace(setup, layout=self.noise_layout(setup) | layout | {"clip": SIGNATURE_CLIP})
         if (claims := _claims(setup)) > MAX_CLAIMS:
             raise InputError(
                 f"payoff.rights={payoff.rights} and payoff.waiting={payoff.waiting:g}: the rights "
@@ -119,7 +126,7 @@ class StoppingSolver(Solver):
                 f"limit of {MAX_FEATURES:,}; use a lower depth or fewer signature.channels"
             )
         if isinstance(approximator, Network):
-            return self._plan_network(setup, approximator, states)
+            return self._plan_network(setup, approximator, variables)
         return self._plan_regression(setup, approximator, states)
 
     def noise_layout(self, setup: Setup[Any]) -> dict[str, Any]:
@@ -217,6 +224,22 @@ def _keeps_a_calendar(setup: StoppingSetup) -> bool:
     grid = setup.grid
     is_uneven = setup.model.event_times(grid.horizon) or not setup.payoff.schedule(grid).is_even
     return bool(is_uneven) and grid.steps > 2 * HEDGING_STEPS
+
+
+def _reward_remembers(setup: StoppingSetup) -> bool:
+    """Whether it changes with a path's past, and the payoff gives no state features for that."""
+    payoff, grid = setup.payoff, setup.grid
+    if setup.signature.with_state and not is_users(payoff):
+        return False
+    underlying = underlying_of(setup, setup.sampler.example(64).channels)
+    if setup.signature.with_state and payoff.state(underlying, grid):
+        return False
+    rewards, dates = payoff.path_reward(underlying, grid), payoff.schedule(grid).steps
+    for step in {dates[len(dates) // 2], dates[-1]}:
+        other_past = torch.cat([underlying[:step].roll(1, dims=2), underlying[step:]])
+        if not payoff.path_reward(other_past, grid)[step].allclose(rewards[step]):
+            return True
+    return False
 
 
 def _valuer(approximator: Approximator) -> type[Valuer]:

@@ -41,6 +41,7 @@ def test_cells_of_table_1(device, hurst, depth, paper):
     [
         (LinearControl(), 5, 2.69, 0.01),
         (LinearControl(time_varying=True), 4, 2.6495, 0.005),
+        (LinearControl(time_varying=True), None, 2.7505, 0.02),
         (sigcli.ExpectedSignature(), 2, 1.316, 0.005),
     ],
 )

@@ -54,7 +54,7 @@ TABLE_2 = {
 
 def published(setup: Setup[Any], solver: Solver) -> dict[str, float]:
     signature, depth = setup.signature, setup.signature.depth or 0
-    kind = "logsignature" if solver.method == "deep" else "signature"
+    kind = "logsignature" if solver.method(setup) == "deep" else "signature"
     as_in_paper = signature.kind == kind and signature.refinement == 1 and not signature.with_state
     if (
         not as_in_paper
@@ -66,8 +66,8 @@ def published(setup: Setup[Any], solver: Solver) -> dict[str, float]:
         (Tracking(), 0, 1, 1000, TABLE_1_HURST, TABLE_1),
         (Execution(), 1, 0.02, 100, TABLE_2_HURST, TABLE_2),
     ):
-        rows = table.get(solver.method, [])
-        if setup.payoff == payoff and setup.grid == Grid(1, steps) and depth <= len(rows):
+        rows = table.get(solver.method(setup), [])
+        if setup.payoff == payoff and setup.grid == Grid(1, steps) and 0 < depth <= len(rows):
             for hurst, value in zip(hursts, rows[depth - 1], strict=True):
                 if setup.model == FBM(hurst=hurst, start=start, scale=scale):
                     return {"value": value}

@@ -23,6 +23,7 @@ from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.solving.job import Job
+from sigcli.solving.memory import with_memory
 from sigcli.solving.objectives import Mean, Objective, Variance
 from sigcli.solving.sampler import Paths
 from sigcli.solving.scoring import Samples, Tally, joined
@@ -66,6 +67,7 @@ def plan(job: Job) -> Setup[Trading]:
     if job.approximator is None and isinstance(job.model, DataSet) and is_scarce:
         return replace(setup, approximator=Linear())
     if isinstance(network, Network):
+        setup = with_memory(setup, job.signature.fading is None)
         network = network.with_defaults(**NETWORK)
         job.hardware.require(*network.training_memory(setup.grid.steps * objective.least_paths))
     return replace(setup, approximator=network)
@@ -149,6 +151,7 @@ def _descend(market: Market, policy: BandPolicy, progress: Progress) -> Learning
     with torch.no_grad():
         channels = setup.sampler.scaling_sample(policy.features.size).channels
         policy.features.fit(channels)
+        policy.features.fit_forecasts(setup.sampler)
         policy.fit_inputs(market, channels)
         policy.scale.fill_(_scale(market, objective, policy, channels))
         ledger, delta = market.ledger(channels), policy.benchmark(channels)

@@ -34,7 +34,7 @@ class _Cosines(Expansion):
     def __init__(self, inputs: int, count: int, bandwidth: float, ridge: float) -> None:
         # The ridge is that of features scaled by √(2 / count), whose products give the kernel.
         super().__init__(torch.diag(torch.tensor([0.0] + [ridge * count / 2] * count)))
-        frequencies = torch.randn(1 + count, inputs) / (bandwidth * math.sqrt(inputs))
+        frequencies = torch.randn(1 + count, inputs) / (bandwidth * math.sqrt(max(inputs, 1)))
         phases = 2 * math.pi * torch.rand(1 + count, 1)
         frequencies[0], phases[0] = 0, 0  # The first cosine is the constant.
         self.register_buffer("frequencies", frequencies)

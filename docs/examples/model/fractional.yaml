@@ -1,0 +1,3 @@
+# Fractional Brownian motion, with no state features.
+_target_: memory.Fractional
+hurst: 0.1
