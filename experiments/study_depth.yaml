@@ -5,9 +5,9 @@ defaults:
   - override /approximator: mlp
 
 approximator:
-  updates: 1000 # a third of the default, as there are ten jobs
+  updates: 1000 # a third of the default, as there are twelve jobs
 labels:
   price: value
 sweeps:
   - signature.with_state: false,true
-    signature.depth: 1,2,3,4,5
+    signature.depth: 0,1,2,3,4,5

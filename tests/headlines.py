@@ -26,3 +26,16 @@ def test_gap_and_interval(cli, experiment, gap, price, width):
     assert result.interval["low"] <= price <= result.interval["high"]
     assert result.interval["high"] - result.interval["low"] < width * price
     assert not result.notes
+
+
+@pytest.mark.parametrize(
+    ("overrides", "gap"),
+    [
+        ("model=fractional payoff=identity", 0.0005),
+        ("model=gbm model.volatility=0.3 payoff=above_average horizon=0.2", 0.003),
+    ],
+)
+def test_gap_without_state_features(cli, repository, overrides, gap):
+    words = ("solver=dual", *overrides.split(), "plots=false")
+    result = sigcli.run(*words, config_dir=repository / "docs/examples")
+    assert relative_gap(result.estimates) < gap
