@@ -49,7 +49,6 @@ sweeps:
   - model: rough_bergomi
     payoff: put
     payoff.exercise_dates: 12
-    signature.channels: "[price,variance]"
     signature.with_state: true
     signature.fading: false
     signature.depth: 2

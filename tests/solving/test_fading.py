@@ -124,3 +124,9 @@ def test_depth_zero_in_a_sweep(cli, tmp_path, keys):
     cli(f"run -m {keys} signature.depth=0,1 steps=50 {TINY} hydra.sweep.dir=out")
     assert sigcli.Sweep.load("out")[0].problem["method"].endswith("time alone, 50 steps")
     assert list(tmp_path.glob("out/*.png"))
+
+
+def test_folders_of_format_1_have_none(repository):
+    folder = repository / "tests/storage/released/format1/recorded"
+    assert sigcli.load(folder).job.signature.fading is False
+    assert sigcli.Sweep.load(folder).plan.jobs[0].config["signature"]["fading"] is False
