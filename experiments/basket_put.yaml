@@ -1,4 +1,4 @@
-# The put on three independent assets of Alfonsi, Kebaier and Lelong (arXiv 2602.09950).
+# A put on the mean of three independent assets.
 defaults:
   - override /solver: dual
   - override /model: gbm

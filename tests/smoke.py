@@ -14,6 +14,8 @@ COMMANDS = [
     *(f"experiment={name}{' steps=20' * name.startswith('table')}" for name in EXPERIMENTS),
     "-m solver=primal,dual approximator=linear,rff,mlp,resnet model=gbm,fbm,heston,rough_heston,rough_bergomi steps=10 payoff.exercise_dates=5",
     "-m solver=primal,dual payoff=put,call,max_call,asian_put,asian_call,identity model=gbm payoff.exercise_dates=5",
+    "-m solver=primal,dual payoff=basket_call,lookback_call,moving_average payoff.rights=1,2 payoff.exercise_dates=10 steps=10",
+    "-m solver=primal,dual payoff=call,asian_put,max_call payoff.strike=[90,110] payoff.rights=1,2 payoff.exercise_dates=5 steps=10",
     "-m solver=linear_control payoff=tracking,execution,harvest solver.time_varying=false,true solver.closed_loop=false,true steps=10",
     "-m solver=deep_control payoff=tracking,execution,harvest approximator=mlp,resnet solver.closed_loop=false,true steps=10",
     "-m solver=expected_signature payoff=tracking,execution model=fbm,gbm,heston steps=10 signature.depth=2",

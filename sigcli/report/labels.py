@@ -54,6 +54,8 @@ DEFAULTS = {
     "payoff=asian_put": "Asian put",
     "payoff=asian_call": "Asian call",
     "payoff=max_call": "max-call",
+    "payoff.waiting": "waiting time",
+    "payoff.knock_out": "knock-out range",
     "payoff.strike": "strike 𝐾",
     "payoff.y0": "initial state 𝑦₀",
     "claim=asian_put": "Asian put",

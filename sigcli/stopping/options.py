@@ -121,6 +121,11 @@ class Option(Contract):
         """How far the logarithms of a chain's strikes reach from that of the `fitted` one."""
         return math.log(self.strikes[-1] / self.strikes[0]) / 2 if self.strikes else 0.0
 
+    def middle(self) -> Self:
+        """The option that stands for a chain where there is room for one figure only."""
+        strike = self.strikes[len(self.strikes) // 2] if self.strikes else self.strike
+        return self.model_copy(update={"strike": strike})
+
     def fitted(self) -> Self:
         """The option whose rule serves the whole chain."""
         strike = self.strikes[0] * math.exp(self.unit_spread) if self.strikes else self.strike
@@ -139,7 +144,7 @@ class Option(Contract):
         return [moneyness, sharpened(moneyness, grid), *super().shape_features(underlying, grid)]
 
     def check(self, model: Source, grid: Grid) -> None:
-        super().check(model, grid)
+        super(Option, self.fitted()).check(model, grid)
         obstacles = {
             f"model={model.label()}, whose paths do not scale with the spot": not (
                 isinstance(model, TradedModel) and model.proportional
@@ -154,11 +159,6 @@ class Option(Contract):
                 f"payoff.strike=[{strikes}]: one fit cannot serve several strikes with {obstacle}; "
                 f"sweep over them with -m payoff.strike={strikes}"
             )
-
-    def as_claim(self, model: Source, grid: Grid) -> Self:
-        if self.strikes:
-            raise InputError("claim.strike: must be one number; sweep over several with -m")
-        return super().as_claim(model, grid)
 
     def check_methods(self, underlying: Tensor, grid: Grid) -> None:
         super(Option, self.fitted()).check_methods(underlying, grid)

@@ -143,11 +143,6 @@ class StoppingPayoff(Payoff):
                 f"payoff.first_exercise={self.first_exercise:g}: must be in [0, {grid.horizon:g}], "
                 "not after the horizon"
             )
-        if self.is_american and self.rights > 1:
-            raise InputError(
-                f"payoff.rights={self.rights}: are used at most once a date, so "
-                "payoff.exercise_dates must be a count or a list, not american"
-            )
         if self.rights > 1 and self.waiting > grid.horizon:
             raise InputError(
                 f"payoff.waiting={self.waiting:g}: must be in [0, {grid.horizon:g}], in years like "
@@ -195,7 +190,7 @@ class StoppingPayoff(Payoff):
             check_series(lambda values: self.shape_features(values, grid), underlying)
 
     def as_claim(self, model: Source, grid: Grid) -> Self:
-        terms = {"exercise_dates": grid.steps, "first_exercise": 0.0, "rights": 1, "waiting": 0.0}
+        terms = {"exercise_dates": grid.steps, "first_exercise": 0.0}
         for key in terms.keys() & self.model_fields_set:
             if getattr(self, key) != terms[key]:
                 raise InputError(

@@ -27,7 +27,7 @@ from sigcli.stopping.exercise import StoppingSetup, underlying_of
 from sigcli.stopping.grid_bias import second_grid
 from sigcli.stopping.increments import Martingale, step_noise
 from sigcli.stopping.network import NetworkValuer, batch_paths
-from sigcli.stopping.options import Contract, Option
+from sigcli.stopping.options import BasketCall, Contract, Option
 from sigcli.stopping.payoffs import StoppingPayoff
 from sigcli.stopping.regression import RegressionValuer
 from sigcli.stopping.rights import Rights
@@ -140,6 +140,10 @@ class StoppingSolver(Solver):
                 "signature.with_state=false: a signature alone cannot tell a chain's strikes "
                 "apart; leave it true, or sweep over payoff.strike with -m"
             )
+        if job.sensitivities:
+            raise InputError(
+                "sensitivities: need a fit for each strike; sweep over payoff.strike with -m"
+            )
         setup = self.plan(job.model_copy(update={"payoff": payoff.fitted()}))
         payoff.check(setup.model, setup.grid)
         share = min(CHAIN_EFFORT / len(payoff.strikes), 1)
@@ -154,6 +158,8 @@ class StoppingSolver(Solver):
     def _plan_network(self, setup: StoppingSetup, network: Network, states: int) -> StoppingSetup:
         hedged = self.increments != "none"
         rows = setup.grid.steps // (1 if hedged else setup.payoff.schedule(setup.grid).stride)
+        # A basket's assets act nearly as one.
+        states -= (setup.model.underlyings - 1) * isinstance(setup.payoff, BasketCall)
         # A value of one or two variables is learnt sooner, and noisy targets repay less training.
         updates = max(2**24 // (rows * batch_paths(rows)), 3600) if hedged and states > 2 else 2400
         network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=0.005)
