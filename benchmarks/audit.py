@@ -12,6 +12,7 @@ import pandas as pd
 
 import sigcli
 from benchmarks import market_oracles
+from benchmarks.contracts import further_contract, further_truth
 from benchmarks.markets import listed_contract
 from benchmarks.oracles import bermudan
 
@@ -55,11 +56,17 @@ def contract(seed: int, number: int) -> sigcli.Job:
 
 
 def audit(
-    seed: int, hardware: sigcli.Hardware, number: int, features: bool = False
+    seed: int,
+    hardware: sigcli.Hardware,
+    number: int,
+    features: bool = False,
+    contracts: bool = False,
 ) -> dict[str, object]:
     draw, oracle = (listed_contract, market_oracles.value) if features else (contract, bermudan)
+    draw, oracle = (further_contract, further_truth) if contracts else (draw, oracle)
     job = draw(seed, number).model_copy(update={"hardware": hardware})
     result, _ = sigcli.solve(job)
+    job = job.model_copy(update={"payoff": job.payoff.middle()})
     truth, found = oracle(job.model, job.payoff, job.horizon), result.estimates
     low, high, spot = result.interval["low"], result.interval["high"], job.model.spot
     variance = getattr(job.model, "theta", None) or job.model.volatility**2
@@ -115,6 +122,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, default=200)
     parser.add_argument("--features", action="store_true", help="dates, curves, dividends, jumps")
+    parser.add_argument("--contracts", action="store_true", help="swings, knock-outs, chains")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--csv", type=Path, default=Path("outputs/audit.csv"))
@@ -122,7 +130,14 @@ def main() -> None:
     hardware, rows = sigcli.Hardware(device=options.device, threads=1, memory_gb=1.5), []
     with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
         for row in pool.imap_unordered(
-            partial(audit, options.seed, hardware, features=options.features), range(options.cases)
+            partial(
+                audit,
+                options.seed,
+                hardware,
+                features=options.features,
+                contracts=options.contracts,
+            ),
+            range(options.cases),
         ):
             rows.append(row)
             cases = pd.DataFrame(rows).sort_values("case")

@@ -53,7 +53,9 @@ def run_commands(script, cli):
             check_setup_command(program, words)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/signatures.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/signatures.md", "docs/contracts.md"]
+)
 def test_every_block_runs(cli, monkeypatch, page):
     run, names = sigcli.run, {}
     monkeypatch.setattr(sigcli, "run", lambda *words, **keys: run(*words, *SMALL, **keys))
