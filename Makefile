@@ -51,6 +51,7 @@ bench: signatory ## Time the kernels, the simulators and a price beside other li
 	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.american_put
 	$(BIN)/python -m benchmarks.reader
+	$(BIN)/python -m benchmarks.calibration
 	$(BIN)/python -m benchmarks.hedging
 
 table1: $(INSTALLED) ## Regenerate the paper's Table 1

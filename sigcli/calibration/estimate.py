@@ -87,7 +87,7 @@ def _moments(found: Roughness) -> Panel:
     for n, moment in enumerate(roughness.MOMENTS):
         series.append(Series("dots", lags, measured[:, n], f"𝑞 = {moment:g}", n))
         series.append(Series("line", lags, fitted[:, n], colour=n))
-    return Panel("log₁₀ of the lag in rows", "log₁₀ mean |change of log-variance|^𝑞", series)
+    return Panel("log₁₀ of the lag in rows", "log₁₀ of the 𝑞-th moment of a change", series)
 
 
 def _spectrum(found: Roughness) -> Panel:

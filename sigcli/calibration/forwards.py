@@ -8,12 +8,14 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from sigcli.calibration.european import forwards_and_discounts
 from sigcli.core.curve import Curve, integral
 from sigcli.core.errors import InputError
 from sigcli.models.gbm import GBM
 
 RATE_ERROR = 0.005
 """Parity gives a forward rate only where its standard error is below this."""
+PARITY_SLACK = 2e-4
 NEAREST_PAIRS = 9
 SCATTER = 0.005
 """By how much one spot, forward or rate may differ from row to row."""
@@ -91,6 +93,21 @@ def market_of(source: str, quotes: pd.DataFrame, in_prices: bool, given: dict[st
     return Market(GBM(spot=spot, rate=rate, dividend=dividend), origins, notes)
 
 
+def parity_notes(quotes: pd.DataFrame, market: Market) -> list[str]:
+    """American quotes taken for European ones show here, and so does a wrong rate or dividend."""
+    broken: list[bool] = []
+    for expiry, pair in _pairs(quotes).items():
+        (forward,), (discount,) = forwards_and_discounts(market.curves, np.array([expiry]))
+        misses = abs(pair.gap - discount * (forward - pair.strike))
+        broken += list(misses > pair.width + PARITY_SLACK * forward)
+    if sum(broken) <= len(broken) / 10:
+        return []
+    return [
+        f"put–call parity fails at {sum(broken):,} of {len(broken):,} strikes; for American "
+        "options set exercise=american, or else check the spot, the rate and the dividend"
+    ]
+
+
 def _grown(curve: Curve, times: Any) -> NDArray[Any]:
     return integral(curve, torch.tensor(list(times), dtype=torch.float64)).numpy()
 
@@ -124,9 +141,10 @@ def _pairs(quotes: pd.DataFrame) -> dict[float, pd.DataFrame]:
 
 def _parity_rates(pairs: dict[float, pd.DataFrame]) -> pd.Series:
     """−log(discount factor), from the slope of call − put in the strike, where that tells it."""
-    known, last = {}, 0.0
+    known, last, last_error = {}, 0.0, 0.0
     for expiry, pair in pairs.items():
-        if len(pair) < 2:
+        # Between close expiries, a small error in a discount factor is a large one in the rate.
+        if len(pair) < 2 or expiry < 1.1 * last:
             continue
         strikes, gaps, widths = pair[["strike", "gap", "width"]].to_numpy().T
         weights = 1 / (widths + np.median(widths) + 1e-12 * strikes.mean())
@@ -138,8 +156,9 @@ def _parity_rates(pairs: dict[float, pd.DataFrame]) -> pd.Series:
             weights = (
                 np.where(misses > 5 * (scatter or np.inf), 0, weights) if len(pair) > 4 else weights
             )
-        if line[0] < 0 and scatter * covariance[0, 0] ** 0.5 < RATE_ERROR * (expiry - last):
-            known[expiry], last = -np.log(-line[0]), expiry
+        error = scatter * covariance[0, 0] ** 0.5
+        if line[0] < 0 and np.hypot(error, last_error) < RATE_ERROR * (expiry - last):
+            known[expiry], last, last_error = -np.log(-line[0]), expiry, error
     return pd.Series(known, dtype=float)
 
 

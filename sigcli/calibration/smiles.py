@@ -8,7 +8,7 @@ import pandas as pd
 
 from sigcli.calibration.american import premiums
 from sigcli.calibration.european import forwards_and_discounts
-from sigcli.calibration.forwards import Market, market_of
+from sigcli.calibration.forwards import Market, market_of, parity_notes
 from sigcli.core.black import black_price, implied_volatility
 from sigcli.core.errors import InputError
 from sigcli.data.quotes import Chain
@@ -57,6 +57,8 @@ def smiles_of(chain: Chain, given: dict[str, Any], american: bool) -> Smiles:
         _check_bounds(chain.source, _placed(quotes, market), market.curves.spots[0] * american)
     if american:
         quotes, market = _as_european(chain.source, quotes, market, given)
+    elif chain.in_prices:
+        market = replace(market, notes=market.notes + parity_notes(quotes, market))
     quotes = _placed(quotes, market)
     if "call" in quotes:
         # Where the other side is listed and has no bid, this side has no time value to speak of.

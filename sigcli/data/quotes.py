@@ -134,10 +134,9 @@ def _expiries(table: Table, today: date | None) -> tuple[NDArray[Any], date | No
     places, clock = table.times(column)
     times = clock.readings[0][0][places]
     if not clock.dated:
-        # A chain whose expiries are all whole years, and a week's worth or more, counts days.
-        counted = (times > LONGEST_YEARS) | (
-            (times >= 7) & (times % 1 == 0).all() & (1 not in times)
-        )
+        # Whole years are rare past ten, or without the first.
+        longest = LONGEST_YEARS if (times % 1).any() else 10 if 1 in times else 6
+        counted = times > longest
         remedy = f"'columns={{days:{column.title or column.position}}}'"
         table.refuse_any(counted, column, f"would be years; if it counts days, set {remedy}")
         return times, None

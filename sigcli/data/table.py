@@ -179,7 +179,7 @@ class Table:
             fault = "is neither a number nor a date such as 2026-01-31"
             refuse(worst, AMBIGUOUS_NUMBER if _is_ambiguous(cells[worst]) else fault)
         if not dated and (serial := spelling.serial_dates(whole[0])) is not None:
-            if not re.search("date|stamp", header):
+            if not re.search("date|stamp|expir|matur", header):
                 refuse(0, "could be a date or a count; write 2026-01-31, or count the steps from 0")
             whole, dated = [serial], True
         ordered = [np.unique(times, return_inverse=True) for times in np.unique(whole, axis=0)]

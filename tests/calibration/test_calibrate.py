@@ -117,6 +117,7 @@ def test_american_quotes_lose_their_premium(fit):
     found = fit(pd.DataFrame(rows), GBM(spot=100, rate=0.08), exercise="american")
     assert found.residuals.implied_volatility.to_numpy() == pytest.approx(0.3, abs=3e-4)
     assert np.array(found.model.dividend)[:, 1] == pytest.approx(0.03, abs=3e-4)
+    assert "set exercise=american" in fit(pd.DataFrame(rows), GBM(spot=100)).notes[0]
 
 
 def test_each_kind_of_useless_quote_is_counted(fit, surface):
