@@ -54,7 +54,8 @@ def run_commands(script, cli):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/signatures.md", "docs/contracts.md"]
+    "page",
+    ["README.md", "docs/tutorial.md", "docs/signatures.md", "docs/contracts.md", "docs/markets.md"],
 )
 def test_every_block_runs(cli, monkeypatch, page):
     run, names = sigcli.run, {}

@@ -70,7 +70,7 @@ class Settings(BaseModel, metaclass=_Documented):
         hidden = {key for key, field in type(self).model_fields.items() if not field.repr}
         values = self.model_dump(mode="json", exclude={*omitted, *hidden}, exclude_none=True)
         return ", ".join(
-            f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}"
+            f"{key} {value:g}" if isinstance(value, float) else f"{key} {_shortened(value)}"
             for key, value in values.items()
         )
 
@@ -83,6 +83,12 @@ class Settings(BaseModel, metaclass=_Documented):
 def within(interval: str, remark: str = "") -> BeforeValidator:
     """Annotates a number with its range, such as "(0, 1]". Fractions like "1/16" are accepted."""
     return BeforeValidator(Range(interval, remark))
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_shortened(item) for item in value]
+    return float(f"{value:g}") if isinstance(value, float) else value
 
 
 def _numbers(value: Any) -> Any:

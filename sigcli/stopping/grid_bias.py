@@ -22,6 +22,7 @@ from sigcli.core.errors import InputError
 from sigcli.core.estimate import Z_95, Estimate
 from sigcli.core.grid import Grid, fewest_steps
 from sigcli.core.progress import Progress
+from sigcli.core.source import Source
 from sigcli.models.base import Model
 from sigcli.solving.payoff import event_times
 from sigcli.solving.scoring import score
@@ -47,13 +48,14 @@ def orders(setup: StoppingSetup) -> list[float]:
     return [*(setup.model.weak_order or ()), *(unproven or ()), *dates]
 
 
-def second_grid(setup: StoppingSetup) -> Grid | None:
+def second_grid(setup: StoppingSetup, fitted_on: Source | None = None) -> Grid | None:
     """None if the grid costs nothing. A coarser grid is cheaper, and shows more of the error,
     but lacks steps that the contract may watch."""
     if not orders(setup):
         return None
     horizon = setup.grid.horizon
-    unit = fewest_steps(event_times(setup.model, setup.payoff, horizon), horizon)
+    times = event_times(setup.model, setup.payoff, horizon)
+    unit = fewest_steps([*times, *(fitted_on or setup.model).event_times(horizon)], horizon)
     assert unit
     if setup.grid.steps > unit and not setup.payoff.watches_steps:
         coarse = Grid(horizon, setup.grid.steps // unit // 2 * unit)
@@ -77,7 +79,7 @@ def in_the_limit(
 
     `own` are the rule's estimates, and `best` those `with_plain_choices`.
     """
-    lower, upper, grid = best["lower"], best["upper"], second_grid(setup)
+    lower, upper, grid = best["lower"], best["upper"], second_grid(setup, valuer.setup.model)
     if grid is None:
         return lower, upper, None
     second, adapted = _on_grid(grid, setup, valuer, progress)

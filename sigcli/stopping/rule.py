@@ -173,6 +173,11 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         return {"exercise": exercise} | self._learning_figure(curve)
 
     def check_serves(self, setup: StoppingSetup) -> None:
+        if setup.sensitivities and setup.model != self.setup.model:
+            raise InputError(
+                f"sensitivities=[{','.join(setup.sensitivities)}]: need a rule that was fitted on "
+                "this very model; set 'sensitivities=[]', or fit again"
+            )
         layout = self.setup.layout
         if any(setup.layout[key] != layout[key] for key in ("terms", "normals")) or (
             self.module.hedged
