@@ -40,10 +40,12 @@ class Noise:
         dtype: torch.dtype = torch.float32,
         device: torch.device | str = "cpu",
         widening: float = 0.0,
+        enriched: bool = False,
     ) -> None:
         """With `widening`, each path's normals get a drift of their own, so that paths spread
-        further: the variance of their sum grows by 1 + widening². It is for training only."""
-        self._widening = widening
+        further: the variance of their sum grows by 1 + widening². `enriched` lets a model draw rare
+        events more often, while it centres its innovations as ever. Both are for training only."""
+        self._widening, self.enriched = widening, enriched
         self.paths, self.stream, self.first = paths, stream, first
         self.dtype, self.device = dtype, torch.device(device)
         self._block = BLOCK_PATHS[self.device.type]

@@ -16,6 +16,8 @@ from sigcli.core.settings import Volatility, within
 from sigcli.models.base import TradedModel
 
 MAX_JUMPS_A_STEP = 4.0
+TRAINING_JUMPS = 0.2
+"""A training path has at least so many on average, or too few would teach their hedge."""
 KNOTS = (-1.0, 0.0, 1.0, 2.0)
 """Of the hinges in the return of a step with jumps, in deviations of that with one jump."""
 
@@ -43,38 +45,54 @@ class Merton(TradedModel):
         return math.ceil(self.jump_intensity * horizon / MAX_JUMPS_A_STEP)
 
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
-        normals, chances = noise.normal(grid.steps, 1), self._chances(grid)
+        drawn = self.jump_intensity
+        if noise.enriched and drawn:
+            drawn = max(drawn, TRAINING_JUMPS / grid.horizon)
+        normals, chances = noise.normal(grid.steps, 1), _chances(drawn * grid.dt)
         uniforms, sizes = noise.uniform(grid.steps, 1), noise.normal(grid.steps, 1)
         tails = uniforms.new_tensor(chances[::-1].cumsum()[:-1])
         counts = (len(tails) - torch.bucketize(uniforms, tails, right=True)).to(noise.dtype)
         moves = self.volatility * math.sqrt(grid.dt) * normals + self.jump_mean * counts
         moves.addcmul_(counts.sqrt(), sizes, value=self.jump_volatility)
         innovations = torch.cat([normals, *self._jump_terms(counts, normals, moves, grid)], dim=1)
-        growth = math.expm1(self.jump_mean + self.jump_volatility**2 / 2)
-        drag = (self.volatility**2 / 2 + self.jump_intensity * growth) * grid.dt
-        return Batch(self.prices(moves - drag, grid), innovations, normals)
+        return Batch(self.prices(moves - self._drag(grid), grid), innovations, normals)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         return [self.log_prices(channels[:, 0], grid)]
 
-    def _chances(self, grid: Grid) -> NDArray[np.float64]:
-        """Of 0, 1, 2, … jumps in a step."""
-        mean = self.jump_intensity * grid.dt
-        counts = np.arange(math.ceil(mean + 8 * math.sqrt(mean)) + 6)
-        chances: NDArray[np.float64] = np.exp(xlogy(counts, mean) - mean - gammaln(counts + 1))
-        return chances
+    def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
+        """The gains of a share, in all and from its jumps. After a crash, a put is just these."""
+        assert batch.innovations is not None
+        (normals, jumped, factors), prices = (
+            batch.innovations[:, :3].unbind(1),
+            batch.channels[:, 0],
+        )
+        chances, _, _, mean_factors = self._law_with_jumps(grid)
+        jumps = (factors + float(chances @ mean_factors)).clamp_(min=1e-30).log_()
+        moves = torch.where(jumped > 0, jumps, self.volatility * math.sqrt(grid.dt) * normals)
+        return [self.hedging_gains(prices, moves - self._drag(grid), grid), factors * prices[:-1]]
+
+    def _drag(self, grid: Grid) -> float:
+        growth = math.expm1(self.jump_mean + self.jump_volatility**2 / 2)
+        return (self.volatility**2 / 2 + self.jump_intensity * growth) * grid.dt
+
+    def _law_with_jumps(self, grid: Grid) -> tuple[NDArray[np.float64], ...]:
+        """For 1, 2, … jumps in a step: the chance, the mean and deviation of the log-price's move,
+        and the mean factor."""
+        chances = _chances(self.jump_intensity * grid.dt)[1:]
+        jumps = np.arange(1.0, len(chances) + 1)
+        means = jumps * self.jump_mean
+        deviations = np.sqrt(self.volatility**2 * grid.dt + jumps * self.jump_volatility**2 + 1e-30)
+        return chances, means, deviations, np.exp(means + deviations**2 / 2)
 
     def _jump_terms(
         self, counts: Tensor, normals: Tensor, moves: Tensor, grid: Grid
     ) -> list[Tensor]:
-        jumped, chances = counts.clamp(max=1), self._chances(grid)[1:]
-        jumps = np.arange(1, len(chances) + 1)
-        means = jumps * self.jump_mean
-        deviations = np.sqrt(self.volatility**2 * grid.dt + jumps * self.jump_volatility**2 + 1e-30)
-        factors, mean_factors = moves.exp(), np.exp(means + deviations**2 / 2)
+        chances, means, deviations, mean_factors = self._law_with_jumps(grid)
+        jumped, factors = counts.clamp(max=1), moves.exp()
         terms = [
-            jumped - chances.sum(),
-            jumped * factors - chances @ mean_factors,
+            jumped - float(chances.sum()),
+            jumped * factors - float(chances @ mean_factors),
             # This takes back the hedge of the diffusion, which is of no use after a jump.
             jumped * normals,
         ]
@@ -83,3 +101,10 @@ class Merton(TradedModel):
             puts = math.exp(knot) * ndtr(below) - mean_factors * ndtr(below - deviations)
             terms.append((math.exp(knot) - factors).relu_().mul_(jumped).sub_(chances @ puts))
         return terms
+
+
+def _chances(mean: float) -> NDArray[np.float64]:
+    """Of 0, 1, 2, … jumps in a step."""
+    counts = np.arange(math.ceil(mean + 8 * math.sqrt(mean)) + 6)
+    chances: NDArray[np.float64] = np.exp(xlogy(counts, mean) - mean - gammaln(counts + 1))
+    return chances

@@ -90,6 +90,8 @@ class Sampler:
     seed: int
     widening: float = 0.0
     """See `Noise`. Only a fit sets it, on its own copy."""
+    enriched: bool = False
+    """Likewise."""
     start_spread: float = 0.0
     """For training: each path's log-price starts up to so far from the spot's."""
     unit_spread: float = 0.0
@@ -131,7 +133,7 @@ class Sampler:
             )
         # Each of the starts gets as many paths as the others.
         drawn = math.ceil(paths / STARTS) * STARTS if self.start_spread else paths
-        noise = Noise(drawn, self.seed, stream, first, dtype, device, self.widening)
+        noise = Noise(drawn, self.seed, stream, first, dtype, device, self.widening, self.enriched)
         if (self.start_spread or self.unit_spread) and isinstance(self.source, TradedModel):
             return self._from_many_starts(self.source, noise).select(slice(paths))
         return self.source.simulate(noise, self.grid)

@@ -79,7 +79,8 @@ class Valuer(nn.Module, ABC):
     def sampler(self) -> Sampler:
         """The training paths."""
         spreads = {key: self.setup.layout.get(key, 0.0) for key in ("start_spread", "unit_spread")}
-        return replace(self.setup.sampler, **spreads)
+        # A full martingale explains nearly all of a step, so its fit hardly depends on the law.
+        return replace(self.setup.sampler, enriched=self.martingale == "full", **spreads)
 
     def inputs(self, setup: StoppingSetup, batch: Batch) -> tuple[Tensor, StepNoise, Tensor]:
         noise = step_noise(setup, batch, self.martingale, self.with_extras, self.features.bounded)

@@ -63,6 +63,7 @@ def test_jump_terms_have_mean_zero(device, intensity):
     model = sigcli.Merton(jump_intensity=intensity, jump_mean=-0.2, jump_volatility=0.3)
     batch = model.simulate(Noise(200_000, device=device), Grid(0.5, 2))
     assert_mean(batch.innovations, 0)
+    assert_mean(torch.stack(model.extra_innovations(batch, Grid(0.5, 2))), 0)
 
 
 @pytest.mark.parametrize(
