@@ -161,7 +161,9 @@ class StoppingSolver(Solver):
         # A basket's assets act nearly as one.
         states -= (setup.model.underlyings - 1) * isinstance(setup.payoff, BasketCall)
         # A value of one or two variables is learnt sooner, and noisy targets repay less training.
-        updates = max(2**24 // (rows * batch_paths(rows)), 3600) if hedged and states > 2 else 2400
+        # Jumps and the small stakes of exercise on each step ask for two scales at once.
+        is_hard = states > 2 or (setup.payoff.is_american and getattr(setup.model, "jumps", False))
+        updates = max(2**24 // (rows * batch_paths(rows)), 3600) if hedged and is_hard else 2400
         network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=0.005)
         assert network.updates
         setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
