@@ -10,8 +10,10 @@ from torch import Tensor
 from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress
 from sigcli.models.base import TradedModel
-from sigcli.solving.scoring import Evaluation, Tally
+from sigcli.solving.scoring import Evaluation, Tally, score
+from sigcli.stopping.display import QUANTITIES
 from sigcli.stopping.exercise import (
     EUROPEAN,
     OPTION,
@@ -67,13 +69,39 @@ def run(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> Outcome:
     return Outcome(valuer.rights, rewards, continuation, stops, increments, shares)
 
 
-def measure_bounds(setup: StoppingSetup, valuer: Valuer, batch: Batch) -> dict[str, Tensor]:
+def measure_bounds(
+    setup: StoppingSetup, valuer: Valuer, batch: Batch, with_held: bool = False
+) -> dict[str, Tensor]:
     """Each path's contribution to each estimate."""
     outcome = run(setup, valuer, batch)
     lower, upper = outcome.bounds()
     if not valuer.hedged:
         return {"lower": lower, "european": outcome.european}
-    return {"lower": lower, "upper": upper, "gap": upper - lower, "european": outcome.european}
+    found = {"lower": lower, "upper": upper, "gap": upper - lower, "european": outcome.european}
+    if with_held:
+        held = outcome.bounds(first_date=1)[1]
+        found |= {"held upper": held, "held gap": held - lower}
+    return found
+
+
+def score_bounds(setup: StoppingSetup, valuer: Valuer, progress: Progress) -> Evaluation:
+    """Where all paths start alike, today's reward need only be weighed against the mean of holding.
+    Near the boundary, that is a far tighter upper bound than weighing it on each path."""
+    starts = setup.sampler.example(64).channels[0]
+    applies = valuer.hedged and valuer.rights.count == 1 and bool((starts == starts[:, :1]).all())
+    today = todays_rewards(setup, [1.0]) if applies else None
+
+    def measure(batch: Batch) -> dict[str, Tensor]:
+        return measure_bounds(setup, valuer, batch, with_held=today is not None)
+
+    def summarise(found: dict[str, Estimate]) -> dict[str, Estimate]:
+        if today is None:
+            return found
+        held = {name: found.pop(f"held {name}") for name in ("upper", "gap")}
+        is_clear = held["upper"].value - 3 * held["upper"].stderr > today.item()
+        return found | held if is_clear and held["gap"].value >= 0 else found
+
+    return score(setup, measure, valuer.footprint, progress, QUANTITIES, summarise)
 
 
 @torch.no_grad()

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,10 +18,10 @@ from sigcli.core.progress import Progress
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.rule import Answers, References, Rule
 from sigcli.solving.sampler import Sampler
-from sigcli.solving.scoring import Evaluation, score
+from sigcli.solving.scoring import Evaluation
 from sigcli.stopping import bounds
 from sigcli.stopping.advice import advice
-from sigcli.stopping.display import QUANTITIES, exercise_figure
+from sigcli.stopping.display import exercise_figure
 from sigcli.stopping.exercise import (
     OPTION,
     StoppingSetup,
@@ -55,8 +54,7 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
 
     def evaluate(self, progress: Progress) -> Evaluation:
         setup, valuer = self.setup, self.module
-        measure = partial(bounds.measure_bounds, setup, valuer)
-        found = score(setup, measure, valuer.footprint, progress, QUANTITIES)
+        found = bounds.score_bounds(setup, valuer, progress)
         floor, cap = bounds.limits(setup)
         estimates, interval = bounds.with_plain_choices(found.estimates, floor, cap), None
         if valuer.hedged:

@@ -166,7 +166,7 @@ def test_a_chain_with_cash_dividends_agrees_with_its_strikes_alone(device):
         ("payoff.strike=[90,100] signature.with_state=false", "cannot tell"),
         ("payoff.rights=0", "must be in [1, "),
         ("payoff.rights=2 payoff.waiting=5", "in years"),
-        ("payoff.rights=2 payoff.exercise_dates=american", "needs one exercise"),
+        ("payoff.rights=2 payoff.exercise_dates=american", "one right"),
         ("payoff.strike=[90,100] sensitivities=[rate]", "a fit for each strike"),
         ("payoff.rights=40 payoff.waiting=0.02 payoff.exercise_dates=1000", "past the limit"),
         ("payoff=hedge claim.strike=[90,100]", "claim.strike"),
