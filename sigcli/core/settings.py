@@ -86,6 +86,9 @@ def within(interval: str, remark: str = "") -> BeforeValidator:
 
 
 def _shortened(value: Any) -> Any:
+    # A calibrated curve would fill the screen. The config has it whole.
+    if isinstance(value, list) and len(value) > 8 and isinstance(value[0], list):
+        return f"({len(value)} entries)"
     if isinstance(value, list):
         return [_shortened(item) for item in value]
     return float(f"{value:g}") if isinstance(value, float) else value
