@@ -39,3 +39,16 @@ def test_gap_without_state_features(cli, repository, overrides, gap):
     words = ("solver=dual", *overrides.split(), "plots=false")
     result = sigcli.run(*words, config_dir=repository / "docs/examples")
     assert relative_gap(result.estimates) < gap
+
+
+def test_the_hedge_with_costs_reaches_the_least_entropic_risk(cli):
+    case = "model.rate=0 horizon=30/365 steps=30 payoff.trading_cost=0.005 objective=entropic"
+    risk = sigcli.run("payoff=hedge", *case.split(), "plots=false").estimates["risk"]
+    assert risk.stderr < 0.001
+    assert -4 * risk.stderr < risk.value - 2.6309 < 0.005
+
+
+def test_the_heston_hedge_has_the_published_error(cli):
+    risk = sigcli.run("experiment=heston_hedge", "plots=false").estimates["risk"]
+    assert risk.value == pytest.approx(2.55e-4, rel=0.03)
+    assert risk.stderr < 0.005 * risk.value

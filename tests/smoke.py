@@ -18,6 +18,8 @@ COMMANDS = [
     "-m solver=primal,dual payoff=call,asian_put,max_call payoff.strike=[90,110] payoff.rights=1,2 payoff.exercise_dates=5 steps=10",
     "-m solver=linear_control payoff=tracking,execution,harvest solver.time_varying=false,true solver.closed_loop=false,true steps=10",
     "-m solver=deep_control payoff=tracking,execution,harvest approximator=mlp,resnet solver.closed_loop=false,true steps=10",
+    "-m payoff=hedge claim=call,lookback_put payoff.trading_cost=0.01 objective=cvar,entropic steps=4",
+    "-m payoff=trading model=gbm,mean_reverting approximator=linear,mlp,resnet payoff.trading_cost=0,0.01 steps=4",
     "-m solver=expected_signature payoff=tracking,execution model=fbm,gbm,heston steps=10 signature.depth=2",
 ]  # fmt: skip
 

@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +91,10 @@ class Composer:
         named = self._base | named
         groups = tuple(f"{group}={name}" for group, name in named.items())
         if groups not in self._choices:
+            # An experiment may name any claim.
+            for name in self.catalogue.files["payoff"] if "experiment" in named else ():
+                with suppress(InputError):
+                    self._offer_as_claim(name)
             self._offer_as_claim(named.get("claim"))
             self._choices[groups] = self._with_partners(named, groups)
             self._offer_as_claim(self._choices[groups].get("claim"))

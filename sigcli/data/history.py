@@ -117,6 +117,10 @@ class History(FileSource):
                 f"{LEAST_WINDOWS} windows end to end, and {self.file} has {rows:,}{known}; use "
                 "fewer steps or a longer series"
             )
+        if not np.ptp(self._series.values[:, 0]):
+            raise InputError(
+                f"{self.file}: its price never moves; if each row is a path, use model=recorded"
+            )
         self._check_positive(self._series)
         if horizon and abs(grid.horizon - horizon) > DRIFT * horizon:
             raise InputError(

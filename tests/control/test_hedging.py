@@ -140,3 +140,21 @@ def test_the_commands(cli):
 def test_bad_input_gets_one_line(cli, overrides, message):
     error = cli(f"run {overrides}", status=2).err
     assert message in error and error.count("\n") == 1
+
+
+def test_trading_with_costs_earns_what_dynamic_programming_does(device):
+    model = sigcli.MeanReverting(rate=0, level=100, speed=8, volatility=0.2)
+    keys = {"horizon": 0.5, "steps": 8, "approximator": sigcli.MLP(updates=100)}
+    trading = sigcli.Trading(trading_cost=0.005)
+    found = solve(model, trading, sigcli.DeepControl(), device, test=2**14, **keys)[0].estimates
+    logs, held, decay = np.linspace(-0.4, 0.4, 401), np.array([-1, 0, 1]), math.exp(-0.5)
+    moves = np.exp(-((logs - decay * logs[:, None]) ** 2) / (0.04 * (1 - decay**2) / 8))
+    moves, prices, value = (
+        moves / moves.sum(1, keepdims=True),
+        100 * np.exp(logs),
+        np.zeros((401, 3)),
+    )
+    for _ in range(8):
+        kept = moves @ value - np.outer(moves @ prices - prices, held)
+        value = (kept[:, None] + 0.005 * prices[:, None, None] * abs(held - held[:, None])).min(2)
+    assert_close(found["cost"], value[200, 1])

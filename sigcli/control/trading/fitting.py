@@ -1,8 +1,9 @@
 """Plans, builds and fits a policy for `hedge` and `trading`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -35,6 +36,7 @@ FRUGAL_UPDATES, FRUGAL_RATE = 100, 0.03
 PATHS_FOR_A_NETWORK = 1000
 """Independent training paths."""
 TRIAL_PATHS = 256
+FREE_UPDATES = 15
 FIRST_WIDTHS = (-4.0, -3.0, -2.0, -1.25, -0.5)
 """Training starts from the best of these raw widths: 2% to half of a typical position."""
 SQUEEZE, SQUEEZED_SHARE = 0.3, 0.6
@@ -154,8 +156,8 @@ def _descend(market: Market, policy: BandPolicy, progress: Progress) -> Learning
         policy.features.fit_forecasts(setup.sampler)
         policy.fit_inputs(market, channels)
         policy.scale.fill_(_scale(market, objective, policy, channels))
-        ledger, delta = market.ledger(channels), policy.benchmark(channels)
-        losses = ledger.losses(delta)
+        ledger = market.ledger(channels)
+        losses = ledger.losses(policy.benchmark(channels))
         size = float(objective.of(ledger.gains(policy.scale)).abs())
         # What a sure loss of 1 adds to the risk: 1, or 0 for a variance.
         slope = float(objective.of(losses + 1) - objective.of(losses))
@@ -166,14 +168,6 @@ def _descend(market: Market, policy: BandPolicy, progress: Progress) -> Learning
         # In a fair market the mean gain is 0, and most of the noise in the risk's gradient.
         return objective.of(ledger.owed - gains + costs) + slope * market.is_fair * gains.mean()
 
-    def risk_at(width: float) -> float:
-        policy.first_width.fill_(width)
-        return float(
-            risk(ledger, policy.within(delta.new_zeros(1, 2 * policy.assets, 1), delta)[0])
-        )
-
-    if policy.has_band:
-        policy.first_width.fill_(min(FIRST_WIDTHS, key=risk_at))
     squeeze = policy.scale.new_full((), SQUEEZE)
 
     def epoch() -> Iterator[Sample]:
@@ -193,7 +187,28 @@ def _descend(market: Market, policy: BandPolicy, progress: Progress) -> Learning
     def validate() -> Tensor:
         return _validation(market, policy)["risk"]
 
+    if policy.has_band and policy.delta is None:
+        # About a centre of 0, no position ever meets an edge. A few free trades move it off.
+        policy.has_band = False
+        train(
+            policy, epoch, loss, validate, replace(training, updates=FREE_UPDATES), progress, size
+        )
+        policy.has_band = True
+    if policy.has_band:
+        _choose_width(policy, channels, partial(risk, ledger))
     return train(policy, epoch, loss, validate, training, progress, size)
+
+
+@torch.no_grad()
+def _choose_width(policy: BandPolicy, channels: Tensor, risk: Callable[[Tensor], Tensor]) -> None:
+    delta = policy.benchmark(channels)
+    outputs = policy.outputs(policy.inputs(channels, delta))
+
+    def risk_at(width: float) -> float:
+        policy.first_width.fill_(width)
+        return float(risk(policy.within(outputs, delta).position))
+
+    policy.first_width.fill_(min(FIRST_WIDTHS, key=risk_at))
 
 
 def _training(setup: Setup[Trading], objective: Objective) -> Training:
