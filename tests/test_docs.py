@@ -45,7 +45,9 @@ def run_commands(script, cli):
     for command in (found[0] for found in COMMAND.finditer(script)):
         program, *words = shlex.split(command.replace("\\\n", " "), comments=True)
         if program == "sigcli":
-            outcome = cli(shlex.join(words + SMALL * (words[0] == "run")))
+            outcome = cli(
+                shlex.join(words + SMALL * (words[0] == "run" and "model=history" not in words))
+            )
             assert "could not be drawn" not in outcome.err
         elif program == "cat":
             subprocess.run(["sh", "-c", command], check=True)
@@ -55,7 +57,15 @@ def run_commands(script, cli):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/tutorial.md", "docs/signatures.md", "docs/contracts.md", "docs/markets.md"],
+    [
+        "README.md",
+        "docs/tutorial.md",
+        "docs/signatures.md",
+        "docs/contracts.md",
+        "docs/markets.md",
+        "docs/hedging.md",
+        "docs/histories.md",
+    ],
 )
 def test_every_block_runs(cli, monkeypatch, page):
     run, names = sigcli.run, {}
@@ -64,7 +74,7 @@ def test_every_block_runs(cli, monkeypatch, page):
     for language, code in blocks(ROOT / page):
         if language == "python":
             exec(code, names)
-        else:
+        elif language != "text":
             assert language == "sh", "teach this test to run the block"
             run_commands(code, cli)
 

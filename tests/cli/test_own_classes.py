@@ -22,7 +22,7 @@ def examples(repository):
 
 def test_the_docs_show_the_examples_that_are_tested(repository, examples):
     page = (repository / "docs/extending.md").read_text(encoding="utf-8")
-    for name in ("cev.py", "model/cev.yaml", "damping.py", "payoff/damping.yaml"):
+    for name in ("cev.py", "model/cev.yaml", "damping.py", "payoff/damping.yaml", "shortfall.py"):
         text = (examples / name).read_text(encoding="utf-8")
         assert text in page
         assert len(text.splitlines()) < 40
@@ -41,6 +41,13 @@ def test_a_model(cli, examples):
     assert result.estimates["gap"].value < 0.02
     assert "delta" not in result.estimates
     assert "Constant elasticity" in cli(f"list --config-dir {examples}").out
+
+
+def test_an_objective_and_a_claim(cli, examples):
+    keys = "claim=straddle objective=shortfall objective.premium=16 steps=4 approximator.updates=40"
+    result = sigcli.run(*keys.split(), "paths.test=8192", "plots=false", config_dir=examples)
+    assert result.estimates["risk_reduction"].value > 0
+    assert result.estimates["cost"].value == pytest.approx(10.4506 + 5.5735, abs=0.3)
 
 
 def test_a_control_problem(cli, examples):

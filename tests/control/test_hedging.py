@@ -144,7 +144,7 @@ def test_bad_input_gets_one_line(cli, overrides, message):
 
 def test_trading_with_costs_earns_what_dynamic_programming_does(device):
     model = sigcli.MeanReverting(rate=0, level=100, speed=8, volatility=0.2)
-    keys = {"horizon": 0.5, "steps": 8, "approximator": sigcli.MLP(updates=100)}
+    keys = {"horizon": 0.5, "steps": 8}
     trading = sigcli.Trading(trading_cost=0.005)
     found = solve(model, trading, sigcli.DeepControl(), device, test=2**14, **keys)[0].estimates
     logs, held, decay = np.linspace(-0.4, 0.4, 401), np.array([-1, 0, 1]), math.exp(-0.5)

@@ -37,6 +37,7 @@ PATHS_FOR_A_NETWORK = 1000
 """Independent training paths."""
 TRIAL_PATHS = 256
 FREE_UPDATES = 15
+STEEPNESS = 10
 FIRST_WIDTHS = (-4.0, -3.0, -2.0, -1.25, -0.5)
 """Training starts from the best of these raw widths: 2% to half of a typical position."""
 SQUEEZE, SQUEEZED_SHARE = 0.3, 0.6
@@ -237,7 +238,9 @@ def _scale(market: Market, objective: Objective, policy: BandPolicy, channels: T
     if market.setup.claim:
         return float((ledger.owed.std() / totals.std()).nan_to_num(0, 0, 0))
     if room < torch.inf:
-        return room
+        # The best mean jumps from bound to bound, which takes a network a steep output.
+        is_steep = isinstance(objective, Mean) and isinstance(policy, NetworkPolicy)
+        return room * (STEEPNESS if is_steep else 1)
     # The best size of a bet that gains half its standard deviation.
     bets = totals[0] - totals[0].mean() + totals[0].std() / 2
     return search(

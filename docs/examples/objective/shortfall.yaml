@@ -1,0 +1,2 @@
+# The mean square of what is lost beyond the premium.
+_target_: shortfall.Shortfall
