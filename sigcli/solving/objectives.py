@@ -44,14 +44,19 @@ class Objective(Settings):
 
     def check_methods(self) -> None:
         generator = torch.Generator().manual_seed(0)
-        losses = torch.randn(4096, generator=generator, dtype=torch.float64).requires_grad_()
-        counts = (1 + 2 * (losses > 0).double()).requires_grad_()
-        risk = self.risk(losses, counts / counts.sum())
-        expect(risk, (), "one number")
-        slopes = risk.requires_grad and torch.autograd.grad(
-            risk, [losses, counts], materialize_grads=True
-        )
-        if not slopes or not all(slope.any() for slope in slopes):
+        normals = torch.randn(4096, generator=generator, dtype=torch.float64)
+        counts = (1 + 2 * (normals > 0).double()).requires_grad_()
+        # An objective may ignore the losses below some threshold.
+        for size in torch.logspace(0, 12, 13).tolist():
+            losses = (size * normals).requires_grad_()
+            risk = self.risk(losses, counts / counts.sum())
+            expect(risk, (), "one number")
+            slopes = risk.requires_grad and torch.autograd.grad(
+                risk, [losses, counts], materialize_grads=True
+            )
+            if slopes and all(slope.any() for slope in slopes):
+                break
+        else:
             raise Fault("must have a gradient in both the losses and the weights")
         if not risk.isclose(self.of(losses.repeat_interleave(counts.long())), 0.01, 0.001):
             raise Fault("must take `weights` as the probabilities of the losses")

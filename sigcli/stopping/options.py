@@ -160,6 +160,11 @@ class Option(Contract):
                 f"sweep over them with -m payoff.strike={strikes}"
             )
 
+    def as_claim(self, model: Source, grid: Grid) -> Self:
+        if self.strikes:
+            raise InputError("claim.strike: must be one number; sweep over several with -m")
+        return super().as_claim(model, grid)
+
     def check_methods(self, underlying: Tensor, grid: Grid) -> None:
         super(Option, self.fitted()).check_methods(underlying, grid)
 

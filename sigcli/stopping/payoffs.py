@@ -190,7 +190,7 @@ class StoppingPayoff(Payoff):
             check_series(lambda values: self.shape_features(values, grid), underlying)
 
     def as_claim(self, model: Source, grid: Grid) -> Self:
-        terms = {"exercise_dates": grid.steps, "first_exercise": 0.0}
+        terms = {"exercise_dates": grid.steps, "first_exercise": 0.0, "rights": 1, "waiting": 0.0}
         for key in terms.keys() & self.model_fields_set:
             if getattr(self, key) != terms[key]:
                 raise InputError(
