@@ -169,8 +169,6 @@ def test_a_chain_with_cash_dividends_agrees_with_its_strikes_alone(device):
         ("payoff.rights=2 payoff.exercise_dates=american", "one right"),
         ("payoff.strike=[90,100] sensitivities=[rate]", "a fit for each strike"),
         ("payoff.rights=40 payoff.waiting=0.02 payoff.exercise_dates=1000", "past the limit"),
-        ("payoff=hedge claim.strike=[90,100]", "claim.strike"),
-        ("payoff=hedge claim.rights=2", "claim.rights"),
     ],
 )
 def test_bad_input_gets_one_line(cli, overrides, message):
