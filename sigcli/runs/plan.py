@@ -62,7 +62,7 @@ class PlannedJob:
     @property
     def has_fixed_paths(self) -> bool:
         """Whether every seed has the same test paths. Format 1 has no fingerprints."""
-        return bool(self.data) or self.config["model"]["_target_"] == "sigcli.Recorded"
+        return bool(self.data) or self.config["model"].get("_target_") == "sigcli.Recorded"
 
     def check_data(self, fingerprint: str | None) -> None:
         if self.data and fingerprint != self.data:
