@@ -86,6 +86,15 @@ def test_a_claim_on_the_paths_of_two_assets_is_replicated(device):
     assert result.estimates["risk"].value < 0.05
 
 
+@pytest.mark.parametrize("cost", [0.0, 0.002])
+def test_a_claim_that_is_knocked_out_is_hedged_no_more(cost):
+    claim = sigcli.Put(knock_out=(85, None))
+    rule = hedge(claim, steps=4, trading_cost=cost, updates=20)[1]
+    alive, ended = (rule([100, price, 95, 97])[1:] for price in (90, 84))
+    assert alive["delta"].iloc[-1] < -0.1 and (ended["delta"] == 0).all()
+    assert (ended["low"] == -ended["high"] if cost else ended["position"] == 0).all()
+
+
 def test_losses_follow_from_the_positions_and_none_sees_the_future():
     model = sigcli.GBM(rate=((0.25, 0.1), (0.5, 0.02)), dividend=0.04)
     _, rule = hedge(sigcli.Call(), model=model, updates=20, trading_cost=0.02)

@@ -176,10 +176,10 @@ def _descend(market: Market, policy: BandPolicy, progress: Progress) -> Learning
             with torch.no_grad():
                 delta = policy.benchmark(batch.channels)
                 inputs = policy.inputs(batch.channels, delta)
-            yield inputs, delta, *market.ledger(batch.channels)
+            yield inputs, delta, policy.alive(batch.channels), *market.ledger(batch.channels)
 
-    def loss(inputs: Tensor, delta: Tensor, *entries: Tensor) -> Tensor:
-        ledger, (positions, low, high) = Ledger(*entries), policy.steer(inputs, delta)
+    def loss(inputs: Tensor, delta: Tensor, alive: Tensor, *entries: Tensor) -> Tensor:
+        ledger, (positions, low, high) = Ledger(*entries), policy.steer(inputs, delta, alive)
         if not policy.has_band:
             return risk(ledger, positions)
         weight = slope * squeeze.sub_(SQUEEZE / (SQUEEZED_SHARE * training.updates)).relu()
@@ -202,12 +202,12 @@ def _descend(market: Market, policy: BandPolicy, progress: Progress) -> Learning
 
 @torch.no_grad()
 def _choose_width(policy: BandPolicy, channels: Tensor, risk: Callable[[Tensor], Tensor]) -> None:
-    delta = policy.benchmark(channels)
+    delta, alive = policy.benchmark(channels), policy.alive(channels)
     outputs = policy.outputs(policy.inputs(channels, delta))
 
     def risk_at(width: float) -> float:
         policy.first_width.fill_(width)
-        return float(risk(policy.within(outputs, delta).position))
+        return float(risk(policy.within(outputs, delta, alive).position))
 
     policy.first_width.fill_(min(FIRST_WIDTHS, key=risk_at))
 

@@ -32,7 +32,8 @@ class Strategy(NamedTuple):
 
 class BandPolicy(nn.Module, ABC):
     """The band is delta + scale · (shift ± half-width), clipped to the bounds. Without costs it has
-    no width, and with a scale of zero the policy is the benchmark."""
+    no width, and with a scale of zero the policy is the benchmark. Once the claim has ended, the
+    delta and the shift are zero."""
 
     footprint: int
     """About how many numbers a path and step need at once."""
@@ -45,6 +46,7 @@ class BandPolicy(nn.Module, ABC):
         super().__init__()
         self.delta, self.features = delta, setup.features(setup.signature.refinement)
         self.assets, self.bounds = setup.model.underlyings, setup.payoff.control_bounds
+        self.claim, self.grid = setup.claim, setup.fine_grid
         self.has_band = setup.payoff.trading_cost > 0
         self.footprint = self.features.size + 16 * self.assets
         elapsed = torch.arange(setup.grid.steps) / setup.grid.steps
@@ -65,17 +67,24 @@ class BandPolicy(nn.Module, ABC):
     def outputs(self, inputs: Tensor) -> Tensor:
         """(steps, outputs, paths): each asset's shift and then, with costs, its raw width."""
 
+    def alive(self, channels: Tensor) -> Tensor:
+        """(steps, 1, paths): 1, and 0 from the step on which a barrier has ended the claim."""
+        if (alive := getattr(self.claim, "alive", None)) is None:
+            return torch.ones_like(channels[: -1 : self.features.every, :1])
+        found: Tensor = alive(channels[:, : self.assets], self.grid)
+        return found[: -1 : self.features.every, None].to(channels)
+
     def benchmark(self, channels: Tensor) -> Tensor:
         """The delta, or nothing without a claim, within the bounds."""
         prices = channels[:: self.features.every, : self.assets]
         delta = torch.zeros_like(prices[1:]) if self.delta is None else self.delta(prices)
-        return self._admissible(delta)
+        return self._admissible(delta.where(self.alive(channels).bool(), 0))
 
-    def steer(self, inputs: Tensor, delta: Tensor) -> Strategy:
-        return self.within(self.outputs(inputs), delta)
+    def steer(self, inputs: Tensor, delta: Tensor, alive: Tensor) -> Strategy:
+        return self.within(self.outputs(inputs), delta, alive)
 
-    def within(self, outputs: Tensor, delta: Tensor) -> Strategy:
-        centre = delta.addcmul(self.scale, outputs[:, : self.assets])
+    def within(self, outputs: Tensor, delta: Tensor, alive: Tensor) -> Strategy:
+        centre = delta.addcmul(self.scale * alive, outputs[:, : self.assets])
         if not self.has_band:
             return Strategy(*[self._admissible(centre)] * 3)
         raw = WIDTH_GAIN * outputs[:, self.assets :] + self.first_width
@@ -86,7 +95,7 @@ class BandPolicy(nn.Module, ABC):
     def act(self, channels: Tensor) -> tuple[Strategy, Tensor]:
         """The policy's strategy, and the benchmark's positions."""
         delta = self.benchmark(channels)
-        return self.steer(self.inputs(channels, delta), delta), delta
+        return self.steer(self.inputs(channels, delta), delta, self.alive(channels)), delta
 
     def forward(self, channels: Tensor) -> Tensor:
         return self.act(channels)[0].position
