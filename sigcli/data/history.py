@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 TRAILING = "trailing_mean"
 LEAST_WINDOWS = 20
 """End to end. The test period then holds about five."""
+ODD_MOVE = 20
+"""Standard deviations. A split of two for one is about 35 of a volatile share's days."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -192,6 +194,9 @@ class History(FileSource):
             f"first price {series.values[0, 0]:g}",
             f"windows of {self.steps} steps{rebased[self.rebase]}",
             f"{known:,} rows left out as not new to the rule" * bool(known),
+            self._odd_moves(),
+            "no dates, so a window earns interest for `horizon` years"
+            * bool(self.rate and self.horizon is None),
         ]
         return "; ".join(filter(None, parts))
 
@@ -218,6 +223,25 @@ class History(FileSource):
     def _price_names(self) -> list[str]:
         count = self.underlyings
         return ["price"] if count == 1 else [f"price_{n + 1}" for n in range(count)]
+
+    def _odd_moves(self) -> str:
+        """One split or bad price can decide a volatility, and so a whole hedge."""
+        prices = self._series.values[:, : self.underlyings].astype(float)
+        is_ratio = self.rebase == "ratio" and prices.min() > 0
+        moves = np.abs(np.diff(np.log(prices) if is_ratio else prices, axis=0))
+        # A tenth of normal moves exceed 1.645 deviations. Rows of a stale price do not count.
+        usual = [np.quantile(m[m > 0], 0.9) / 1.645 if m.any() else 1.0 for m in moves.T]
+        sizes = moves / usual
+        if not (count := int((sizes > ODD_MOVE).sum())):
+            return ""
+        row, asset = np.unravel_index(sizes.argmax(), sizes.shape)
+        return (
+            f"check for a split or a bad price: {self._price_names[asset]} goes from "
+            f"{prices[row, asset]:g} to {prices[row + 1, asset]:g} at "
+            f"{self._series.times[row + 1]}, {sizes.max():.0f} times its usual move"
+            + f", and {count - 1:,} more exceed {ODD_MOVE} times"
+            * (count > 1)
+        )
 
     def _check_positive(self, series: "LongSeries") -> None:
         if self.rebase == "ratio" and (low := series.values[:, : self.underlyings].min()) <= 0:

@@ -102,6 +102,20 @@ def test_stopping_and_hedging_on_a_history(cli):
     assert found["risk_reduction"].value > 2 * found["risk_reduction"].stderr
 
 
+def test_the_summary_names_a_split_and_interest_without_dates(tmp_path):
+    def described(file, **keys):
+        return sigcli.History(file=file, **keys).describe()
+
+    prices = series(500)
+    assert "split" not in described(save(tmp_path / "stale.csv", prices[::25].repeat(25)))
+    assert "interest" not in described(save(tmp_path / "clean.csv", prices), rate=0.05)
+    np.save(array := tmp_path / "s.npy", prices)
+    assert "interest" in described(array, rate=0.05) and "interest" not in described(array)
+    prices[5:] /= 2
+    line = described(save(tmp_path / "split.csv", prices))
+    assert "a split or a bad price" in line and "at 2001-01-08" in line
+
+
 def test_several_columns(cli):
     frame = pd.DataFrame({"a": series(600), "b": series(600, seed=1), "c": series(600, seed=2)})
     frame.to_csv("s.csv", index=False)
