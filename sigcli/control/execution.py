@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from sigcli.control.problem import ControlProblem
+from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.settings import Positive, Real
 from sigcli.core.source import Source
@@ -47,3 +48,11 @@ class Execution(ControlProblem):
 
     def check(self, model: Source, grid: Grid) -> None:
         self.require_one_underlying(model)
+        low, high = self.control_bounds or (None, None)
+        limit = high if self.inventory > 0 else low
+        if self.inventory and limit is not None and limit * self.inventory <= 0:
+            order, bounds = ("sell", "[0,null]") if self.inventory > 0 else ("buy", "[null,0]")
+            raise InputError(
+                f"payoff.control_bounds: allow none of the order to {order}, since the control is "
+                f"the rate of selling; to only {order}, use 'payoff.control_bounds={bounds}'"
+            )

@@ -113,3 +113,9 @@ class Unweighted(sigcli.Objective):
 def test_an_objective_is_never_ignored(payoff, solver, objective, message):
     with pytest.raises(sigcli.InputError, match=message):
         estimates(sigcli.FBM(), payoff, solver, objective=objective)
+
+
+@pytest.mark.parametrize(("amount", "bounds"), [(-1, "[0,null]"), (1, "[-2,0]")])
+def test_bounds_that_forbid_the_order_are_refused(cli, amount, bounds):
+    keys = f"payoff.inventory={amount} payoff.control_bounds={bounds}"
+    assert "allow none of the order" in cli(f"run payoff=execution {keys}", status=2).err
