@@ -14,11 +14,12 @@ from sigcli.core.progress import Progress
 from sigcli.data.dataset import DataSet
 from sigcli.data.independence import refuse_foresight
 from sigcli.models.base import Model
+from sigcli.models.mean_reverting import MeanReverting
 from sigcli.solving.approximators.base import Approximator, Network
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve
-from sigcli.solving.job import Job, Solver
+from sigcli.solving.job import MAX_DEFAULT_STEPS, Job, Solver
 from sigcli.solving.memory import with_memory
 from sigcli.solving.setup import Setup
 from sigcli.stopping.bounds import validate
@@ -44,6 +45,9 @@ HEDGING_STEPS = 50
 the contract, both solvers take the same."""
 AMERICAN_STEPS = 100
 """So many dates stand in for exercise at any time, and more beyond two years."""
+MOST_AMERICAN_STEPS = 400
+REVERSION_STEPS = 4
+"""In 1 / speed years. With fewer, the dates' cost falls more slowly than `grid_bias` assumes."""
 SIGNATURE_CLIP = 5.0
 """Signature terms are polynomials of the path; one outlier should not set their coefficients."""
 NETWORK_PATHS = {True: 2048, False: 16384}
@@ -73,9 +77,7 @@ class StoppingSolver(Solver):
         if isinstance(payoff, Option) and payoff.strikes:
             return self._plan_chain(job, payoff)
         least = HEDGING_STEPS if hedged or payoff.watches_steps else 1
-        if payoff.is_american:
-            least = max(AMERICAN_STEPS, min(round(AMERICAN_STEPS / 2 * job.horizon), 400))
-        steps = job.steps_for(least)
+        steps = _american_steps(job) if payoff.is_american else job.steps_for(least)
         signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, with_state=True)
         setup = job.setup(payoff, steps, signature.with_defaults(kind="signature"), Linear())
         payoff.check_start(underlying_of(setup, setup.sampler.example(16).channels))
@@ -214,6 +216,18 @@ class StoppingSolver(Solver):
         curve = rule.module.fit(progress)
         validate(rule.module.eval())
         return curve
+
+
+def _american_steps(job: Job) -> int:
+    least = max(AMERICAN_STEPS, min(round(AMERICAN_STEPS / 2 * job.horizon), MOST_AMERICAN_STEPS))
+    speed = job.model.speed if isinstance(job.model, MeanReverting) else 0
+    needed = math.ceil(REVERSION_STEPS * speed * job.horizon)
+    if needed > (job.steps or MAX_DEFAULT_STEPS):
+        raise InputError(
+            f"payoff.exercise_dates=american: with model.speed={speed:g}, prices revert between "
+            f"the steps; set steps to at least {needed}, or give a count or a list of dates"
+        )
+    return job.steps_for(max(least, needed))
 
 
 def _claims(setup: StoppingSetup) -> int:

@@ -99,6 +99,16 @@ def test_an_american_that_the_dates_would_exercise_today(device):
     assert "exercise boundary" in result.notes[0]
 
 
+def test_american_steps_resolve_fast_mean_reversion():
+    keys = {"payoff": Put(exercise_dates="american"), "solver": Dual()}
+    fast, faster = (sigcli.MeanReverting(speed=speed) for speed in (100, 1000))
+    assert Dual().plan(sigcli.Job(model=fast, **keys)).grid.steps == 400
+    with pytest.raises(InputError, match="set steps to at least 400,"):
+        Dual().plan(sigcli.Job(model=fast, steps=100, **keys))
+    with pytest.raises(InputError, match="set steps to at least 4000,"):
+        Dual().plan(sigcli.Job(model=faster, **keys))
+
+
 def test_a_martingale_hedges_the_jumps(device):
     model, put = sigcli.Merton(jump_intensity=1, jump_mean=-0.3), Put(exercise_dates=3)
     keys = {"approximator": MLP(updates=300), "horizon": 0.5, "steps": 12, "test": 4096}
