@@ -56,6 +56,8 @@ def greeks(
     held = _holding(setup, model, valuer, bump, progress)
     off = 0 if bias is None else math.hypot(bias.value, bias.stderr)
     rounding = 4 * torch.finfo(setup.hardware.torch_dtype).eps * abs(held["lower"].value)
+    # Where an American's value falls off steeply, dates cost a share of it, and of its slopes.
+    share = off / max(abs(held["lower"].value), off) if off and setup.payoff.is_american else 0
     found = {}
     for order, name in enumerate(STENCILS, start=1):
         step, span = (bump * model.spot) ** order, (deviation * model.spot) ** order
@@ -68,6 +70,7 @@ def greeks(
             # An error in the price can come or go over the spread of the final prices.
             (held["upper"].value - held["lower"].value) / 2 / span,
             off / min(span, (model.spot / 2) ** order),
+            order * share * lower.value / step,
         )
         found[name] = Estimate(lower.value / step, math.hypot(*errors))
     low = held["lower"].value - 3 * held["lower"].stderr - off

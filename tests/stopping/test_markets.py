@@ -109,6 +109,14 @@ def test_american_steps_resolve_fast_mean_reversion():
         Dual().plan(sigcli.Job(model=faster, **keys))
 
 
+def test_an_americans_greeks_allow_for_the_share_that_dates_cost(device):
+    model, put = GBM(rate=0.15, volatility=0.08), Put(exercise_dates="american")
+    found = solve(model, put, Dual(), device, steps=50, **SMALL)[0].estimates
+    truth = oracles.value(model, put, 1)
+    assert abs(found["delta"].value - truth.delta) < 2 * found["delta"].stderr
+    assert abs(found["gamma"].value - truth.gamma) < 2 * found["gamma"].stderr
+
+
 def test_a_martingale_hedges_the_jumps(device):
     model, put = sigcli.Merton(jump_intensity=1, jump_mean=-0.3), Put(exercise_dates=3)
     keys = {"approximator": MLP(updates=300), "horizon": 0.5, "steps": 12, "test": 4096}
