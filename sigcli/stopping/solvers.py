@@ -8,7 +8,9 @@ from typing import Any, Literal
 import torch
 
 from sigcli.core.checks import is_users
+from sigcli.core.dates import YEAR
 from sigcli.core.errors import InputError
+from sigcli.core.grid import fewest_steps
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.data.dataset import DataSet
@@ -21,6 +23,7 @@ from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.job import MAX_DEFAULT_STEPS, Job, Solver
 from sigcli.solving.memory import with_memory
+from sigcli.solving.payoff import event_times
 from sigcli.solving.setup import Setup
 from sigcli.stopping.bounds import validate
 from sigcli.stopping.chain import ChainRule
@@ -227,7 +230,10 @@ def _american_steps(job: Job) -> int:
             f"payoff.exercise_dates=american: with model.speed={speed:g}, prices revert between "
             f"the steps; set steps to at least {needed}, or give a count or a list of dates"
         )
-    return job.steps_for(max(least, needed))
+    # `apply` needs a step for each day's close.
+    times = [1 / YEAR, *event_times(job.model, job.payoff, job.horizon)]
+    daily = (job.valuation_date and fewest_steps(times, job.horizon)) or 1
+    return job.steps_for(max(least, needed), daily if daily <= MOST_AMERICAN_STEPS else 1)
 
 
 def _claims(setup: StoppingSetup) -> int:

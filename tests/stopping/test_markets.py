@@ -117,6 +117,13 @@ def test_an_americans_greeks_allow_for_the_share_that_dates_cost(device):
     assert abs(found["gamma"].value - truth.gamma) < 2 * found["gamma"].stderr
 
 
+@pytest.mark.parametrize(("days", "steps"), [(14, 112), (182, 182), (730, 100)])
+def test_a_dated_american_has_a_step_on_each_day(days, steps):
+    keys = {"valuation_date": "2027-01-04", "horizon": days * DAY, "solver": Dual()}
+    job = sigcli.Job(model=GBM(), payoff=Put(exercise_dates="american"), **keys)
+    assert Dual().plan(job).grid.steps == steps
+
+
 def test_a_martingale_hedges_the_jumps(device):
     model, put = sigcli.Merton(jump_intensity=1, jump_mean=-0.3), Put(exercise_dates=3)
     keys = {"approximator": MLP(updates=300), "horizon": 0.5, "steps": 12, "test": 4096}
