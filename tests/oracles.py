@@ -6,10 +6,11 @@ ql = pytest.importorskip("QuantLib")
 
 TODAY = ql.Date(1, 1, 2020)
 DAYS = ql.Actual360()
-ql.Settings.instance().evaluationDate = TODAY
 
 
 def dates(horizon, count):
+    # It is global, and other oracles set it too.
+    ql.Settings.instance().evaluationDate = TODAY
     days = [360 * horizon * k / count for k in range(1, count + 1)]
     assert all(abs(day - round(day)) < 1e-9 for day in days)
     return [TODAY + round(day) for day in days]

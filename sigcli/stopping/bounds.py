@@ -89,6 +89,7 @@ def score_bounds(setup: StoppingSetup, valuer: Valuer, progress: Progress) -> Ev
     Near the boundary, that is a far tighter upper bound than weighing it on each path."""
     starts = setup.sampler.example(64).channels[0]
     applies = valuer.hedged and valuer.rights.count == 1 and bool((starts == starts[:, :1]).all())
+    applies &= valuer.setup.layout.get("today_apart", True)
     today = todays_rewards(setup, [1.0]) if applies else None
 
     def measure(batch: Batch) -> dict[str, Tensor]:
@@ -118,8 +119,7 @@ def validate(valuer: Valuer) -> None:
         misses = (torch.where(known, value - predicted, 0) for value in (held, european))
         tally.add({"premium": held - european, "held": next(misses), "european": next(misses)})
     found = tally.estimates()
-    # Noise must not cost a real premium, and
-    # with a martingale, waiting also spoils the control variate.
+    # Noise must not cost a real premium. With a martingale, waiting also spoils its hedge.
     waits = found["premium"].value < -(CLEARLY if valuer.hedged else 1) * found["premium"].stderr
     waits &= valuer.rights.count == 1
     miss = found["european" if waits else "held"]

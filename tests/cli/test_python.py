@@ -28,13 +28,15 @@ def test_every_key_has_a_sentence():
 def test_help_is_short_and_shows_the_keys():
     text = pydoc.render_doc(sigcli.Put, renderer=pydoc.plaintext)
     assert len(text.splitlines()) < 60
-    assert "strike: float = 100.0" in text
+    assert inspect.signature(sigcli.Put).parameters["strike"].default == 100.0
+    assert "first_exercise: float = 0.0" in text
+    assert " strike: " in text
     assert "The strike price." in text
     assert inspect.signature(sigcli.Heston).parameters["v0"].default == 0.04
 
 
 def test_list_explains_the_keys_of_a_name(cli):
-    assert "exercise_dates=100: an integer in [1, 100000]\n    The num" in cli("list identity").out
+    assert "rights=1: an integer in [1, 100000]\n    How many" in cli("list identity").out
     assert "device=cuda" in cli("list hardware=cuda").out
     assert "truncation level" in cli("list signature").out
     assert "sweeps:" in cli("list table1").out

@@ -94,7 +94,7 @@ def test_a_running_asian_keeps_its_past_when_the_spot_moves(device):
 def test_a_barrier_is_watched_on_the_same_steps_on_both_grids(own, device):
     put = sigcli.Put(strike=52, exercise_dates=2, knock_out=(42, None))
     model, payoff = SaidToBeInexact(**dict(MODEL)), DownAndOut(exercise_dates=2) if own else put
-    keys = SMALL | {"steps": 4, "test": 2**15, "approximator": sigcli.Linear()}
+    keys = SMALL | {"steps": 4, "test": 2**17, "approximator": sigcli.Linear()}
     result, _ = solve(model, payoff, sigcli.Dual(), device, **keys)
     price, watched_more = (on_a_grid(MODEL, put, 0.6, steps) for steps in (4, 8))
     assert_brackets(result.estimates, price)

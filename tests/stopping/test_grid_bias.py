@@ -70,7 +70,8 @@ def test_heston_on_a_coarse_grid(device):
 
 def test_an_error_that_early_exercise_dodges(device):
     """Without interest the option is its European, which the reflection principle gives."""
-    result, _ = solve(Absorbed(rate=0), Put(exercise_dates=12), Dual(), device, 2**14, 2**14)
+    problem = Absorbed(rate=0), Put(exercise_dates=12), Dual(), device, 2**14, 2**14
+    result, _ = solve(*problem, approximator=sigcli.Linear())
     assert result.estimates["upper"].value < 31.6
     assert result.interval["low"] < 31.7551 < result.interval["high"]
 
