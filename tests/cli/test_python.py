@@ -31,7 +31,7 @@ def test_help_is_short_and_shows_the_keys():
     assert inspect.signature(sigcli.Put).parameters["strike"].default == 100.0
     assert "first_exercise: float = 0.0" in text
     assert " strike: " in text
-    assert "The strike price." in text
+    assert "The strike price" in text
     assert inspect.signature(sigcli.Heston).parameters["v0"].default == 0.04
 
 
