@@ -17,7 +17,11 @@ LEAST_VALUE = 1e-10
 """As a share of the forward. A Fourier integral cannot tell smaller prices apart."""
 STALENESS = 0.005
 """Deep in the money, real quotes lie below their intrinsic value by up to this share of it all."""
-AMERICAN_ROUNDS = 10
+AMERICAN_ROUNDS = 60
+UNSETTLED = 5e-5
+"""The share of the spot by which the last round may move a forward or a price without a note."""
+SETTLED = 1e-6
+"""The share of the spot below which a change of a forward, or a time value, does not count."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ def smiles_of(chain: Chain, given: dict[str, Any], american: bool) -> Smiles:
     dropped: dict[str, int] = {}
 
     def without(frame: pd.DataFrame, kind: str, rows: Any) -> pd.DataFrame:
-        dropped[kind] = int(rows.sum())
+        dropped[kind] = dropped.get(kind, 0) + int(rows.sum())
         if rows.all():
             counts = ", ".join(f"{count:,} {name}" for name, count in dropped.items() if count)
             raise InputError(f"{chain.source}: no quote is left to fit; dropped {counts}")
@@ -56,6 +60,11 @@ def smiles_of(chain: Chain, given: dict[str, Any], american: bool) -> Smiles:
     if chain.in_prices:
         _check_bounds(chain.source, _placed(quotes, market), market.curves.spots[0] * american)
     if american:
+        # An option that is best exercised now has that value at many volatilities and forwards.
+        spot = market.curves.spots[0]
+        paid = (spot - quotes.strike) * np.where(quotes.call, 1, -1)
+        exercised = (paid > 0) & (quotes.bid <= paid + SETTLED * spot)
+        quotes = without(quotes, "without time value", exercised)
         quotes, market = _as_european(chain.source, quotes, market, given)
     elif chain.in_prices:
         market = replace(market, notes=market.notes + parity_notes(quotes, market))
@@ -128,9 +137,11 @@ def _as_european(
     source: str, quotes: pd.DataFrame, market: Market, given: dict[str, Any]
 ) -> tuple[pd.DataFrame, Market]:
     """The premiums need the volatilities and the forwards, and those the premiums: so in turns."""
-    stripped = quotes
+    notes = [
+        "the early-exercise premiums are those of Black and Scholes at each quote's volatility"
+    ]
+    placed = _placed(quotes, market)
     for _ in range(AMERICAN_ROUNDS):
-        placed = _placed(stripped, market)
         own = _volatilities(placed, (placed.bid + placed.ask) / 2)
         # Out of the money the premium is small, so that side tells the volatility of a strike.
         outside = own.where(placed.call == (placed.strike >= placed.forward))
@@ -140,5 +151,13 @@ def _as_european(
         extra = premiums(market.curves, found, *terms)
         stripped = quotes.assign(bid=quotes.bid - extra, ask=quotes.ask - extra)
         market = market_of(source, stripped, True, given)
-    note = "the early-exercise premiums are those of Black and Scholes at each quote's volatility"
-    return stripped, replace(market, notes=[*market.notes, note])
+        before, placed = placed, _placed(stripped, market)
+        moved = max(abs(placed[name] - before[name]).max() for name in ("forward", "bid"))
+        if moved < SETTLED * market.curves.spots[0]:
+            break
+    if moved > UNSETTLED * market.curves.spots[0]:
+        notes.append(
+            "those premiums did not settle, so the forwards and the fit may be off; set "
+            "model.dividend, or keep the strikes near the spot"
+        )
+    return stripped, replace(market, notes=market.notes + notes)

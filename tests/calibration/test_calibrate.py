@@ -97,12 +97,10 @@ def test_a_users_model_is_fitted(fit):
     assert abs(found.value - 0.08) < 4 * found.stderr < 0.002
 
 
-def test_american_quotes_lose_their_premium(fit):
-    model, rows = GBM(volatility=0.3, rate=0.08, dividend=0.03), []
+def american_chain(model, strikes):
+    rows = []
     for horizon in (0.5, 1.5):
-        for payoff in (
-            kind(strike=k) for kind in (sigcli.Put, sigcli.Call) for k in (80, 95, 105, 120)
-        ):
+        for payoff in (kind(strike=k) for kind in (sigcli.Put, sigcli.Call) for k in strikes):
             exercise = oracles.ql.AmericanExercise(oracles.TODAY, oracles.dates(horizon, 1)[0])
             option = oracles.ql.VanillaOption(oracles._payoff(payoff), exercise)
             option.setPricingEngine(oracles.ql.QdFpAmericanEngine(oracles._black_scholes(model)))
@@ -114,10 +112,24 @@ def test_american_quotes_lose_their_premium(fit):
                     "price": option.NPV(),
                 }
             )
-    found = fit(pd.DataFrame(rows), GBM(spot=100, rate=0.08), exercise="american")
+    return pd.DataFrame(rows)
+
+
+@pytest.mark.parametrize(("rate", "dividend"), [(0.1, 0.0), (0.01, 0.1)])
+def test_american_quotes_that_are_best_exercised_now_do_not_count(fit, rate, dividend):
+    chain = american_chain(GBM(volatility=0.15, rate=rate, dividend=dividend), range(70, 135, 5))
+    found = fit(chain, GBM(spot=100, rate=rate), exercise="american")
+    assert found.model.volatility == pytest.approx(0.15, abs=5e-4)
+    assert np.array(found.model.dividend)[:, 1] == pytest.approx(dividend, abs=1e-3)
+    assert len(found.notes) == 1
+
+
+def test_american_quotes_lose_their_premium(fit):
+    chain = american_chain(GBM(volatility=0.3, rate=0.08, dividend=0.03), (80, 95, 105, 120))
+    found = fit(chain, GBM(spot=100, rate=0.08), exercise="american")
     assert found.residuals.implied_volatility.to_numpy() == pytest.approx(0.3, abs=3e-4)
     assert np.array(found.model.dividend)[:, 1] == pytest.approx(0.03, abs=3e-4)
-    assert "set exercise=american" in fit(pd.DataFrame(rows), GBM(spot=100)).notes[0]
+    assert "set exercise=american" in fit(chain, GBM(spot=100)).notes[0]
 
 
 def test_each_kind_of_useless_quote_is_counted(fit, surface):
