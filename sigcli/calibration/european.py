@@ -37,7 +37,7 @@ def european(
     `strike`, `forward`, `discount`, the prices `call` and `put`, their `error`,
     `implied_volatility` and `volatility_error`. The errors cover the time steps and, where the
     model is simulated with `seed`, one standard error. A price that is too small to tell from its
-    error has no implied volatility.
+    error, or as close to its upper bound, has no implied volatility.
     """
     import pandas as pd
 
@@ -48,6 +48,8 @@ def surface(
     model: Source, strikes: ArrayLike, horizons: ArrayLike, seed: int = 0
 ) -> dict[str, NDArray[Any]]:
     """The columns of `european`, without the wait for pandas."""
+    if not isinstance(model, Source):
+        raise InputError(f"model: must be an object such as sigcli.Heston(), not {model!r}")
     times, levels = np.atleast_1d(_positive("horizons", horizons), _positive("strikes", strikes))
     if times.ndim > 1 or levels.shape[:-1] not in ((), times.shape):
         raise InputError("horizons must be a list, and strikes a list or a row for each horizon")
@@ -59,6 +61,8 @@ def surface(
         values, errors = accurate_values(model, relative, times, seed)
     volatility = implied_volatility(values, 1, relative, times, call=calls)
     volatility[(values <= 2 * errors) & (errors > 0) | (values == 0)] = np.nan
+    # At its ceiling a price has lost the digits that tell the volatility.
+    volatility[values + 2 * errors >= (1 - 1e-10) * np.minimum(relative, 1)] = np.nan
     return {
         "horizon": times,
         "strike": levels,

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from sigcli.calibration.transforms import REACH, Variance, variances
+from sigcli.calibration.transforms import REACH, Variance, envelope, variances
 from sigcli.core.black import black_price
 from sigcli.core.source import Source
 
@@ -33,13 +33,16 @@ def fourier_values(
         rows = places == place
         deviations[rows] = deviation = math.sqrt(max(variance(np.zeros(1))[0].real, 0))
         if deviation:
-            corrections[rows], errors[rows] = _lewis(variance, deviation, -np.log(strikes[rows]))
+            peaks, logs = envelope(model, distinct[place]), -np.log(strikes[rows])
+            corrections[rows], errors[rows] = _lewis(variance, peaks, deviation, logs)
     values = black_price(deviations, 1, strikes, 1, call=strikes >= 1)
     return (values - np.sqrt(strikes) * corrections).clip(min=0), np.sqrt(strikes) * errors
 
 
-def _lewis(variance: Variance, deviation: float, logs: NDArray[Any]) -> tuple[NDArray[Any], float]:
-    def integrand(frequencies: NDArray[Any]) -> NDArray[Any]:
+def _lewis(
+    variance: Variance, peaks: Variance | None, deviation: float, logs: NDArray[Any]
+) -> tuple[NDArray[Any], float]:
+    def integrand(frequencies: NDArray[Any], variance: Variance = variance) -> NDArray[Any]:
         damping = frequencies**2 + 0.25
         exponents = -variance(frequencies) * damping / 2
         # No moment of order 1/2 is above 1, though an interpolant's rounding may say so.
@@ -48,7 +51,7 @@ def _lewis(variance: Variance, deviation: float, logs: NDArray[Any]) -> tuple[ND
         return np.asarray(excess / (np.pi * damping))
 
     probes, tolerance = PROBES / deviation, TOLERANCE * deviation
-    tails = abs(integrand(probes)) * probes
+    tails = abs(integrand(probes, peaks or variance)) * probes
     probes, tails = probes[~np.isnan(tails)], tails[~np.isnan(tails)]
     if not len(probes):
         return np.zeros(len(logs)), math.inf

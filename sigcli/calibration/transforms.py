@@ -36,9 +36,17 @@ def variances(model: Source, horizons: NDArray[Any], level: int) -> list[Varianc
     return [partial(CLOSED_FORMS[type(model)], model, horizon) for horizon in horizons]
 
 
-def _merton(model: Merton, horizon: float, frequencies: NDArray[Any]) -> NDArray[Any]:
+def envelope(model: Source, horizon: float) -> Variance | None:
+    """Jumps of nearly one size make the transform return in narrow peaks. This passes over them."""
+    return partial(_merton, model, horizon, peaks=True) if isinstance(model, Merton) else None
+
+
+def _merton(
+    model: Merton, horizon: float, frequencies: NDArray[Any], peaks: bool = False
+) -> NDArray[Any]:
     powers, size = 0.5 + 1j * frequencies, model.jump_volatility**2 / 2
-    jumps = expm1(powers * model.jump_mean + powers**2 * size)
+    exponents = powers * model.jump_mean + powers**2 * size
+    jumps = expm1(exponents.real + 0j if peaks else exponents)
     jumps -= powers * math.expm1(model.jump_mean + size)
     yearly = model.volatility**2 - 2 * model.jump_intensity * jumps / (frequencies**2 + 0.25)
     return np.asarray(yearly * horizon)

@@ -166,3 +166,22 @@ def test_a_price_below_its_error_has_no_volatility():
         True,
         False,
     ]
+
+
+def test_jumps_of_one_size_are_priced_within_the_stated_error():
+    model = sigcli.Merton(volatility=0.005, jump_intensity=20, jump_mean=-0.3, jump_volatility=0)
+    found, counts = european(model, 99, 10).iloc[0], np.arange(500)
+    forwards = found.forward * np.exp(-0.3 * counts - 200 * np.expm1(-0.3))
+    exact = poisson.pmf(counts, 200) @ black_price(0.005, forwards, 99, 10, call=False)
+    assert abs(found.put - found.discount * exact) < found.error < 1e-7
+
+
+def test_a_price_at_its_ceiling_has_no_volatility():
+    found = european(GBM(volatility=5), [1, 100], [1, 9, 10, 11, 365]).implied_volatility
+    assert found.dropna().to_numpy() == pytest.approx([5, 5])
+
+
+@pytest.mark.parametrize("model", [Heston, "heston"])
+def test_a_model_must_be_an_object(model):
+    with pytest.raises(sigcli.InputError, match="must be an object"):
+        european(model, 100, 1)
