@@ -61,6 +61,11 @@ class Estimation(Study):
             notes.append("the history does not determine eta; use a longer one")
         if estimates["hurst"].stderr > LOOSE:
             notes.append("the history does not determine hurst; use a longer or less noisy one")
+        if found.hurst - estimates["hurst"].stderr > 0.5:
+            notes.append(
+                "a hurst above 1/2 is the mark of smoothing, as by a rolling window, an EWMA or "
+                "GARCH; each row needs the variance of its own day"
+            )
         statement = {
             "problem": f"roughness of the variance in {self.file.name}",
             "data": history.description,

@@ -84,9 +84,20 @@ def _values(table: Table, order: NDArray[Any]) -> tuple[NDArray[Any], str]:
     if (outside := (close > high) | (close < low)).mean() > 0.01:
         table.refuse_any(outside, columns[2], "is outside the day's range; is only it adjusted?")
     high, low, close = np.log(prices[:, order])
+    if not table.find_time() and _runs_backwards(high, low, close):
+        raise InputError(
+            f"{table.source}: its prices seem to run newest first; reverse the rows, or add dates"
+        )
     # Garman and Klass's formula from close to close. The night then counts, and the open, which
     # many vendors copy from the last close, does not.
     before, after = close[:-1], close[1:]
     ranges = np.max([high[1:], before, after], 0) - np.min([low[1:], before, after], 0)
     variances = ranges**2 / 2 - (2 * math.log(2) - 1) * (after - before) ** 2
     return np.where(high[1:] > low[1:], variances, 0), "the highs, lows and closes"
+
+
+def _runs_backwards(high: NDArray[Any], low: NDArray[Any], close: NDArray[Any]) -> bool:
+    """A day's range starts near the close before it, and has no such tie to the close after it."""
+    onwards = np.nansum(abs(close[:-1] - close[:-1].clip(low[1:], high[1:])))
+    backwards = np.nansum(abs(close[1:] - close[1:].clip(low[:-1], high[:-1])))
+    return bool(onwards > 2 * backwards)

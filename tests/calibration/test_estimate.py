@@ -49,6 +49,15 @@ def test_highs_lows_and_closes_give_the_roughness(cli):
     assert abs(hurst.value - 0.15) < 3 * hurst.stderr < 0.18
     with pytest.raises(sigcli.InputError, match="outside the day's range"):
         sigcli.estimate(frame.assign(Close=frame.Close / 2))
+    frame[:300].to_csv("undated.csv", index=False)
+    cli("estimate undated.csv plots=false")
+    frame[300::-1].to_csv("undated.csv", index=False)
+    assert "newest first" in cli("estimate undated.csv", 2).err
+
+
+def test_a_smoothed_variance_gets_a_note(cli, history):
+    smoothed = history[:1000].ewm(alpha=0.06).mean().rename("variance")
+    assert "smoothing" in sigcli.estimate(smoothed, plots=False).notes[-1]
 
 
 @pytest.mark.parametrize(
