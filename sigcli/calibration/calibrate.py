@@ -139,7 +139,7 @@ def _doubts(parameters: list[Parameter], found: Fit) -> Iterator[str]:
     loose = []
     for parameter, value, error in zip(parameters, found.values, found.errors, strict=True):
         for bound in (parameter.low, parameter.high):
-            if abs(value - bound) < 1e-3 * parameter.scale:
+            if abs(value - bound) < 1e-3 * max(parameter.scale, abs(value)):
                 yield f"{parameter.name} ends on its bound, {bound:g}, so its error means little"
         # Near zero, a key that takes either sign is known as well as anywhere else.
         if error > max(abs(value), parameter.scale * (parameter.low < 0) / 2) / 2:

@@ -17,6 +17,8 @@ RATE_ERROR = 0.005
 """Parity gives a forward rate only where its standard error is below this."""
 PARITY_SLACK = 2e-4
 NEAREST_PAIRS = 9
+ODD_YIELD = 0.1
+"""By how much the first dividend yield may differ from the later ones without a note."""
 SCATTER = 0.005
 """By how much one spot, forward or rate may differ from row to row."""
 
@@ -70,6 +72,8 @@ def market_of(source: str, quotes: pd.DataFrame, in_prices: bool, given: dict[st
         spot = float(np.exp(prepaid.iloc[0] + slope * prepaid.index[0]))
         spot_origin = "from the forwards"
         notes.append(f"the spot {spot:.6g} is extrapolated from the forwards; set model.spot")
+    elif "dividend" in given:
+        raise InputError(f"{source}: gives no spot, which model.dividend needs; set model.spot")
     else:
         raise InputError(f"{source}: gives no spot, not even by parity; set model.spot")
     if not quotes.strike.min() / 2 <= spot <= 2 * quotes.strike.max():
@@ -89,6 +93,14 @@ def market_of(source: str, quotes: pd.DataFrame, in_prices: bool, given: dict[st
                     f"{source}: the spot {spot:g} and the forwards imply {name} of {value:.0%} "
                     f"up to {until:.4g} years; the spot must be that of the quotes"
                 )
+    if len(prepaid) > 1 and isinstance(dividend, tuple):
+        until, first = dividend[0]
+        later = (prepaid.iloc[0] - prepaid.iloc[-1]) / np.ptp(prepaid.index)
+        if abs(first - later) > max(ODD_YIELD, 2 * SCATTER / until):
+            notes.append(
+                f"the spot {spot:g} implies a dividend yield of {first:.0%} up to {until:.4g} years "
+                f"and {later:.0%} after; unless a dividend is due, it is not the spot of the quotes"
+            )
     origins = f"spot {spot_origin}, rates {rate_origin}, forwards {origin}"
     return Market(GBM(spot=spot, rate=rate, dividend=dividend), origins, notes)
 

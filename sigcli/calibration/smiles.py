@@ -68,6 +68,9 @@ def smiles_of(chain: Chain, given: dict[str, Any], american: bool) -> Smiles:
         quotes, market = _as_european(chain.source, quotes, market, given)
     elif chain.in_prices:
         market = replace(market, notes=market.notes + parity_notes(quotes, market))
+    if repeats := quotes.filter(["expiry", "strike", "call"]).duplicated().sum():
+        note = f"{repeats:,} quotes repeat an option, and all count; keep one asset on one day"
+        market = replace(market, notes=[*market.notes, note])
     quotes = _placed(quotes, market)
     if "call" in quotes:
         # Where the other side is listed and has no bid, this side has no time value to speak of.
@@ -106,7 +109,7 @@ def _volatilities(quotes: pd.DataFrame, prices: pd.Series) -> pd.Series:
 
 def _check_types(source: str, quotes: pd.DataFrame) -> None:
     """A call's price falls with the strike, and a put's rises."""
-    ordered = quotes.sort_values("strike")
+    ordered = quotes.groupby(["strike", "expiry", "call"]).ask.mean().reset_index()
     moves = np.sign(ordered.groupby(["expiry", "call"]).ask.diff()) * np.where(ordered.call, -1, 1)
     if (moves < 0).sum() > max(moves.count() / 4, 2):
         raise InputError(

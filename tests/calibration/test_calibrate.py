@@ -9,6 +9,9 @@ import pytest
 import sigcli
 from benchmarks.recovery import quotes_of
 from sigcli import GBM, Calibration, Heston
+from sigcli.calibration.calibrate import _doubts
+from sigcli.calibration.fitting import Fit
+from sigcli.calibration.parameters import Parameter
 from sigcli.core.progress import silent
 from tests import oracles
 from tests.calibration.test_european import Displaced
@@ -260,3 +263,19 @@ def test_bad_input_gets_one_line_and_no_folder(cli, surface, spoil, keys, messag
     spoil(both_sides(surface, 0.02)).to_csv("quotes.csv", index=False)
     (line,) = cli(f"calibrate quotes.csv {keys}", 2).err.splitlines()
     assert message in line and not Path("outputs").exists()
+
+
+def test_a_stale_spot_and_repeated_options_get_a_note(fit):
+    chain = both_sides(quotes_of(GBM(), HORIZONS))
+    assert not fit(chain, GBM(spot=100)).notes
+    assert "not the spot of the quotes" in fit(chain, GBM(spot=103)).notes[0]
+    twice = pd.concat([chain, chain.assign(bid=chain.bid * 1.001, ask=chain.ask * 1.001)])
+    assert any("repeat an option" in note for note in fit(twice, GBM(spot=100)).notes)
+    with pytest.raises(sigcli.InputError, match=r"which model\.dividend needs"):
+        fit(chain, GBM(dividend=0))
+
+
+def test_a_key_on_a_large_bound_gets_a_note():
+    found = Fit(np.array([999.996]), np.array([150.0]), *np.zeros((3, 1)), converged=True)
+    (note,) = _doubts([Parameter("kappa", 1.5, 0, 1000, 1.5)], found)
+    assert "ends on its bound" in note
