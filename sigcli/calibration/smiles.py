@@ -21,7 +21,9 @@ AMERICAN_ROUNDS = 60
 UNSETTLED = 5e-5
 """The share of the spot by which the last round may move a forward or a price without a note."""
 SETTLED = 1e-6
-"""The share of the spot below which a change of a forward, or a time value, does not count."""
+"""The share of the spot below which a move of a forward or a price does not count."""
+TICK = 1e-4
+"""The share of the spot within which an American quote is at its exercise value."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,8 @@ def smiles_of(chain: Chain, given: dict[str, Any], american: bool) -> Smiles:
         _check_bounds(chain.source, _placed(quotes, market), market.curves.spots[0] * american)
     if american:
         # An option that is best exercised now has that value at many volatilities and forwards.
-        spot = market.curves.spots[0]
-        paid = (spot - quotes.strike) * np.where(quotes.call, 1, -1)
-        exercised = (paid > 0) & (quotes.bid <= paid + SETTLED * spot)
+        paid = _paid_now(quotes, market)
+        exercised = (paid > 0) & (quotes.bid <= paid + TICK * market.curves.spots[0])
         quotes = without(quotes, "without time value", exercised)
         quotes, market = _as_european(chain.source, quotes, market, given)
     elif chain.in_prices:
@@ -136,6 +137,10 @@ def _check_bounds(source: str, quotes: pd.DataFrame, american_spot: float) -> No
         )
 
 
+def _paid_now(quotes: pd.DataFrame, market: Market) -> pd.Series:
+    return ((market.curves.spots[0] - quotes.strike) * np.where(quotes.call, 1, -1)).clip(lower=0)
+
+
 def _as_european(
     source: str, quotes: pd.DataFrame, market: Market, given: dict[str, Any]
 ) -> tuple[pd.DataFrame, Market]:
@@ -143,7 +148,8 @@ def _as_european(
     notes = [
         "the early-exercise premiums are those of Black and Scholes at each quote's volatility"
     ]
-    placed = _placed(quotes, market)
+    placed, paid = _placed(quotes, market), _paid_now(quotes, market)
+    telling = pd.Series(True, quotes.index)
     for _ in range(AMERICAN_ROUNDS):
         own = _volatilities(placed, (placed.bid + placed.ask) / 2)
         # Out of the money the premium is small, so that side tells the volatility of a strike.
@@ -153,7 +159,9 @@ def _as_european(
         terms = (placed[name].to_numpy() for name in ("strike", "expiry", "call"))
         extra = premiums(market.curves, found, *terms)
         stripped = quotes.assign(bid=quotes.bid - extra, ask=quotes.ask - extra)
-        market = market_of(source, stripped, True, given)
+        # Close to exercise, parity would only give back the forward that went into the premium.
+        telling &= (paid == 0) | (extra < quotes.ask - paid)
+        market = market_of(source, stripped.assign(bid=stripped.bid.where(telling)), True, given)
         before, placed = placed, _placed(stripped, market)
         moved = max(abs(placed[name] - before[name]).max() for name in ("forward", "bid"))
         if moved < SETTLED * market.curves.spots[0]:
