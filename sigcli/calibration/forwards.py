@@ -98,7 +98,7 @@ def market_of(source: str, quotes: pd.DataFrame, in_prices: bool, given: dict[st
         later = (prepaid.iloc[0] - prepaid.iloc[-1]) / np.ptp(prepaid.index)
         if abs(first - later) > max(ODD_YIELD, 2 * SCATTER / until):
             notes.append(
-                f"the spot {spot:g} implies a dividend yield of {first:.0%} up to {until:.4g} years "
+                f"the spot {spot:g} implies a yield of {first:.0%} up to {until:.4g} years "
                 f"and {later:.0%} after; unless a dividend is due, it is not the spot of the quotes"
             )
     origins = f"spot {spot_origin}, rates {rate_origin}, forwards {origin}"
