@@ -78,7 +78,14 @@ def rule(
         config["approximator"]["reach"] = 4.0
     if isinstance(job.solver, StoppingSolver):
         arrays |= {"correction": np.zeros((), np.float32), "waits": np.zeros((), bool)}
-    layout = {"terms": 0, "normals": 0, "clip": 5.0, "shares": 0.0, "start_spread": 0.0, "today_apart": False}
+    layout = {
+        "terms": 0,
+        "normals": 0,
+        "clip": 5.0,
+        "shares": 0.0,
+        "start_spread": 0.0,
+        "today_apart": False,
+    }
     if facts:
         arrays["training_range"] = _seen_in_a_file(
             config, facts, arrays["features.channel_sizes"], samples()
