@@ -10,7 +10,7 @@ from tests.helpers import relative_gap
 # bounds go as the steps are doubled again and again.
 CASES = [
     ("rough_bergomi_put", 0.0032, 13.35, 0.0075),
-    ("rough_heston_put", 0.0017, 6.262, 0.0035),
+    ("rough_heston_put", 0.0017, 6.26, 0.0035),
     ("heston_put", 0.0024, 0.51936, 0.004),
     ("fbm_stopping", 0.0001, 1.04935, 0.0002),
     ("max_call", 0.0013, 13.902, 0.0025),

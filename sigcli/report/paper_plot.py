@@ -14,6 +14,8 @@ def draw_distances(path: Path, frame: pd.DataFrame, labels: Labels) -> None:
     frame = frame.dropna(subset=["value", "optimum"])
     # A distance that sampling cannot tell from zero is drawn open, at the size of its error bar.
     distance, resolution = (frame.value - frame.optimum).abs(), Z_95 * frame.stderr
+    # A cell that meets its optimum exactly would stretch the axis over a dozen decades.
+    resolution = resolution.clip(1e-5 * distance.max())
     frame = frame.assign(distance=distance.clip(resolution), resolved=distance >= resolution)
     hursts = dict(sorted(zip(frame.hurst, frame.label, strict=True)))
     styles = {hurst: series_style(number) for number, hurst in enumerate(hursts)}

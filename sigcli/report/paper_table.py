@@ -1,6 +1,7 @@
 """Control sweeps in the paper's layout: a block a method, a row a depth, a column a Hurst index."""
 
 import math
+from collections.abc import Iterator
 
 import pandas as pd
 
@@ -80,15 +81,23 @@ def paper_table(cells: list[Cell], labels: Labels) -> Table:
 
 def _notes(cells: list[Cell], labels: Labels) -> list[str]:
     """Each note once, after the cells that have it."""
-    places: dict[str, list[str]] = {}
+    columns: dict[str, list[Cell]] = {}
     for cell in cells:
-        for note in cell.result.notes:
-            keys = (
-                labels.setting(k, cell.job.labels[k]) for k in ("signature.depth", "model.hurst")
-            )
-            place = ", ".join([labels.value("method", cell.result.method), *keys])
-            places.setdefault(note, []).append(place)
+        hurst = labels.setting("model.hurst", cell.job.labels["model.hurst"])
+        columns.setdefault(hurst, []).append(cell)
+
+    def place(cell: Cell) -> str:
+        depth = labels.setting("signature.depth", cell.job.labels["signature.depth"])
+        return f"{labels.value('method', cell.result.method)}, {depth}"
+
+    def places(note: str) -> Iterator[str]:
+        for hurst, column in columns.items():
+            noted = [f"{place(cell)}, {hurst}" for cell in column if note in cell.result.notes]
+            yield from [hurst] if len(noted) == len(column) > 1 else noted
+
+    notes = dict.fromkeys(note for cell in cells for note in cell.result.notes)
+    everywhere = {note for note in notes if all(note in cell.result.notes for cell in cells)}
     return [
-        f"{'every cell' if len(where) == len(cells) else '; '.join(where)}: {note}"
-        for note, where in places.items()
+        f"{'every cell' if note in everywhere else '; '.join(places(note))}: {note}"
+        for note in notes
     ]

@@ -39,8 +39,9 @@ def advice(
     size = underlying[0].abs().max() if setup.model.traded else underlying[-1].std()
     if price > TINY * size:
         width = interval["high"] - interval["low"]
-        if gap > WIDE * price:
-            notes.append(f"the gap is {gap / price:.1%} of the price; {_remedy(setup, valuer)}")
+        bound = max(abs(lower.value), abs(estimates["upper"].value))
+        if gap > WIDE * bound > 0:
+            notes.append(f"the gap is {gap / bound:.1%} of the price; {_remedy(setup, valuer)}")
         elif width > WIDE * price:
             remedy = "raise paths.test" + " and steps" * (
                 "grid_bias" in estimates and not setup.payoff.watches_steps
