@@ -173,7 +173,7 @@ def with_plain_choices(found: dict[str, Estimate], floor: float, cap: float) -> 
     noise = 3 * math.hypot(lower.stderr, european.stderr)
     noise = noise if upper is not None and upper.value - lower.value < 4 * noise else 0
     lower = european if european.value > lower.value + noise else lower
-    lower = Estimate(floor, 0.0) if lower.value < floor else lower
+    lower = Estimate(floor, 0.0) if lower.value < floor or lower.stderr > cap - floor else lower
     lower = replace(lower, value=min(lower.value, cap))
     if upper is None:
         return found | {"lower": lower}

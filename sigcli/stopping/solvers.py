@@ -53,8 +53,9 @@ REVERSION_STEPS = 4
 """In 1 / speed years. With fewer, the dates' cost falls more slowly than `grid_bias` assumes."""
 SIGNATURE_CLIP = 5.0
 """Signature terms are polynomials of the path; one outlier should not set their coefficients."""
-NETWORK_PATHS = {True: 2048, False: 16384}
-"""A network needs so many training paths to beat a regression, with a martingale and without."""
+NETWORK_PATHS = 16384
+"""Without a martingale, a network needs so many training paths to beat a regression. With one, a
+regression in several variables has too many coefficients to be stable on few paths."""
 CHAIN_EFFORT = 3
 """By default, a whole chain is scored on as many paths as so many single strikes."""
 HELD_NUMBERS = 2**27
@@ -107,7 +108,7 @@ class StoppingSolver(Solver):
         variables = states + len(setup.signature.fading or ())
         train = int(setup.with_paths(2**30, 2, 2).independent_paths(Stream.TRAIN))
         jumps = hedged and isinstance(job.model, Model) and job.model.jumps
-        is_simple = (variables == 1 and not jumps) or train < NETWORK_PATHS[hedged]
+        is_simple = (variables == 1 and not jumps) or (not hedged and train < NETWORK_PATHS)
         approximator = job.approximator or (Linear() if is_simple else MLP())
         is_network = isinstance(approximator, Network)
         signature = signature.with_defaults(kind="logsignature" if is_network else "signature")
