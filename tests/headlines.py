@@ -41,6 +41,13 @@ def test_gap_without_state_features(cli, repository, overrides, gap):
     assert relative_gap(result.estimates) < gap
 
 
+def test_thirty_years_of_fast_reversion(cli):
+    """QuantLib's finite differences give 13.265, which is below the grid's own lower bound."""
+    case = "model.kappa=5 model.vol_of_vol=1 horizon=30 payoff.exercise_dates=30"
+    result = sigcli.run("model=heston", *case.split(), "plots=false")
+    assert result.interval["low"] < 13.265 < result.interval["high"] < 13.35
+
+
 def test_the_hedge_with_costs_reaches_the_least_entropic_risk(cli):
     case = "model.rate=0 horizon=30/365 steps=30 payoff.trading_cost=0.005 objective=entropic"
     risk = sigcli.run("payoff=hedge", *case.split(), "plots=false").estimates["risk"]
