@@ -1,5 +1,6 @@
 """What the sources that read a user's file share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ import torch
 from pydantic import PrivateAttr, field_validator
 from torch import Tensor
 
+from sigcli.core.errors import InputError
 from sigcli.core.settings import Rate, within
 from sigcli.data.dataset import DataSet
 from sigcli.data.seen import Seen
@@ -69,3 +71,10 @@ class FileSource(DataSet):
         copy = self.model_copy()
         copy._left_out = seen
         return copy
+
+
+def check_assets(file: Path, assets: int, channels: Sequence[str]) -> None:
+    if assets > len(channels):
+        raise InputError(
+            f"model.assets={assets}: {file} has only the channels {', '.join(channels)}"
+        )

@@ -19,7 +19,7 @@ from sigcli.core.grid import Grid
 from sigcli.core.noise import Stream
 from sigcli.core.settings import Rate, Steps, within
 from sigcli.data.clock import AMBIGUOUS_DATES, DRIFT
-from sigcli.data.file_source import FileSource, Rebase
+from sigcli.data.file_source import FileSource, Rebase, check_assets
 from sigcli.data.seen import Seen
 from sigcli.data.stretches import longest_new_stretch
 
@@ -282,10 +282,7 @@ def _load(
     from sigcli.data.series import read_series
 
     series = read_series(file, dict(names), assets, delimiter, decimal)
-    if assets > len(series.channels):
-        raise InputError(
-            f"model.assets={assets}: {file} has only the channels {', '.join(series.channels)}"
-        )
+    check_assets(file, assets, series.channels)
     return series
 
 

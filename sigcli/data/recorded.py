@@ -16,7 +16,7 @@ from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.data.arrays import row_chunks
 from sigcli.data.clock import AMBIGUOUS_DATES
-from sigcli.data.file_source import REBASED_START, FileSource
+from sigcli.data.file_source import REBASED_START, FileSource, check_assets
 from sigcli.data.independence import dealing_order, hashes_of, refuse_overlaps
 from sigcli.data.mistakes import refuse_other_layouts
 from sigcli.data.seen import Seen, record_of
@@ -194,10 +194,7 @@ def _load(
 
     paths = read_paths(file, dict(names), assets, delimiter, decimal)
     values = paths.values
-    if assets > values.shape[2]:
-        raise InputError(
-            f"model.assets={assets}: {file} has only the channels {', '.join(paths.channels)}"
-        )
+    check_assets(file, assets, paths.channels)
     hashes = hashes_of(values)
     order = dealing_order(str(file), values, hashes)
     if len(order) < MIN_PATHS or values.shape[1] < 2:
