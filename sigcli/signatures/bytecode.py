@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sigcli.core.vectors import LANES
 from sigcli.signatures.adjoint import Adjoint
 from sigcli.signatures.interpreter import BRANCH, PRODUCTS, ROW, SCAN, SUMS, SUMS_ROW, Code, Reverse
 from sigcli.signatures.operations import ONE, ZERO, MultiplyAdd, Operation, in_place, last_reads
 from sigcli.signatures.program import Program
-from sigcli.signatures.vectors import LANES
 
 
 @lru_cache(maxsize=32)

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from sigcli.core.memory import empty
+from sigcli.core.threads import share
+from sigcli.core.vectors import CACHE_LINE_BYTES, LANES
 from sigcli.signatures import bytecode, kernels
 from sigcli.signatures.adjoint import differentiate
 from sigcli.signatures.interpreter import BLOCKED, JOINED, WIDE, Array, Code
 from sigcli.signatures.program import Program
-from sigcli.signatures.threads import share
-from sigcli.signatures.vectors import CACHE_LINE_BYTES, LANES
 
 # A wide tile writes long runs of memory; a narrow one keeps its registers in the cache.
 TILE_BYTES = 2**19

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from numba import njit
 from numpy.typing import NDArray
 
-from sigcli.signatures.vectors import (
+from sigcli.core.vectors import (
     LANES,
     Pointer,
     Vector,

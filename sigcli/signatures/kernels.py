@@ -1,14 +1,14 @@
 """The CPU's forward and backward pass over tiles of paths, and their compilation."""
 
-import zlib
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-from numba import njit, types
+from numba import types
 
+from sigcli.core.compiling import compile_kernel
+from sigcli.core.vectors import CACHE_LINE_BYTES, LANES, fence
 from sigcli.signatures.interpreter import Array, Code, Reverse, execute
 from sigcli.signatures.transfers import (
     begin,
@@ -20,7 +20,6 @@ from sigcli.signatures.transfers import (
     write,
     write_uncached,
 )
-from sigcli.signatures.vectors import CACHE_LINE_BYTES, LANES, fence
 
 # A larger result will have left the cache before anything reads it, so it is best written past
 # the cache, if that can be done in runs of several lines.
@@ -38,15 +37,8 @@ def compiled(kernel: Any, dtype: np.dtype[Any]) -> Any:
         reverse = types.NamedTuple([line, line, table, table, line], Reverse)
         arguments += reverse, real[:, :, :], real[:, :]
     signature = types.void(*arguments, *[types.intp] * 5)
-    # numba's cache watches only the kernel's own file, and would outlive a change to what it calls.
-    called = (Path(__file__).with_stem(name) for name in ("interpreter", "transfers", "vectors"))
-    stamp = zlib.crc32(b"".join(file.read_bytes() for file in called))
-    kernel.__qualname__ = f"{kernel.__name__}_{stamp:x}"
-    try:
-        return njit(signature, nogil=True, cache=True)(kernel)
-    except (RuntimeError, OSError):
-        # No folder can be written, so each process compiles for itself.
-        return njit(signature, nogil=True)(kernel)
+    called = (f"sigcli.signatures.{name}" for name in ("interpreter", "transfers"))
+    return compile_kernel(kernel, signature, *called)
 
 
 def forward(

@@ -3,8 +3,7 @@
 import numpy as np
 from numba import njit
 
-from sigcli.signatures.interpreter import BLOCKED, JOINED, WIDE, Array, Code
-from sigcli.signatures.vectors import (
+from sigcli.core.vectors import (
     CACHE_LINE_BYTES,
     LANES,
     Pointer,
@@ -16,6 +15,7 @@ from sigcli.signatures.vectors import (
     store,
     store_uncached,
 )
+from sigcli.signatures.interpreter import BLOCKED, JOINED, WIDE, Array, Code
 
 _first = shuffle([0] * LANES)
 

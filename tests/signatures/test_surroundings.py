@@ -14,8 +14,8 @@ import torch
 from torch.utils.data import DataLoader
 
 import sigcli
+from sigcli.core.threads import share
 from sigcli.signatures.stream import stream
-from sigcli.signatures.threads import share
 from sigcli.signatures.words import all_words
 
 CORNER = """
@@ -85,7 +85,7 @@ def test_inside_a_compiled_function(batches):
 def test_a_thread_that_outlives_the_main_one():
     script = """
 import threading
-from sigcli.signatures.threads import share
+from sigcli.core.threads import share
 threading.Thread(target=lambda: (threading.main_thread().join(), share(print, [1, 2], 2))).start()
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

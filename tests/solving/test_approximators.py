@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 
@@ -11,6 +13,36 @@ def test_the_convolution_is_the_linear_layer():
     torch.manual_seed(0)
     layer, inputs = Dense(5, 3), torch.randn(4096, 5)
     torch.testing.assert_close(layer(inputs), inputs @ layer.weight.T + layer.bias)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "width", "layers", "outputs", "samples"),
+    [
+        (1, 1, 1, 1, 1),
+        (5, 7, 2, 3, 100),
+        (17, 64, 3, 21, 4099),
+        (70, 33, 1, 130, 64),
+        (3, 8, 2, 2, 0),
+    ],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_fused_perceptron_has_the_values_and_gradients_of_torch(
+    inputs, width, layers, outputs, samples, transposed
+):
+    torch.manual_seed(0)
+    fused = sigcli.MLP(width=width, layers=layers).build(inputs, outputs)
+    torch.nn.init.normal_(fused[-1].weight)
+    x = 5 * (torch.randn(inputs, samples).T if transposed else torch.randn(samples, inputs))
+    seeds, found = torch.randn(samples, outputs), []
+    for module, dtype in ((fused, torch.float32), (copy.deepcopy(fused).double(), torch.float64)):
+        given = x.to(dtype).requires_grad_()
+        values = module(given)
+        slopes = torch.autograd.grad(values, [given, *module.parameters()], seeds.to(dtype))
+        found.append([values, *slopes])
+    for ours, exact in zip(*found, strict=True):
+        assert (ours - exact).norm() <= 3e-6 * exact.norm()
+    with torch.no_grad():
+        assert fused(x).equal(found[0][0])
 
 
 def test_splines_add_up_to_one_and_reproduce_a_line(device):

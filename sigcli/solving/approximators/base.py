@@ -98,8 +98,8 @@ def zero_output(inputs: int, outputs: int) -> Dense:
 def network_inputs(clock: Tensor, features: Tensor) -> Tensor:
     """(rows, clock size) and (rows, features, paths) to (rows, paths, clock size + features)."""
     rows, size, paths = features.shape
-    # Two block copies take a fraction of the time that `cat` needs to interleave short rows.
-    inputs = features.new_empty(rows, paths, clock.shape[1] + size)
+    # The paths stay next to each other in memory, which a `Perceptron` runs fastest on.
+    inputs = features.new_empty(clock.shape[1] + size, rows, paths).permute(1, 2, 0)
     inputs[:, :, : clock.shape[1]] = clock[:, None]
     inputs[:, :, clock.shape[1] :] = features.mT
     return inputs

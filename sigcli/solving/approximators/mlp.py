@@ -5,6 +5,7 @@ from itertools import pairwise
 from torch import nn
 
 from sigcli.solving.approximators.base import Dense, Network, zero_output
+from sigcli.solving.approximators.perceptron import Perceptron
 
 
 class MLP(Network):
@@ -12,6 +13,5 @@ class MLP(Network):
 
     def build(self, inputs: int, outputs: int) -> nn.Module:
         assert self.width and self.layers
-        sizes = [inputs] + [self.width] * self.layers
-        hidden = [part for pair in pairwise(sizes) for part in (Dense(*pair), nn.SiLU())]
-        return nn.Sequential(*hidden, zero_output(self.width, outputs))
+        hidden = [Dense(*pair) for pair in pairwise([inputs] + [self.width] * self.layers)]
+        return Perceptron(*hidden, zero_output(self.width, outputs))

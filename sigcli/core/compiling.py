@@ -1,0 +1,27 @@
+"""Compiles a numba kernel once for each machine and version of its source."""
+
+import zlib
+from importlib.util import find_spec
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from numba import njit
+
+_compiling = Lock()
+
+
+def compile_kernel(kernel: Any, signature: Any, *called: str) -> Any:
+    """It releases the GIL. numba's cache watches only the kernel's own file, so name the other
+    modules that it calls."""
+    specs = map(find_spec, ("sigcli.core.vectors", *called))
+    stamp = zlib.crc32(
+        b"".join(Path(spec.origin).read_bytes() for spec in specs if spec and spec.origin)
+    )
+    with _compiling:
+        kernel.__qualname__ = f"{kernel.__name__}_{stamp:x}"
+        try:
+            return njit(signature, nogil=True, cache=True)(kernel)
+        except (RuntimeError, OSError):
+            # No folder can be written, so each process compiles for itself.
+            return njit(signature, nogil=True)(kernel)
