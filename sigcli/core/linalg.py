@@ -1,8 +1,12 @@
 """Linear algebra that several packages need."""
 
+from typing import Any
+
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from sigcli.core.compilation import compiled
 from sigcli.core.memory import empty
 
 
@@ -19,10 +23,10 @@ def inverse_root(gram: Tensor, cutoff: float) -> Tensor:
     return root
 
 
-def lower_toeplitz(column: Tensor) -> Tensor:
-    """The matrix with entries column[i − j] on and below the diagonal."""
-    padded = torch.cat([column.new_zeros(len(column) - 1), column])
-    return padded.unfold(0, len(column), 1).flip(1)
+def lower_toeplitz(column: Tensor, width: int | None = None) -> Tensor:
+    """The matrix with entries column[i − j] on and below the diagonal, or its first columns."""
+    width = width or len(column)
+    return torch.cat([column.new_zeros(width - 1), column]).unfold(0, width, 1).flip(1)
 
 
 def running_sum(increments: Tensor) -> Tensor:
@@ -35,10 +39,16 @@ def running_sum(increments: Tensor) -> Tensor:
         levels[1:] = increments.cumsum(0)
     else:
         # On the CPU, cumsum walks down each column in turn; adding whole rows is far faster.
-        rows = levels.unbind()
-        for before, increment, after in zip(rows, increments.unbind(), rows[1:], strict=False):
-            torch.add(before, increment, out=after)
+        levels[1:] = increments
+        compiled(_add_up_rows)(levels.flatten(1).numpy())
     return levels
+
+
+def _add_up_rows(rows: NDArray[Any]) -> None:
+    for row in range(1, len(rows)):
+        before, after = rows[row - 1], rows[row]
+        for column in range(len(after)):
+            after[column] += before[column]
 
 
 def whitening(covariance: Tensor, ridge: float) -> Tensor:

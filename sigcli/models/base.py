@@ -18,6 +18,8 @@ from sigcli.core.noise import Noise
 from sigcli.core.settings import NonNegative, Positive
 from sigcli.core.source import Source
 
+KEPT_GRIDS = 8
+"""A job alternates between a few grids, and a model caches its tables for so many."""
 LEAST_LOG_GROWTH = -50.0
 """A price that rounded to zero would have no logarithm."""
 

@@ -1,27 +1,24 @@
 """Fractional Brownian motion."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Annotated
+from itertools import islice
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.causal import CausalMatrix
+from sigcli.core.causal import ROUNDING, CausalFilter, block_width
 from sigcli.core.grid import Grid
-from sigcli.core.linalg import running_sum
 from sigcli.core.noise import Noise
 from sigcli.core.settings import NonNegative, Real, within
-from sigcli.models.base import GaussianLaw, Model
-from sigcli.models.forecasts import (
-    WINDOW_POWERS,
-    WindowPowers,
-    forecast_weights,
-    per_observation,
-)
+from sigcli.models.base import KEPT_GRIDS, GaussianLaw, Model
+from sigcli.models.forecasts import WINDOW_POWERS, WindowPowers, with_forecasts
 
 
 class FBM(Model):
@@ -32,7 +29,7 @@ class FBM(Model):
     """
 
     weak_order = None
-    step_matrices = 6
+    step_matrices = 2
 
     hurst: Annotated[float, within("(0, 1]")] = 0.25
     """The Hurst index H. Below 1/2 the paths are rougher than Brownian motion's."""
@@ -74,20 +71,22 @@ class FBM(Model):
         )
         features = []
         for path in channels.unbind(1):
-            moves = path.diff(dim=0)
-            features += [path, *(matrix.apply(moves) for matrix in weights)]
+            features += [path, *weights.apply(path.diff(dim=0)).unbind(1)]
         return features
 
     def gaussian_law(self, grid: Grid) -> GaussianLaw:
         mean = torch.full((grid.steps + 1,), self.start, dtype=torch.float64)
-        factor = running_sum(_increment_factor(self.hurst, grid.steps))
+        factor = mean.new_zeros(grid.steps + 1, grid.steps)
+        for strip in _increment_strips(self.hurst, grid.steps):
+            start = grid.steps - len(strip)
+            factor[start + 1 :, start : start + strip.shape[1]] = strip.cumsum(0)
         return GaussianLaw(mean, factor.mul_(self._step_size(grid)))
 
     def _step_size(self, grid: Grid) -> float:
         return self.scale * math.pow(grid.dt, self.hurst)
 
 
-def _increment_factor(hurst: float, steps: int) -> Tensor:
+def _increment_columns(hurst: float, steps: int) -> Iterator[NDArray[Any]]:
     """The Cholesky factor of the covariance of unit-step increments, by Schur's algorithm.
 
     It takes steps² operations, and ends cleanly where the covariance is singular, as at H = 1.
@@ -96,9 +95,9 @@ def _increment_factor(hurst: float, steps: int) -> Tensor:
     # The second difference of k^2H, in a form that does not cancel at long lags.
     curvature = sum(np.expm1(2 * hurst * np.log1p(sign / lags)) for sign in (1, -1))
     covariance = np.r_[1, 2 ** (2 * hurst - 1) - 1, lags ** (2 * hurst) * curvature / 2][:steps]
-    columns = np.zeros((steps, steps))
-    columns[0] = forward = backward = covariance
-    for step in range(1, steps):
+    forward = backward = covariance
+    yield forward
+    for _ in range(1, steps):
         forward, backward = forward[:-1], backward[1:]
         reflection = backward[0] / forward[0]
         if forward[0] ** 2 * (1 - reflection**2) < 1e-10:
@@ -106,26 +105,36 @@ def _increment_factor(hurst: float, steps: int) -> Tensor:
         norm = math.sqrt(1 - reflection**2)
         forward = (forward - reflection * backward) / norm
         backward = norm * backward - reflection * forward
-        columns[step, step:] = forward
-    return torch.from_numpy(columns).T.contiguous()
+        yield forward
 
 
-@lru_cache(maxsize=1)
+def _increment_strips(hurst: float, steps: int) -> Iterator[Tensor]:
+    """Each block of those columns, from the diagonal down."""
+    columns, width = _increment_columns(hurst, steps), block_width(steps)
+    for rows in range(steps, 0, -width):
+        strip = np.zeros((min(width, rows), rows))
+        for place, column in enumerate(islice(columns, width)):
+            strip[place, place:] = column
+        yield torch.from_numpy(strip).T
+
+
+@lru_cache(maxsize=KEPT_GRIDS)
 def _level_factor(
     hurst: float, steps: int, dtype: torch.dtype, device: torch.device
-) -> CausalMatrix:
-    return CausalMatrix(running_sum(_increment_factor(hurst, steps))[1:], dtype, device)
+) -> CausalFilter:
+    strips = (strip.cumsum(0)[:, None] for strip in _increment_strips(hurst, steps))
+    return CausalFilter.of(strips, dtype, ROUNDING * steps).to(dtype, device)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=KEPT_GRIDS)
 def _forecast_weights(
     hurst: float, windows: WindowPowers, steps: int, dtype: torch.dtype, device: torch.device
-) -> list[CausalMatrix]:
-    increments = _increment_factor(hurst, steps)
-    levels = running_sum(increments)[1:]
-    # A normal that moves nothing has no weight, so any pivot serves in its place.
-    increments.diagonal().masked_fill_(increments.diagonal() == 0, 1)
-    changes = (forecast_weights(levels, power).sub_(levels) for power in windows)
-    # Below this size a weight is rounding error.
-    weights = (per_observation(change, increments).hardshrink(1e-10) for change in changes)
-    return [CausalMatrix(matrix, dtype, device) for matrix in weights]
+) -> CausalFilter:
+    def with_changes(increments: Tensor) -> Tensor:
+        levels = with_forecasts(increments.cumsum(0), windows)
+        # Below this size a weight is rounding error.
+        changes = (levels[:, 1:] - levels[:, :1]).hardshrink(ROUNDING * steps**2)
+        return torch.cat([increments[:, None], changes], dim=1)
+
+    strips = map(with_changes, _increment_strips(hurst, steps))
+    return CausalFilter.of(strips, dtype, ROUNDING * steps**2).per_observation().to(dtype, device)

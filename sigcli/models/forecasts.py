@@ -20,7 +20,8 @@ WINDOW_POWERS = (0.0, 1 / 3, 2 / 3, 1.0)
 def forecast_weights(response: Tensor, power: float) -> Tensor:
     """Entry (i, j): the effect of step j's shock on the average that is forecast after step i.
 
-    `response[l, j]` is that shock's effect on the process at the end of step l.
+    `response[l, j]` is that shock's effect on the process at the end of step l. It may be a block
+    of columns, from the diagonal down.
     """
     steps = len(response)
     first = torch.arange(1, steps + 1).clamp(max=steps - 1)
@@ -29,7 +30,6 @@ def forecast_weights(response: Tensor, power: float) -> Tensor:
     return totals[first + length].sub_(totals[first]).div_(length[:, None]).tril_()
 
 
-def per_observation(weights: Tensor, response: Tensor) -> Tensor:
-    """Weights on the shocks, turned into weights on the observed `response @ shocks`."""
-    solved: Tensor = torch.linalg.solve_triangular(response, weights, upper=False, left=False)
-    return solved.tril_()
+def with_forecasts(response: Tensor, powers: WindowPowers) -> Tensor:
+    """(rows, 1 + windows, columns): the response, then the weights of each window."""
+    return torch.stack([response, *(forecast_weights(response, power) for power in powers)], dim=1)

@@ -19,23 +19,17 @@ from pydantic import Field
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.causal import CausalMatrix
+from sigcli.core.causal import CausalFilter, toeplitz_strips
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.linalg import lower_toeplitz
-from sigcli.core.memory import empty, stack
+from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, within
-from sigcli.models.base import TradedModel
-from sigcli.models.forecasts import (
-    WINDOW_POWERS,
-    WindowPowers,
-    forecast_weights,
-    per_observation,
-)
+from sigcli.models.base import KEPT_GRIDS, TradedModel
+from sigcli.models.forecasts import WINDOW_POWERS, WindowPowers, with_forecasts
 
 Variance = Annotated[float, within("[0, 25]", "a variance: 20% volatility is 0.04")]
-HISTORY_BLOCK = 32
+LAPLACE_ERROR = 1e-13
 MAX_DEFAULT_STEPS = 400
 
 
@@ -47,7 +41,6 @@ class Heston(TradedModel):
 
     proportional = risk_neutral = follows_market = True
     weak_order = (0.6, 1.5)
-    step_matrices = 2
 
     v0: Variance = 0.04
     """Today's variance."""
@@ -84,8 +77,12 @@ class Heston(TradedModel):
             )
 
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
-        squares = noise.normal(grid.steps).square_()
-        expected, shocks = self._variance_steps(squares, noise.uniform(grid.steps), grid)
+        # numba is slow to import, and other models may not need it.
+        from sigcli.models.heston_steps import variance_steps
+
+        curve, response = _tables(self, grid, noise.dtype, noise.device)
+        draws = noise.normal(grid.steps), noise.uniform(grid.steps)
+        expected, shocks = variance_steps(curve, response, self._feedback(grid), *draws)
         realised = self._realised(expected, shocks, grid)
         normals = noise.normal(grid.steps, 1)
         orthogonal = realised.sqrt().mul_(normals[:, 0])
@@ -109,35 +106,6 @@ class Heston(TradedModel):
             shocks * orthogonal,
         ]
 
-    def _variance_steps(
-        self, squares: Tensor, uniforms: Tensor, grid: Grid
-    ) -> tuple[Tensor, Tensor]:
-        """Each step's expected integrated variance a, and its shock Z.
-
-        Z solves Z² = χ²·(a + feedback·Z). Choosing a root as Michael, Schucany and Haas do makes
-        a + feedback·Z inverse Gaussian. In this form nothing divides by a or by vol_of_vol.
-        """
-        curve, response = _tables(self, grid, squares.dtype, squares.device)
-        feedback, tiny = self._feedback(grid), torch.finfo(squares.dtype).tiny
-        expected = empty((grid.steps + 1, squares.shape[1]), squares.dtype, squares.device)
-        expected[:] = curve[:, None]
-        # To save memory, each shock overwrites the uniform that chose it.
-        shocks = uniforms
-        for start in range(0, grid.steps, HISTORY_BLOCK):
-            stop = min(start + HISTORY_BLOCK, grid.steps)
-            expected[start + 1 : stop + 1].addmm_(response[start:stop, :start], shocks[:start])
-            for step in range(start, stop):
-                mean = expected[step].clamp_(min=0)
-                half = squares[step] * (feedback / 2)
-                rise = (half * half).addcmul_(mean, squares[step]).sqrt_().add_(half)
-                ratio = mean / mean.add(rise, alpha=feedback).add_(tiny)
-                falls = uniforms[step].addcmul_(uniforms[step], ratio).ge_(ratio)
-                # With a weight of 0 or 1 this is an exact choice, and far faster than `where`.
-                torch.lerp(rise, ratio.mul_(rise).neg_(), falls, out=shocks[step])
-                recent = slice(start, step + 1)
-                expected[step + 1].addmv_(shocks[recent].T, response[step, recent])
-        return expected.clamp_(min=0), shocks
-
     def _feedback(self, grid: Grid) -> float:
         """The effect of a shock on the integrated variance of its own step."""
         return self.vol_of_vol * float(_step_integrals(self, grid)[1][0])
@@ -152,8 +120,6 @@ class Heston(TradedModel):
 
 class RoughHeston(Heston):
     """Heston with the variance's drift and diffusion convolved with t^(H−1/2) / Γ(H+1/2)."""
-
-    step_matrices = 6
 
     kappa: Annotated[float, within("[0, 1000]")] = 0.3
     """The speed of mean reversion: El Euch and Rosenbaum's λ. Their λν is `vol_of_vol`."""
@@ -172,13 +138,11 @@ class RoughHeston(Heston):
         """Adds the volatility that is expected over several windows."""
         curve, weights, means = _forecasts(self, grid, channels.dtype, channels.device)
         surprises = channels[1:, 1] - curve[1:, None]
-        return super().state(channels, grid) + [
-            matrix.apply(surprises).add_(mean[:, None]).clamp_(min=0).sqrt_()
-            for matrix, mean in zip(weights, means, strict=True)
-        ]
+        forecasts = weights.apply(surprises).add_(means).clamp_(min=0).sqrt_()
+        return [*super().state(channels, grid), *forecasts.unbind(1)]
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=KEPT_GRIDS)
 def _step_integrals(model: Heston, grid: Grid) -> tuple[Tensor, Tensor]:
     """The integrals of E[V] and of the kernel over each step, and over one more."""
     times = grid.dt * np.arange(1, grid.steps + 2)
@@ -202,29 +166,33 @@ def _invert_laplace(
     return values
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=KEPT_GRIDS)
 def _tables(
     model: Heston, grid: Grid, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, CausalFilter]:
     """The mean of each step's integrated variance, and each shock's effect on the steps after."""
     curve, kernel = _step_integrals(model, grid)
-    response = lower_toeplitz(model.vol_of_vol * kernel[1:].to(device, dtype))
-    return curve.to(device, dtype), response
+    kernel = model.vol_of_vol * kernel
+    if model.alpha == 1:
+        decay = math.exp(-model.kappa * grid.dt)
+        response = CausalFilter.geometric(float(kernel[1]), decay, grid.steps)
+    else:
+        strips = (strip[:, None] for strip in toeplitz_strips(kernel[1:]))
+        response = CausalFilter.of(strips, dtype, LAPLACE_ERROR * float(kernel.sum()))
+    return curve.to(device, dtype), response.to(dtype, device)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=KEPT_GRIDS)
 def _forecasts(
     model: RoughHeston, grid: Grid, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, list[CausalMatrix], list[Tensor]]:
+) -> tuple[Tensor, CausalFilter, Tensor]:
     """The mean variance; and for each window, weights on past surprises and the mean."""
     integrals, kernel = _step_integrals(model, grid)
-    curve, response = integrals / grid.dt, lower_toeplitz(kernel[1:])
+    curve, response = integrals / grid.dt, kernel[1:].clone()
     # Fast reversion can leave only rounding of a shock after one step, and that must not divide.
-    response.diagonal().clamp_(min=1e-8 * float(kernel[0]))
-    weights, means = [], []
-    for power in model.windows:
-        on_surprises = per_observation(forecast_weights(response, power), response)
-        weights.append(CausalMatrix(on_surprises, dtype, device))
-        mean = forecast_weights(curve[1:, None], power)[:, 0]
-        means.append(torch.cat([mean[:1], mean]).to(device, dtype))
-    return curve.to(device, dtype), weights, means
+    response[0].clamp_(min=1e-8 * float(kernel[0]))
+    strips = (with_forecasts(strip, model.windows) for strip in toeplitz_strips(response))
+    weights = CausalFilter.of(strips, dtype, LAPLACE_ERROR * float(kernel.sum())).per_observation()
+    means = with_forecasts(curve[1:, None], model.windows)[:, 1:]
+    means = torch.cat([means[:1], means])
+    return curve.to(device, dtype), weights.to(dtype, device), means.to(device, dtype)

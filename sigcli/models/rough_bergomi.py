@@ -9,17 +9,17 @@ from pydantic import Field
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.causal import CausalMatrix
+from sigcli.core.causal import ROUNDING, CausalFilter, toeplitz_strips
 from sigcli.core.curve import Curve, checked, integral
 from sigcli.core.dates import Time
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.linalg import lower_toeplitz, running_sum
+from sigcli.core.linalg import running_sum
 from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, within
-from sigcli.models.base import TradedModel
-from sigcli.models.forecasts import WINDOW_POWERS, WindowPowers, forecast_weights
+from sigcli.models.base import KEPT_GRIDS, TradedModel
+from sigcli.models.forecasts import WINDOW_POWERS, WindowPowers, with_forecasts
 
 Variance = Annotated[float, within("(0, 25]")]
 VarianceCurve = Annotated[
@@ -37,7 +37,6 @@ class RoughBergomi(TradedModel):
     """
 
     proportional = risk_neutral = follows_market = True
-    step_matrices = 5
 
     forward_variance: VarianceCurve = 0.04
     """The expected variance: a number, or piecewise flat as [[until, value], …]."""
@@ -80,8 +79,8 @@ class RoughBergomi(TradedModel):
 
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
         normals = noise.normal(grid.steps, 3)
-        response, centre, _ = _tables(self, grid, noise.dtype, noise.device)
-        variance = response.apply(normals[:, 0])
+        response, centre = _tables(self, grid, noise.dtype, noise.device)
+        variance = response.apply(normals[:, 0])[:, 0]
         variance[1:].add_(normals[:, 1], alpha=self._local_size(grid))
         variance.add_(centre[:, None]).exp_()
         prices = self.prices(self._excess_returns(variance, normals, grid), grid)
@@ -91,9 +90,8 @@ class RoughBergomi(TradedModel):
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """The log-price, the volatility, and the expected exponent over several windows."""
         prices, variance, brownian = channels.unbind(1)
-        weights = _tables(self, grid, channels.dtype, channels.device)[2]
-        moves = brownian.diff(dim=0)
-        forecasts = (matrix.apply(moves) for matrix in weights)
+        weights = _forecast_weights(self, grid, channels.dtype, channels.device)
+        forecasts = weights.apply(brownian.diff(dim=0)).unbind(1)
         return [self.log_prices(prices, grid), variance.sqrt(), *forecasts]
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
@@ -127,20 +125,31 @@ class RoughBergomi(TradedModel):
         times = grid.dt * torch.arange(grid.steps + 2, dtype=torch.float64)
         return integral(self.forward_variance, times).diff() / grid.dt
 
+    def _kernel(self, grid: Grid) -> Tensor:
+        """The effect of a step's first normal on eta·Y, at each lag."""
+        power = self.hurst + 0.5
+        kernel = (torch.arange(grid.steps + 1, dtype=torch.float64) ** power).diff() / power
+        return kernel.mul_(self.eta * math.sqrt(2 * self.hurst) * grid.dt**self.hurst)
 
-@lru_cache(maxsize=1)
+
+@lru_cache(maxsize=KEPT_GRIDS)
 def _tables(
     model: RoughBergomi, grid: Grid, dtype: torch.dtype, device: torch.device
-) -> tuple[CausalMatrix, Tensor, list[CausalMatrix]]:
-    """Each normal's effect on eta·Y, the mean of log V, and the forecasts' weights."""
-    power = model.hurst + 0.5
-    kernel = (torch.arange(grid.steps + 1, dtype=torch.float64) ** power).diff() / power
-    kernel *= model.eta * math.sqrt(2 * model.hurst) * grid.dt**model.hurst
+) -> tuple[CausalFilter, Tensor]:
+    """Each normal's effect on eta·Y, and the mean of log V."""
+    kernel = model._kernel(grid)
     spread = running_sum(kernel.square())
     spread[1:] += model._local_size(grid) ** 2
-    response = lower_toeplitz(kernel)
-    weights = [
-        CausalMatrix(forecast_weights(response, power), dtype, device) for power in model.windows
-    ]
     centre = model._curve(grid).log() - spread / 2
-    return CausalMatrix(response, dtype, device), centre.to(device, dtype), weights
+    strips = (strip[:, None] for strip in toeplitz_strips(kernel))
+    response = CausalFilter.of(strips, dtype, ROUNDING * float(kernel.sum()))
+    return response.to(dtype, device), centre.to(device, dtype)
+
+
+@lru_cache(maxsize=KEPT_GRIDS)
+def _forecast_weights(
+    model: RoughBergomi, grid: Grid, dtype: torch.dtype, device: torch.device
+) -> CausalFilter:
+    kernel = model._kernel(grid)
+    strips = (with_forecasts(strip, model.windows)[:, 1:] for strip in toeplitz_strips(kernel))
+    return CausalFilter.of(strips, dtype, ROUNDING * float(kernel.sum())).to(dtype, device)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sigcli.core.causal import CausalMatrix
+from sigcli.core.causal import CausalFilter, toeplitz_strips
 from sigcli.core.linalg import inverse_root, lower_toeplitz, running_sum, whitening
 
 
@@ -23,12 +23,17 @@ def test_whitening_leaves_the_identity_on_what_is_independent(singular):
     assert [variances[i] for i in (0, 1, 2, 4)] == pytest.approx([1, 0, 1, 1], abs=1e-6)
 
 
+def causal(kernels, dtype):
+    strips = zip(*map(toeplitz_strips, kernels), strict=True)
+    return CausalFilter.of((torch.stack(strip, dim=1) for strip in strips), dtype)
+
+
 def test_a_causal_toeplitz_matrix_is_a_convolution(device):
     kernel = 0.5 ** torch.arange(300, dtype=torch.float64)
-    matrix = CausalMatrix(lower_toeplitz(kernel), torch.float32, device)
-    response = matrix.apply(torch.ones(300, 2, device=device)).cpu()
-    torch.testing.assert_close(response[1:, 1], 2 - kernel.float())
-    assert not response[0].any()
+    for matrix in causal([kernel], torch.float32), CausalFilter.geometric(1, 0.5, 300):
+        response = matrix.to(torch.float32, device).apply(torch.ones(300, 2, device=device)).cpu()
+        torch.testing.assert_close(response[1:, 0, 1], 2 - kernel.float())
+        assert not response[0].any()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -39,9 +44,21 @@ def test_a_causal_matrix_loses_only_rounding_and_sees_no_future(device, dtype, k
     kernels = {"rough": lags**-0.49, "smooth": lags**0.45, "random": noise, "zero": 0 * lags}
     lower = lower_toeplitz(kernels[kind])
     identity = torch.eye(700, dtype=dtype, device=device)
-    recovered = CausalMatrix(lower, dtype, device).apply(identity)[1:].cpu()
+    recovered = causal([kernels[kind]], dtype).to(dtype, device).apply(identity)[1:, 0].cpu()
     assert (recovered - lower).norm() <= 16 * torch.finfo(dtype).eps * lower.norm()
     assert not recovered.triu(1).any()
+
+
+@pytest.mark.parametrize("steps", [1, 33, 301])
+def test_weights_on_observations_give_what_those_on_the_series_do(steps):
+    lags = torch.arange(1, steps + 1, dtype=torch.float64)
+    kernels = lags**-0.4, 1e-6 * lags**0.3, 1e4 / lags
+    series = torch.randn(steps, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    observed, *others = (lower_toeplitz(kernel) @ series for kernel in kernels)
+    weights = causal(kernels, torch.float32).per_observation()
+    assert weights.carries.shape[1] < 16
+    for found, expected in zip(weights.apply(observed)[1:].unbind(1), others, strict=True):
+        assert (found - expected).norm() < 1e-6 * expected.norm()
 
 
 @pytest.mark.parametrize("paths", [3, 2000])

@@ -1,11 +1,14 @@
 """Laws of the simulated paths, against formulas and at horizons other than 1."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
 
 from sigcli import FBM, GBM, Grid, Heston, Merton, Noise, RoughBergomi, RoughHeston
+from sigcli.core.linalg import lower_toeplitz
+from sigcli.models import heston
 from tests.helpers import assert_mean
 
 TRADED = [
@@ -99,6 +102,19 @@ def test_assets_have_their_correlation(device):
 def test_the_mean_variance(device, model, horizon, mean):
     variance = simulate(model, Grid(horizon, 100), device).channels[-1, 1]
     assert_mean(variance, mean)
+
+
+@pytest.mark.parametrize("model", [Heston(vol_of_vol=1), RoughHeston()], ids=repr)
+def test_the_variance_is_its_mean_plus_its_response_to_the_shocks(model, monkeypatch):
+    """Also by the rows that a GPU takes."""
+    grid, noise = Grid(2, 70), partial(Noise, 300, dtype=torch.float64)
+    batch = model.simulate(noise(), grid)
+    curve, kernel = heston._step_integrals(model, grid)
+    moves = model.vol_of_vol * lower_toeplitz(kernel[1:]) @ batch.innovations[:, 0]
+    expected = (curve[1:, None] + moves).clamp(min=0) / grid.dt
+    torch.testing.assert_close(batch.channels[1:, 1], expected, rtol=0, atol=1e-9)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    torch.testing.assert_close(model.simulate(noise(), grid).channels, batch.channels)
 
 
 def test_the_bergomi_exponent_has_its_variance(device):
