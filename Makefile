@@ -74,6 +74,8 @@ $(BIN)/python:
 $(INSTALLED): pyproject.toml | $(BIN)/python
 	@echo "Installing into $(VENV), which takes a few minutes the first time."
 	$(PIP) "torch==$(TORCH)" --editable ".[data]"
+	@# pip compiles no editable package, and Python may be told not to keep what it compiles.
+	$(BIN)/python -m compileall -q sigcli
 	@rm -f $(VENV)/.installed-*; echo "$(TORCH)" > $(VENV)/.torch; touch $@
 
 $(DEVELOPED): $(INSTALLED)

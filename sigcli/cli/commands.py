@@ -16,6 +16,7 @@ from sigcli.cli.listing import listing
 from sigcli.cli.planning import plan_run
 from sigcli.core.errors import InputError
 from sigcli.report import console
+from sigcli.report.painter import Painter, hired
 from sigcli.runs.imports import check_allowed
 from sigcli.runs.plan import PLAN_FILE, Plan, PlannedJob, Sweep
 
@@ -89,7 +90,12 @@ def apply_command(options: Namespace) -> bool:
 
 
 def execute(
-    composer: Composer, config: DictConfig, folder: Path, plan: Plan, quiet: bool = False
+    composer: Composer,
+    config: DictConfig,
+    folder: Path,
+    plan: Plan,
+    quiet: bool = False,
+    painter: Painter | None = None,
 ) -> Sweep:
     """Run what is left of a stored plan, and write its report even if that is interrupted."""
     from sigcli.report.folder import write_report
@@ -101,7 +107,7 @@ def execute(
         console.status(f"Finished jobs are kept. To go on: {console.resume_hint(folder)}")
         raise
     sweep = Sweep.load(folder)
-    write_report(sweep)
+    write_report(sweep, painter=painter)
     return sweep
 
 
@@ -131,9 +137,12 @@ def _run(composer: Composer, options: Namespace, rule: Path | None = None) -> bo
     if options.shell_completion or options.cfg or options.info:
         _ask_hydra(composer, options)
         return True
-    run = plan_run(composer, options.overrides, options.multirun, rule)
-    run.plan.save(run.folder)
-    return _summarise(execute(composer, run.config, run.folder, run.plan))
+    with hired(not options.multirun and "plots=false" not in options.overrides) as painter:
+        run = plan_run(composer, options.overrides, options.multirun, rule)
+        run.plan.save(run.folder)
+        if painter and run.plan.is_sweep:
+            painter.dismiss()
+        return _summarise(execute(composer, run.config, run.folder, run.plan, painter=painter))
 
 
 def _ask_hydra(composer: Composer, options: Namespace) -> None:

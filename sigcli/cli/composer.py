@@ -3,13 +3,14 @@
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
@@ -21,8 +22,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from sigcli.cli.catalogue import CHOSEN, CONF, EXPERIMENTS, Catalogue, read
+from sigcli.cli.catalogue import CHOSEN, CONF, Catalogue, read
 from sigcli.cli.declarations import may_have
+from sigcli.cli.sources import CatalogueSource
 from sigcli.core.errors import InputError, suggest
 from sigcli.core.numbers import number_or_text
 
@@ -31,8 +33,6 @@ STUDY_GROUPS = {"calibrate": ("model", "hardware"), "estimate": ("hardware",)}
 """The commands with a config of their own, and the groups of each."""
 PLAN_KEYS = ("sweeps", "layout", "labels", "panels")
 """Keys of an experiment that describe the whole run, and are no part of a job."""
-EXERCISE_KEYS = ("exercise_dates", "first_exercise")
-"""A claim is paid at the horizon, so it takes these from no YAML file."""
 
 
 class Composer:
@@ -47,9 +47,11 @@ class Composer:
         self.catalogue = Catalogue(config_dir)
         version.setbase("1.3")
         search_path = create_config_search_path(f"file://{CONF}")
-        if self.catalogue.config_dir:
-            anchor = SearchPathQuery(provider="schema")
-            search_path.prepend("command-line", f"file://{self.catalogue.config_dir}", anchor)
+        own, last = self.catalogue.config_dir or "", SearchPathQuery(provider="schema")
+        if own:
+            search_path.prepend("command-line", f"file://{own}", last)
+        SourcesRegistry.instance().register(CatalogueSource)
+        search_path.prepend("sigcli", f"catalogue://{own}", last)
         self.hydra = Hydra("sigcli", ConfigLoaderImpl(search_path))
         self._parser = OverridesParser.create(self.hydra.config_loader)
         self._partner_rules = self._read_partners() if config_name == CONFIG_NAME else []
@@ -58,9 +60,6 @@ class Composer:
         OmegaConf.register_new_resolver("per_year", _per_year, replace=True)
         OmegaConf.register_new_resolver("unless", _unless, replace=True)
         OmegaConf.register_new_resolver("length_or", _length_or, replace=True)
-        # Hydra finds a group by its folder's name, which `experiments` is not.
-        for file in EXPERIMENTS.glob("*.yaml"):
-            ConfigStore.instance().store(file.stem, read(file), "experiment", "_global_")
         self._base = _register_stored(literal(stored)) if stored else {}
         if config_name != CONFIG_NAME:
             self._base.pop("experiment", None)
@@ -91,13 +90,7 @@ class Composer:
         named = self._base | named
         groups = tuple(f"{group}={name}" for group, name in named.items())
         if groups not in self._choices:
-            # An experiment may name any claim.
-            for name in self.catalogue.files["payoff"] if "experiment" in named else ():
-                with suppress(InputError):
-                    self._offer_as_claim(name)
-            self._offer_as_claim(named.get("claim"))
             self._choices[groups] = self._with_partners(named, groups)
-            self._offer_as_claim(self._choices[groups].get("claim"))
         others = [text for text in overrides if text.partition("=")[0].lstrip("+") not in CHOSEN]
         choices = [f"{group}={name}" for group, name in self._choices[groups].items()]
         # Hydra would merge these with the columns of a stored rule, and refuse any new key.
@@ -111,13 +104,6 @@ class Composer:
             return self._load(overrides)
         except InputError:
             return self._load(self._with_left_out_keys(overrides))
-
-    def _offer_as_claim(self, name: str | None) -> None:
-        """Hydra finds an option by its group's folder, and a claim's file is among the payoffs."""
-        if file := self.catalogue.files["payoff"].get(name or ""):
-            with one_line():
-                terms = {key: v for key, v in dict(read(file)).items() if key not in EXERCISE_KEYS}
-            ConfigStore.instance().store(file.stem, terms, "claim")
 
     def _read_partners(self) -> list[dict[str, Any]]:
         """The user's rules come first, and so win."""

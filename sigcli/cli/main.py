@@ -1,6 +1,5 @@
 """Arguments in, exit status out."""
 
-import gc
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from sigcli import __version__
+from sigcli.cli.process import prepare_process
 from sigcli.core.errors import InputError, suggest
 from sigcli.report import console
 
@@ -36,11 +36,7 @@ exit status: 0 done, 1 a job failed, 2 bad input, 130 interrupted"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Idle OpenMP threads spin for milliseconds by default, which makes runs that share a machine
-    # several times slower. This must be set before torch loads.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    # Imports make millions of objects and no garbage. Collecting less often shortens start-up.
-    gc.set_threshold(100_000)
+    prepare_process()
     try:
         command, options = _parse(list(sys.argv[1:] if argv is None else argv))
         from sigcli.cli import commands

@@ -1,6 +1,7 @@
 """From a command's overrides to a checked plan. Nothing is written until all its jobs are good."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def plan_run(
     command = axes_of(composer, overrides)
     whole = ("hydra", "experiment", "labels", "panels")
     of_the_run = [key for key in command if key.lstrip("+").startswith(whole)]
-    master = composer.compose([f"{key}={command[key][0]}" for key in of_the_run])
+    shared = [f"{key}={command[key][0]}" for key in of_the_run]
+    master = composer.compose(shared)
     sweeps, shown = experiment_sweeps(composer, master), presentation(master)
     is_sweep = multirun or bool(sweeps) or master.hydra.mode == RunMode.MULTIRUN
     for key, values in command.items():
@@ -49,7 +51,7 @@ def plan_run(
     for number, setting in enumerate(expand(sweeps, command)):
         texts = [f"{key}={value}" for key, value in setting.items()]
         try:
-            config = composer.compose(texts)
+            config = deepcopy(master) if texts == shared else composer.compose(texts)
             config.hydra.job.num, config.hydra.job.id = number, str(number)
             with one_line():
                 subfolder = str(config.hydra.sweep.subdir) if is_sweep else "."

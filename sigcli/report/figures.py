@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,7 @@ STYLE: Any = {
 }
 # In inches. A row of panels spans the text of a page, so that a paper need not shrink its letters.
 ONE_PANEL, PAGE, LEAST_PANEL, HEIGHT = 4.5, 6.8, 1.7, 2.7
+FORMATS = ("png", "pdf")
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 Style = dict[str, Any]
@@ -54,8 +55,9 @@ def figure(
     share_y: bool = False,
     height: float = HEIGHT,
     rows: int = 1,
+    formats: Sequence[str] = FORMATS,
 ) -> Iterator[list[Any]]:
-    """Axes to draw on, row by row, then stored as PNG and PDF."""
+    """Axes to draw on, row by row, then stored in each of the formats."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(STYLE)
@@ -74,8 +76,8 @@ def figure(
             _thin_ticks(axes)
         if legend:
             _add_legend(canvas, legend)
-        for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
-            buffer = io.BytesIO()
+        for suffix in formats:
+            buffer, metadata = io.BytesIO(), {"CreationDate": None} if suffix == "pdf" else {}
             canvas.savefig(buffer, format=suffix, dpi=250, bbox_inches="tight", metadata=metadata)
             write_atomically(path.with_suffix(f".{suffix}"), buffer.getvalue())
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from sigcli.core.errors import InputError
 from sigcli.report import console
 from sigcli.report.labels import Labels
+from sigcli.report.painter import Painter
 from sigcli.report.pooling import Cell, cells_of, swept_keys
 from sigcli.runs.files import write_atomically
 from sigcli.runs.plan import Sweep
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from sigcli.report.formats import Table
 
 
-def write_report(sweep: Sweep, force_plots: bool = False) -> bool:
+def write_report(sweep: Sweep, force_plots: bool = False, painter: Painter | None = None) -> bool:
     """Whether every figure could be drawn. One that cannot is reported, and costs nothing else."""
     drawings: list[tuple[Path, Callable[[], None]]] = []
     if sweep.plan.is_sweep:
@@ -35,7 +36,8 @@ def write_report(sweep: Sweep, force_plots: bool = False) -> bool:
     for job, result in zip(sweep.plan.jobs, sweep.results, strict=True):
         if result.status == "ok" and (force_plots or job.config["plots"]):
             folder = sweep.folder / job.folder
-            drawings.append((folder, partial(_draw_job, folder, result)))
+            if sweep.plan.is_sweep or not (painter and painter.draw(folder, result)):
+                drawings.append((folder, partial(_draw_job, folder, result)))
     drawn = [_attempt(folder, draw) for folder, draw in drawings]
     return all(drawn)
 

@@ -1,11 +1,12 @@
 """Draws the figures that a job has stored."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from sigcli.core.figures import Series
-from sigcli.report.figures import COLOURS, Style, figure
+from sigcli.report.figures import COLOURS, FORMATS, Style, figure
 from sigcli.runs.results import Result
 from sigcli.runs.tensors import load_figures
 
@@ -22,12 +23,13 @@ LOOKS: dict[str, Style] = {
 }
 
 
-def draw_job(folder: Path, result: Result) -> None:
+def draw_job(folder: Path, result: Result, formats: Sequence[str] = FORMATS) -> None:
     for name, panels in load_figures(folder, result).items():
         legend = {s.label: _entry(s) for panel in panels for s in panel.series if s.label}
         rows = math.ceil(len(panels) / max(MOST_COLUMNS, math.isqrt(len(panels))))
         columns = math.ceil(len(panels) / rows)
-        with figure(folder / name, len(panels), list(legend.values()), rows=rows) as grid:
+        entries = list(legend.values())
+        with figure(folder / name, len(panels), entries, rows=rows, formats=formats) as grid:
             for place, (axes, panel) in enumerate(zip(grid, panels, strict=True)):
                 axes.set(title=panel.title)
                 # In a grid, a label that a neighbour has already stands only at the edge.
