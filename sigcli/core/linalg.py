@@ -6,7 +6,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sigcli.core.compilation import compiled
 from sigcli.core.memory import empty
 
 
@@ -38,9 +37,12 @@ def running_sum(increments: Tensor) -> Tensor:
     if increments.is_cuda or increments.requires_grad or increments[0].numel() < 512:
         levels[1:] = increments.cumsum(0)
     else:
+        # numba is slow to import, and a job on a GPU may not need it.
+        from sigcli.core.compiling import compiled_loop
+
         # On the CPU, cumsum walks down each column in turn; adding whole rows is far faster.
         levels[1:] = increments
-        compiled(_add_up_rows)(levels.flatten(1).numpy())
+        compiled_loop(_add_up_rows)(levels.flatten(1).numpy())
     return levels
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sigcli.core.causal import CausalFilter
-from sigcli.core.compilation import compiled
+from sigcli.core.compiling import compiled_loop
 from sigcli.core.memory import empty
 
 TILE = 256
@@ -30,7 +30,7 @@ def variance_steps(
     if normals.is_cpu:
         real = expected.numpy().dtype.type
         inputs = (array.contiguous().numpy() for array in arrays)
-        compiled(_by_tiles)(*inputs, real(feedback), real(0.5), real(tiny))
+        compiled_loop(_by_tiles)(*inputs, real(feedback), real(0.5), real(tiny))
     else:
         _by_rows(*arrays, feedback, 0.5, tiny)
     return expected, uniforms
