@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+import torch
+
 
 def share(work: Callable[[int], object], items: Sequence[int], threads: int) -> None:
     """Call `work` on each item, on at most `threads` threads, of which the caller's is one."""
@@ -31,6 +33,22 @@ def share(work: Callable[[int], object], items: Sequence[int], threads: int) -> 
     for helper in helpers:
         if not helper.cancel():
             helper.result()
+
+
+def together(tasks: Sequence[Callable[[], object]], threads: int) -> None:
+    """`share` for tasks that call torch. With several threads, each keeps torch to itself."""
+    granted = torch.get_num_threads()
+
+    def work(index: int) -> None:
+        if threads > 1 and torch.get_num_threads() > 1:
+            torch.set_num_threads(1)
+        tasks[index]()
+
+    try:
+        share(work, range(len(tasks)), threads)
+    finally:
+        if threads > 1:
+            torch.set_num_threads(granted)
 
 
 @cache

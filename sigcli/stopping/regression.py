@@ -1,24 +1,31 @@
 """Backward induction with one least-squares fit a step, for approximators that are a basis."""
 
+import math
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from sigcli.core.memory import empty
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
+from sigcli.core.threads import together
 from sigcli.solving.approximators.base import Basis
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.sampler import Sampler
+from sigcli.stopping.design import Design, design_of, is_banded
 from sigcli.stopping.exercise import Rewards, StoppingSetup
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
-from sigcli.stopping.least_squares import conjugate_gradients
+from sigcli.stopping.least_squares import LeastSquares
 from sigcli.stopping.valuer import Valuation, Valuer
 
 WIDENING = 0.9
 LEAST_PATHS = 10
+LEAST_COLUMNS = 16
+"""Claims times noise terms that are worth a thread."""
 NEVER = 1e30
 """A continuation value that no reward reaches."""
 
@@ -31,7 +38,7 @@ class RegressionValuer(Valuer):
     Without a martingale this is Longstaff and Schwartz's regression on the paths in the money.
     """
 
-    # The extras grow with the state, which spoils the preconditioner in `improve`.
+    # The extras grow with the state, which spoils the preconditioner in `LeastSquares`.
     with_extras = False
 
     centres: Tensor
@@ -63,11 +70,9 @@ class RegressionValuer(Valuer):
         )
 
     def value(self, features: Tensor, noise: StepNoise, alive: Tensor) -> Valuation:
-        whole = self.weights, self._basis(features, slice(None)), self._noise_basis(noise)
-        # The coefficients of many claims fit in the cache only a few rows at a time.
-        chunks = zip(*(part.chunk(self.rights.options) for part in whole), strict=True)
-        found = [self._combine(weights @ basis, terms) for weights, basis, terms in chunks]
-        return Valuation(*map(torch.cat, zip(*found, strict=True))).until_the_end(alive)
+        weights = self.weights.unflatten(1, (self.claims, self.noise_size))
+        design = self._design(features, slice(None))
+        return _valuation(design, weights, self._noise_basis(noise)).until_the_end(alive)
 
     def fitted_on(self, allowed: Tensor, continuation: Tensor) -> Tensor:
         return (allowed | self.hedged) & (continuation < NEVER / 2)
@@ -90,29 +95,44 @@ class RegressionValuer(Valuer):
         rewards = Rewards(*offers)
         targets = self.rights.at_horizon(rewards)
         penalty = self.expansion.penalty + self._signature_ridge()
-        passes = self._passes()
-        never = self.rights.summed(self.weights.new_full((len(features), self.claims, 1), NEVER))
-        weights = self.weights.new_zeros(self.claims, self.noise_size, self.expansion.size)
-        for row in reversed(range(self.features.rows)):
-            here = slice(row, row + 1)
-            # Only the paths that face a decision matter to a rule without a martingale.
-            used = (alive if self.hedged else rewards.allowed)[row].to(features.dtype)
-            self._fit_scales(features[row], used, resolution[row], row)
-            basis = self._basis(features[here], here).mul_(used)
-            noise = self._noise_basis(StepNoise(terms[here], normals[here]))
-            if self.hedged:
-                # The next row's fit is so near that the steps of all rows add up.
-                weights = conjugate_gradients(weights, basis[0], noise[0], targets, penalty, passes)
-            else:
-                weights = conjugate_gradients(
-                    torch.zeros_like(weights), basis[0], noise[0], targets, penalty, passes
-                )
+        passes, rows = self._passes(), self.features.rows
+        never = self.rights.summed(self.weights.new_full((rows, self.claims, 1), NEVER))
+        weights = self.weights.unflatten(1, (self.claims, self.noise_size))
+        # Only the paths that face a decision matter to a rule without a martingale.
+        used = alive if self.hedged else rewards.allowed
+        problems: dict[int, LeastSquares] = {}
+        continuation, increments = targets.new_empty(2, 1, *targets.shape)
+
+        def prepare(row: int) -> None:
+            here, mask = slice(row, row + 1), used[row].to(features.dtype)
+            self._fit_scales(features[row], mask, resolution[row], row)
+            noise = self._noise_basis(StepNoise(terms[here], normals[here]))[0]
+            problems[row] = LeastSquares(self._design(features[here], here, mask), noise, penalty)
+
+        def solve(row: int, claims: slice) -> None:
+            problem, found = problems[row], weights[row, claims]
+            # The next row's fit is so near that the steps of all rows add up.
+            is_near = self.hedged and row + 1 < rows
+            guess = weights[row + 1, claims] if is_near else torch.zeros_like(found)
+            found[:] = problem.solve(guess, targets[claims], passes)
+            if not self.hedged:
                 # With so few paths in the money, nothing is known that would justify stopping.
-                weights[:, :1, 0] += (used.sum() < LEAST_PATHS) * never[row]
-            self.weights[row] = weights.flatten(0, 1)
-            continuation, increments = self._combine(self.weights[here] @ basis, noise)
+                found[:, :1, 0] += (used[row].sum() < LEAST_PATHS) * never[row, claims]
+            valuation = _valuation(problem.design, found[None], problem.noise[None])
+            continuation[:, claims], increments[:, claims] = valuation
+
+        # Dense products use torch's threads. Banded ones run side by side, once a row.
+        threads = torch.get_num_threads() if is_banded(self.expansion) else 1
+        parts = min(max(self.claims * self.noise_size // LEAST_COLUMNS, 1), threads)
+        width = math.ceil(self.claims / parts)
+        prepare(rows - 1)
+        for row in reversed(range(rows)):
+            tasks = [partial(solve, row, slice(c, c + width)) for c in range(0, self.claims, width)]
+            together([*tasks, *[partial(prepare, row - 1)] * (row > 0)], threads)
+            del problems[row]
+            here = slice(row, row + 1)
             targets = self.rights.choose(rewards, continuation, targets - increments, here)[0][0]
-            progress("fitting", 1 - row / self.features.rows)
+            progress("fitting", 1 - row / rows)
         return []
 
     def _fit_scales(self, features: Tensor, used: Tensor, resolution: Tensor, row: int) -> None:
@@ -145,25 +165,24 @@ class RegressionValuer(Valuer):
         stored: list[Tensor] = []
         for batch in self.sampler.batches(Stream.TRAIN, self.features.size):
             parts = self.training_sample(batch)
-            stored = stored or [part.new_empty(*part.shape[:-1], count) for part in parts]
+            stored = stored or [empty((*p.shape[:-1], count), p.dtype, p.device) for p in parts]
             for whole, part in zip(stored, parts, strict=True):
                 whole[..., first : first + len(batch)] = part
             first += len(batch)
             progress("simulating", first / count)
         return stored
 
-    def _basis(self, features: Tensor, rows: slice) -> Tensor:
+    def _design(self, features: Tensor, rows: slice, used: Tensor | None = None) -> Design:
         standardised = (features - self.centres[rows]).mul_(self.scales[rows])
         standardised[:, self.features.first_word :].clamp_(-self.clip, self.clip)
-        basis: Tensor = self.expansion(standardised)
-        return basis
+        return design_of(self.expansion, standardised, used)
 
     def _noise_basis(self, noise: StepNoise) -> Tensor:
         rows, _, paths = noise.terms.shape
         hinges = (noise.normals[:, :, None] - self.knots).relu_().sub_(hinge_mean(-self.knots))
         return torch.cat([hinges.new_ones(rows, 1, paths), noise.terms, hinges.flatten(1, 2)], 1)
 
-    def _combine(self, coefficients: Tensor, noise: Tensor) -> Valuation:
-        coefficients = coefficients.unflatten(1, (self.claims, self.noise_size))
-        increments = coefficients[:, :, 1:].mul_(noise[:, None, 1:]).sum(2)
-        return Valuation(coefficients[:, :, 0].clone(), increments)
+
+def _valuation(design: Design, weights: Tensor, noise: Tensor) -> Valuation:
+    parts = slice(1), slice(1, None)
+    return Valuation(*(design.predict(weights[:, :, part], noise[:, part]) for part in parts))

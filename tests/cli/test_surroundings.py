@@ -99,10 +99,10 @@ def test_products_keep_their_full_precision():
 
 @pytest.mark.skipif(sys.platform != "linux" or cores.granted_cores() < 2, reason="has no painter")
 def test_figures_drawn_apart_are_those_drawn_in_place(cli, tmp_path):
-    line = f"run payoff.exercise_dates=4 steps=4 {TINY} plots=true hydra.run.dir=out"
+    line = "run payoff.exercise_dates=4 steps=4 paths.train=128 paths.test=128 hydra.run.dir=out"
     script = (
         "import multiprocessing, sys; from sigcli.cli.main import main\n"
-        f"assert (main(['run', 'sed=1']), main({line.replace('plots=false', '').split()})) == (2, 0)\n"
+        f"assert (main(['run', 'sed=1']), main({line.split()})) == (2, 0)\n"
         "assert 'matplotlib' not in sys.modules and not multiprocessing.active_children()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

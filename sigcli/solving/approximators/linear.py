@@ -24,12 +24,12 @@ class Linear(Basis):
 
     def build(self, features: int, states: int) -> Expansion:
         assert self.knots is not None
-        return _Splines(
+        return Splines(
             features, states if self.knots else 0, self.knots, self.smoothing, self.reach
         )
 
 
-class _Splines(Expansion):
+class Splines(Expansion):
     def __init__(
         self, features: int, states: int, knots: int, smoothing: float, reach: float
     ) -> None:
@@ -45,13 +45,18 @@ class _Splines(Expansion):
         basis[:, 0] = 1
         basis[:, 1 : 1 + count] = features
         if self.states:
-            splines = basis[:, 1 + count :].view(rows, self.states, self.knots + 2, paths)
-            position = (features[:, : self.states, None].nan_to_num() / self.reach + 1) * (
-                self.knots / 2
-            )
-            position = position.clamp_(0, self.knots * (1 - 1e-6))
-            cell, offset = position.long(), position.frac()
-            left, right = (1 - offset).square_() / 2, offset.square() / 2
-            for shift, weight in enumerate((left, 1 - left - right, right)):
-                splines[:, :, shift:].scatter_(2, cell, weight)
+            starts, bands = self.bands(features)
+            for shift, band in enumerate(bands.unbind(2)):
+                basis[:, shift:].scatter_(1, starts.long(), band)
         return basis
+
+    def bands(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Each state meets three splines on a path: the (rows, states, paths) place of the first in
+        the basis, and their (rows, states, 3, paths) values."""
+        position = (features[:, : self.states].nan_to_num() / self.reach + 1) * (self.knots / 2)
+        position = position.clamp_(0, self.knots * (1 - 1e-6))
+        states = torch.arange(self.states, dtype=torch.int32, device=features.device)[:, None]
+        starts = position.int() + (1 + features.shape[1] + states * (self.knots + 2))
+        offset = position.frac()
+        left, right = (1 - offset).square_() / 2, offset.square() / 2
+        return starts, torch.stack([left, 1 - left - right, right], dim=2)
