@@ -1,7 +1,7 @@
 """The CPU's float32 kernels for a basis of which each path meets only a band of the splines.
 
-The basis is `plain` (rows, functions, paths), then for each state the three `bands` (rows, states,
-3, paths) that begin at function `starts` (rows, states, paths). A column is a pair of a claim and
+The basis is `plain` (rows, functions, paths), then for each state the three `bands` (rows,
+3 · states, paths) that begin at function `starts` (rows, states, paths). A column is a pair of a claim and
 a noise term. A tile of 16 paths and 16 columns is turned so that a path's columns make one vector,
 and each of its functions then costs one operation.
 """
@@ -33,9 +33,9 @@ Array = NDArray[Any]
 
 BAND = 3
 GROUP = 4
-"""So many paths, or plain functions, are summed at once. `plain` is padded to a multiple of it."""
+"""So many plain functions are summed at once. `plain` is padded to a multiple of it."""
 
-_add_product = block_product(GROUP, LANES)
+_add_to_tile, _add_to_group = block_product(LANES, LANES), block_product(GROUP, LANES)
 
 
 @cache
@@ -47,7 +47,7 @@ def compiled(kernel: Any) -> Any:
         correlate: [real[:, :], real[:, :], real[:, ::1], real[::1]],
         spline_gram: [types.float64[:, ::1]],
     }
-    basis = real[:, :, ::1], types.int32[:, :, ::1], real[:, :, :, ::1]
+    basis = real[:, :, ::1], types.int32[:, :, ::1], real[:, :, ::1]
     return compile_kernel(kernel, types.void(*basis, *own[kernel]))
 
 
@@ -71,16 +71,22 @@ def predict(
             for column in range(0, columns, LANES):
                 table = _at(weights, row, 0, column)
                 for lane in range(LANES):
-                    total = spread(0)
-                    for state in range(states):
-                        place = starts[row, state, path + lane] * pitch
+                    store(tile, lane * LANES, spread(0))
+                _add_to_tile(tile, values, table, (LANES, 1, paths, pitch), functions)
+                for state in range(states):
+                    places, band = (
+                        _at(starts, row, state, path),
+                        _at(bands, row, BAND * state, path),
+                    )
+                    for lane in range(LANES):
+                        total, splines = (
+                            load(tile, lane * LANES),
+                            advance(table, places[lane] * pitch),
+                        )
                         for shift in range(BAND):
-                            weight = spread(bands[row, state, shift, path + lane])
-                            total = fma(weight, load(table, place + shift * pitch), total)
-                    store(tile, lane * LANES, total)
-                for lane in range(0, LANES, GROUP):
-                    group, strides = advance(tile, lane * LANES), (LANES, 1, paths, pitch)
-                    _add_product(group, advance(values, lane), table, strides, functions)
+                            weight = spread(band[shift * paths + lane])
+                            total = fma(weight, load(splines, shift * pitch), total)
+                        store(tile, lane * LANES, total)
                 _transpose(tile)
                 total = load(sums, 0)
                 for lane in range(min(columns - column, LANES)):
@@ -120,54 +126,43 @@ def correlate(
             _transpose(tile)
             for function in range(0, functions, GROUP):
                 group, strides = advance(table, function * pitch), (pitch, paths, 1, LANES)
-                _add_product(group, _at(plain, 0, function, path), tile, strides, LANES)
+                _add_to_group(group, _at(plain, 0, function, path), tile, strides, LANES)
             for state in range(states):
+                places, band = _at(starts, 0, state, path), _at(bands, 0, BAND * state, path)
                 for lane in range(LANES):
-                    product = load(tile, lane * LANES)
-                    place = starts[0, state, path + lane] * pitch
+                    product, sums = load(tile, lane * LANES), advance(table, places[lane] * pitch)
                     for shift in range(BAND):
-                        weight = spread(bands[0, state, shift, path + lane])
-                        store(table, place, fma(weight, product, load(table, place)))
-                        place += pitch
+                        weight = spread(band[shift * paths + lane])
+                        store(sums, shift * pitch, fma(weight, product, load(sums, shift * pitch)))
 
 
 def spline_gram(plain: Array, starts: Array, bands: Array, out: Array) -> None:
     """Adds to (size, size) the products of each spline with all functions, for the first row."""
-    for tile in range(0, plain.shape[2], LANES):
-        for state in range(starts.shape[1]):
-            for path in range(tile, tile + LANES):
-                start = types.uintp(starts[0, state, path])
-                weights = _band(bands, state, path)
-                for function in range(plain.shape[1]):
-                    _add_band(out, function, start, weights, plain[0, function, path])
-                for other in range(starts.shape[1]):
-                    for shift in range(BAND):
-                        function = starts[0, other, path] + shift
-                        _add_band(out, function, start, weights, bands[0, other, shift, path])
+    _, functions, paths = plain.shape
+    states, size, values = starts.shape[1], len(out), pointer(plain)
+    for state in range(states):
+        places, band = _at(starts, 0, state, 0), _at(bands, 0, BAND * state, 0)
+        for path in range(paths):
+            sums = advance(pointer(out), places[path])
+            weights = band[path], band[paths + path], band[2 * paths + path]
+            for function in range(functions):
+                _add_band(advance(sums, function * size), weights, values[function * paths + path])
+            for other in range(states):
+                for shift in range(BAND):
+                    function = _at(starts, 0, other, path)[0] + shift
+                    value = _at(bands, 0, BAND * other + shift, path)[0]
+                    _add_band(advance(sums, function * size), weights, value)
 
 
 @helper
-def _band(bands: Array, state: int, path: int) -> tuple[float, float, float]:
-    left, middle, right = (
-        bands[0, state, 0, path],
-        bands[0, state, 1, path],
-        bands[0, state, 2, path],
-    )
-    return types.float64(left), types.float64(middle), types.float64(right)
-
-
-@helper
-def _add_band(
-    out: Array, function: int, start: int, weights: tuple[float, ...], factor: float
-) -> None:
-    sums = advance(pointer(out), function * out.shape[1] + types.intp(start))
+def _add_band(sums: Pointer, weights: tuple[float, ...], factor: float) -> None:
     for shift in range(BAND):
-        sums[shift] += weights[shift] * factor
+        sums[shift] += types.float64(weights[shift]) * factor
 
 
 @helper
 def _at(array: Array, row: int, middle: int, last: int) -> Pointer:
-    """Into a three-dimensional array whose last axis is contiguous."""
+    """Into a three-dimensional array of four-byte numbers, whose last axis is contiguous."""
     offset = (row * array.strides[0] + middle * array.strides[1]) >> 2
     return advance(pointer(array), offset + last)
 

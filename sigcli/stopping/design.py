@@ -86,7 +86,11 @@ class Banded(Design):
             used = _padded(features.new_ones(self.paths) if used is None else used)
             self.plain *= used
             bands *= used
-        self.arrays = self.plain.numpy(), starts.contiguous().numpy(), bands.contiguous().numpy()
+        self.arrays = (
+            self.plain.numpy(),
+            starts.contiguous().numpy(),
+            bands.flatten(1, 2).contiguous().numpy(),
+        )
 
     def predict(self, weights: Tensor, noise: Tensor) -> Tensor:
         rows, claims = weights.shape[:2]
