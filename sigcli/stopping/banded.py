@@ -1,8 +1,8 @@
 """The CPU's float32 kernels for a basis of which each path meets only a band of the splines.
 
-The basis is `plain` (rows, functions, paths), then for each state the three `bands` (rows,
-3 · states, paths) that begin at function `starts` (rows, states, paths). A column is a pair of a claim and
-a noise term. A tile of 16 paths and 16 columns is turned so that a path's columns make one vector,
+The basis is `plain` (rows, functions, paths), then for each state three `bands` (rows, 3 · states,
+paths) that begin at function `starts` (rows, states, paths). A column is a pair of a claim and a
+noise term. A tile of 16 paths and 16 columns is turned so that a path's columns make one vector,
 and each of its functions then costs one operation.
 """
 

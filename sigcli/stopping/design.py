@@ -40,13 +40,12 @@ def is_banded(expansion: Expansion) -> bool:
     return is_splines and like.is_cpu and like.dtype == torch.float32
 
 
-def design_of(expansion: Expansion, features: Tensor, used: Tensor | None = None) -> Design:
-    """At standardised features. It is zero on the paths where `used` is."""
+def design_of(expansion: Expansion, features: Tensor) -> Design:
+    """At standardised features."""
     if is_banded(expansion):
         assert isinstance(expansion, Splines)
-        return Banded(expansion, features, used)
-    basis = expansion(features)
-    return Dense(basis if used is None else basis.mul_(used))
+        return Banded(expansion, features)
+    return Dense(expansion(features))
 
 
 class Dense(Design):
@@ -74,18 +73,16 @@ class Dense(Design):
 class Banded(Design):
     """Keeps only the three splines of each state that are not zero on a path."""
 
-    def __init__(self, splines: Splines, features: Tensor, used: Tensor | None) -> None:
+    def __init__(self, splines: Splines, features: Tensor) -> None:
         rows, count, self.paths = features.shape
         self.size, self.functions = splines.size, 1 + count
         features = _padded(features)
-        self.plain = features.new_zeros(rows, count + GROUP - count % GROUP, features.shape[2])
+        self.plain = features.new_empty(rows, count + GROUP - count % GROUP, features.shape[2])
         self.plain[:, 0] = 1
         self.plain[:, 1 : self.functions] = features
+        self.plain[:, self.functions :] = 0
         starts, bands = splines.bands(features)
-        if used is not None or self.paths % LANES:
-            used = _padded(features.new_ones(self.paths) if used is None else used)
-            self.plain *= used
-            bands *= used
+        self.plain[..., self.paths :] = bands[..., self.paths :] = 0
         self.arrays = (
             self.plain.numpy(),
             starts.contiguous().numpy(),

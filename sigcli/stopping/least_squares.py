@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sigcli.core.linalg import whitening
-from sigcli.stopping.design import Design, gram
+from sigcli.stopping.design import Design
 
 RIDGE = 1e-5
 """On the change from the guess, relative to each column's size. Columns that are dependent, or
@@ -20,10 +20,11 @@ class LeastSquares:
     do, and the large matrix is never formed.
     """
 
-    def __init__(self, design: Design, noise: Tensor, penalty: Tensor) -> None:
-        """All that can be done before the targets are known. The noise is (terms, paths)."""
+    def __init__(self, design: Design, noise: Tensor, noise_gram: Tensor, penalty: Tensor) -> None:
+        """All that can be done before the targets are known. The noise is (terms, paths), and its
+        `noise_gram` is the mean of its products, which more paths than these may estimate."""
         self.design, self.noise, self.penalty = design, noise, penalty
-        noise_gram, basis_gram = gram(noise) / noise.shape[1], design.gram() + penalty
+        basis_gram = design.gram() + penalty
         self.noise_root = whitening(noise_gram, RIDGE).to(noise.dtype)
         self.white_noise = self.noise_root @ noise
         self.to_white = self.noise_root @ noise_gram.to(noise.dtype)
@@ -47,7 +48,7 @@ class LeastSquares:
         def ratio(first: Tensor, second: Tensor) -> Tensor:
             return (first / second).nan_to_num(0, 0, 0).to(guess.dtype)
 
-        errors = targets - predict(guess, self.noise)
+        errors = targets - predict(guess, self.noise) if guess.any() else targets.clone()
         weights = self.to_white @ guess
         start = weights.clone()
         for count, steps in passes:

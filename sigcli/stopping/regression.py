@@ -16,7 +16,7 @@ from sigcli.solving.approximators.base import Basis
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.sampler import Sampler
-from sigcli.stopping.design import Design, design_of, is_banded
+from sigcli.stopping.design import Design, design_of, gram, is_banded
 from sigcli.stopping.exercise import Rewards, StoppingSetup
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
 from sigcli.stopping.least_squares import LeastSquares
@@ -100,26 +100,33 @@ class RegressionValuer(Valuer):
         weights = self.weights.unflatten(1, (self.claims, self.noise_size))
         # Only the paths that face a decision matter to a rule without a martingale.
         used = alive if self.hedged else rewards.allowed
-        problems: dict[int, LeastSquares] = {}
+        problems: dict[int, tuple[LeastSquares, Tensor | None]] = {}
         continuation, increments = targets.new_empty(2, 1, *targets.shape)
 
         def prepare(row: int) -> None:
-            here, mask = slice(row, row + 1), used[row].to(features.dtype)
-            self._fit_scales(features[row], mask, resolution[row], row)
+            here = slice(row, row + 1)
+            paths = None if used[row].all() else used[row].nonzero()[:, 0]
+            inputs = _only(features[row], paths)
+            self._fit_scales(inputs, resolution[row], row)
             noise = self._noise_basis(StepNoise(terms[here], normals[here]))[0]
-            problems[row] = LeastSquares(self._design(features[here], here, mask), noise, penalty)
+            design, products = self._design(inputs[None], here), gram(noise) / noise.shape[1]
+            problems[row] = LeastSquares(design, _only(noise, paths), products, penalty), paths
 
         def solve(row: int, claims: slice) -> None:
-            problem, found = problems[row], weights[row, claims]
+            (problem, paths), found = problems[row], weights[row, claims]
             # The next row's fit is so near that the steps of all rows add up.
             is_near = self.hedged and row + 1 < rows
             guess = weights[row + 1, claims] if is_near else torch.zeros_like(found)
-            found[:] = problem.solve(guess, targets[claims], passes)
+            found[:] = problem.solve(guess, _only(targets[claims], paths), passes)
             if not self.hedged:
                 # With so few paths in the money, nothing is known that would justify stopping.
                 found[:, :1, 0] += (used[row].sum() < LEAST_PATHS) * never[row, claims]
             valuation = _valuation(problem.design, found[None], problem.noise[None])
-            continuation[:, claims], increments[:, claims] = valuation
+            for whole, part in zip((continuation, increments), valuation, strict=True):
+                if paths is None:
+                    whole[:, claims] = part
+                else:
+                    whole[0, claims].zero_().index_copy_(1, paths, part[0])
 
         # Dense products use torch's threads. Banded ones run side by side, once a row.
         threads = torch.get_num_threads() if is_banded(self.expansion) else 1
@@ -135,12 +142,10 @@ class RegressionValuer(Valuer):
             progress("fitting", 1 - row / rows)
         return []
 
-    def _fit_scales(self, features: Tensor, used: Tensor, resolution: Tensor, row: int) -> None:
-        def mean(values: Tensor) -> Tensor:
-            return (values * used).sum(1, keepdim=True) / used.sum().clamp(min=1)
-
-        self.centres[row] = mean(features)
-        spread = mean((features - self.centres[row]).square_()).sqrt()
+    def _fit_scales(self, features: Tensor, resolution: Tensor, row: int) -> None:
+        paths = max(features.shape[1], 1)
+        self.centres[row] = features.sum(1, keepdim=True) / paths
+        spread = ((features - self.centres[row]).square_().sum(1, keepdim=True) / paths).sqrt()
         self.scales[row] = torch.where(spread > resolution, 1 / spread, 0)
 
     def _signature_ridge(self) -> Tensor:
@@ -172,15 +177,20 @@ class RegressionValuer(Valuer):
             progress("simulating", first / count)
         return stored
 
-    def _design(self, features: Tensor, rows: slice, used: Tensor | None = None) -> Design:
+    def _design(self, features: Tensor, rows: slice) -> Design:
         standardised = (features - self.centres[rows]).mul_(self.scales[rows])
         standardised[:, self.features.first_word :].clamp_(-self.clip, self.clip)
-        return design_of(self.expansion, standardised, used)
+        return design_of(self.expansion, standardised)
 
     def _noise_basis(self, noise: StepNoise) -> Tensor:
         rows, _, paths = noise.terms.shape
         hinges = (noise.normals[:, :, None] - self.knots).relu_().sub_(hinge_mean(-self.knots))
         return torch.cat([hinges.new_ones(rows, 1, paths), noise.terms, hinges.flatten(1, 2)], 1)
+
+
+def _only(values: Tensor, paths: Tensor | None) -> Tensor:
+    """(count, paths): these paths, or all."""
+    return values if paths is None else values.index_select(1, paths)
 
 
 def _valuation(design: Design, weights: Tensor, noise: Tensor) -> Valuation:

@@ -5,7 +5,7 @@ import torch
 from scipy.interpolate import BSpline
 
 import sigcli
-from sigcli.stopping.design import Banded, Dense, design_of
+from sigcli.stopping.design import Banded, Dense, design_of, gram
 from sigcli.stopping.least_squares import LeastSquares
 
 
@@ -28,7 +28,7 @@ def test_the_fit_is_the_least_squares_one_however_long_it_runs(device, dtype, ki
     guess, penalty = torch.zeros(1, 2, len(basis)), torch.zeros(len(basis), len(basis))
     parts = guess, basis[None], noise, target[None], penalty
     guess, basis, noise, targets, penalty = (part.to(device, dtype) for part in parts)
-    problem = LeastSquares(Dense(basis), noise, penalty)
+    problem = LeastSquares(Dense(basis), noise, gram(noise) / len(x), penalty)
     weights = problem.solve(guess, targets, [(1, 1), (2, steps)]).cpu().double()
     torch.testing.assert_close(design @ weights.flatten(), best, rtol=0, atol=1e-3)
     assert (design * weights.flatten()).square().mean(0).sqrt().max() < 5
@@ -48,19 +48,19 @@ def test_banded_products_are_those_of_scipys_splines(features, states, knots, cl
         (claims, paths),
     )
     inputs, weights, noise, errors = (torch.randn(shape, generator=generator) for shape in shapes)
-    inputs, used = 2 * inputs.mT, (torch.arange(paths) % 5 < 4).float()
+    inputs = 2 * inputs.mT
     edges = (torch.arange(-2, knots + 3).double() * 8 / knots - 4).numpy()
     values = BSpline(edges, torch.eye(knots + 2).numpy(), 2)(inputs[:, :states].clamp(-4, 4))
     parts = torch.ones(2, 1, paths), inputs, torch.tensor(values).mT.flatten(1, 2)
-    basis = torch.cat(parts, 1) * used
+    basis = torch.cat(parts, 1)
     expected = (
         torch.einsum("rcts,rtp,rsp->rcp", weights.double(), noise.double(), basis),
         torch.einsum("cp,tp,sp->cts", errors.double(), noise[0].double(), basis[0]),
         basis[0] @ basis[0].T,
     )
-    banded = design_of(splines, inputs, used)
+    banded = design_of(splines, inputs)
     assert isinstance(banded, Banded)
-    for design in (banded, Dense(splines(inputs) * used)):
+    for design in (banded, Dense(splines(inputs))):
         found = design.predict(weights, noise), design.correlate(errors, noise[0]), design.gram()
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-3, check_dtype=False)
 
