@@ -60,6 +60,7 @@ class Composer:
         OmegaConf.register_new_resolver("per_year", _per_year, replace=True)
         OmegaConf.register_new_resolver("unless", _unless, replace=True)
         OmegaConf.register_new_resolver("length_or", _length_or, replace=True)
+        OmegaConf.register_new_resolver("ramp", _ramp, replace=True)
         self._base = _register_stored(literal(stored)) if stored else {}
         if config_name != CONFIG_NAME:
             self._base.pop("experiment", None)
@@ -263,6 +264,12 @@ def _length_or(default: int, *values: Any) -> int:
     """For `${length_or:2,${.spot}}`: the length of the first list of numbers among the values."""
     lists = [value for value in values if OmegaConf.is_list(value) and value]
     return next((len(value) for value in lists if not OmegaConf.is_list(value[0])), default)
+
+
+def _ramp(start: float, end: float, count: Any) -> list[float]:
+    """For `${ramp:0.1,0.6,${.assets}}`: so many equal steps up from the start, to the end."""
+    count = count if isinstance(count, int) and 0 < count <= 10_000 else 2
+    return [start + (end - start) * (step + 1) / count for step in range(count)]
 
 
 def _unless(given: Any, exception: Any, value: Any) -> Any:

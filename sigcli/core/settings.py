@@ -89,6 +89,8 @@ def _shortened(value: Any) -> Any:
     # A calibrated curve would fill the screen. The config has it whole.
     if isinstance(value, list) and len(value) > 8 and isinstance(value[0], list):
         return f"({len(value)} entries)"
+    if isinstance(value, list) and len(value) > 8 and isinstance(value[0], float):
+        return f"({len(value)} entries from {min(value):g} to {max(value):g})"
     if isinstance(value, list):
         return [_shortened(item) for item in value]
     return float(f"{value:g}") if isinstance(value, float) else value

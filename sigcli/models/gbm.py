@@ -49,7 +49,7 @@ class GBM(TradedModel):
     with each asset's."""
     volatility: Volatilities = 0.2
     """The standard deviation of the log return over a year, or a list with each asset's."""
-    assets: Annotated[int, within("[1, 100]")] = 1
+    assets: Annotated[int, within("[1, 500]")] = 1
     """The number of assets. If it is left at 1, any list gives it."""
     correlation: Correlations = 0.0
     """The correlation of each pair of assets, or their matrix."""

@@ -231,14 +231,16 @@ class Features(nn.Module):
         rewards = [self.payoff.path_reward(underlying, self.grid)] if self.memory.reward else []
         if not self.signature.with_state:
             return [], rewards
-        # A stored rule may meet a model with further channels than the one it was fitted on.
-        own = channels[:, : len(self.channel_names)]
-        is_plain = type(self.model).state is Source.state
-        state = self.model.state(self._tamed(own) if is_plain else own, self.grid)
         shapes = self.payoff.shape_features(underlying, self.grid) + rewards
         if self.bounded:
             shapes = [shape.clamp(max=0) + shape.relu().log1p() for shape in shapes]
-        return state + self.payoff.state(underlying, self.grid), shapes
+        return self.model_state(channels) + self.payoff.state(underlying, self.grid), shapes
+
+    def model_state(self, channels: Tensor) -> list[Tensor]:
+        # A stored rule may meet a model with further channels than the one it was fitted on.
+        own = channels[:, : len(self.channel_names)]
+        is_plain = type(self.model).state is Source.state
+        return self.model.state(self._tamed(own) if is_plain else own, self.grid)
 
     def _tamed(self, channels: Tensor) -> Tensor:
         if set(self.powers) == {1}:

@@ -27,6 +27,8 @@ SIMULATION_COPIES = 12
 LEAST_TEST_WINDOWS = 4
 STARTS = 16
 """So many spots are simulated from, where paths cannot be scaled."""
+FEW_STARTS = 3
+"""So many assets start independently of each other."""
 SURVEYED = 2048
 """Planning looks at so many paths. Those of a data set must all be training paths."""
 
@@ -140,7 +142,7 @@ class Sampler:
 
     def scaling_sample(self, features: int) -> Batch:
         """Enough training paths to fit the scale of so many features a step."""
-        affordable = max(2**24 // (self.grid.steps * max(features, 1)), 32)
+        affordable = max(2**24 // (self.grid.steps * max(features, self.source.underlyings)), 32)
         return self.sample(Stream.TRAIN, min(self.paths.count(Stream.TRAIN), 4096, affordable))
 
     def example(self, paths: int = 2) -> Batch:
@@ -158,7 +160,12 @@ class Sampler:
         if model.proportional:
             batch = model.without_cash_dividends().simulate(noise, self.grid)
             uniforms = noise.uniform(model.underlyings if model.assets_apart else 1)
-            batch = batch.scaled(factors(uniforms), model.underlyings)
+            starts = factors(uniforms)
+            if len(starts) > FEW_STARTS:
+                # Of many assets some would always start far out, and none of the paths at the spot.
+                apart, together = noise.uniform(2)
+                starts = starts ** apart.square() * factors(together) ** (1 - apart.square())
+            batch = batch.scaled(starts, model.underlyings)
             model.after_dividends(batch.channels[:, : model.underlyings], self.grid)
             if self.unit_spread:
                 units = torch.exp(self.unit_spread * (2 * noise.uniform(1) - 1))

@@ -1,5 +1,6 @@
 """The range of the paths that a rule was fitted on. Beyond it, the rule only extrapolates."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,12 @@ from sigcli.core.noise import Stream
 from sigcli.solving.sampler import Sampler
 
 PATHS = 8192
+LEAST_PATHS = 1024
 PATHS_PER_OUTLIER = 2048
+FEW_CHANNELS = 4
+"""More channels are surveyed on fewer paths."""
+WIDENING = 0.3
+"""Of many channels, some always stray. Each margin grows by this times their logarithm."""
 ASPECTS = {
     "{}": 0.05,
     "the change of {} since the start": 0.05,
@@ -30,13 +36,14 @@ class TrainingRange:
 
     @classmethod
     def of(cls, sampler: Sampler) -> "TrainingRange":
-        underlyings = sampler.source.underlyings
-        paths = range(min(sampler.paths.count(Stream.TRAIN), PATHS))
-        batches = sampler.batches(
-            Stream.TRAIN, len(ASPECTS) * len(sampler.source.channel_names), paths
+        underlyings, channels = sampler.source.underlyings, len(sampler.source.channel_names)
+        crowding = max(channels / FEW_CHANNELS, 1)
+        paths = range(
+            min(sampler.paths.count(Stream.TRAIN), max(int(PATHS / crowding), LEAST_PATHS))
         )
+        batches = sampler.batches(Stream.TRAIN, len(ASPECTS) * channels, paths)
         # A fit is poor near its very last paths, so a large sample leaves a few levels out.
-        rank = 1 + len(paths) // PATHS_PER_OUTLIER
+        rank = 1 + int(len(paths) / crowding) // PATHS_PER_OUTLIER
         tails = []
         for batch in batches:
             aspects = _aspects(batch.channels, underlyings)
@@ -47,7 +54,8 @@ class TrainingRange:
         ends[:, 1:, 0] = torch.cat([tail[1] for tail in tails], 3).topk(rank).values[:, 1:, :, -1]
         low, high = -ends[0], ends[1]
         sizes = high - low
-        margins = sizes * sizes.new_tensor(list(ASPECTS.values()))[:, None]
+        shares = sizes.new_tensor(list(ASPECTS.values())) + WIDENING * math.log(crowding)
+        margins = sizes * shares[:, None]
         # Today's values may be rounded. A variance that is the mean over the first step also
         # differs a little from today's own.
         leeway = torch.where(torch.arange(low.shape[2]) < underlyings, 1e-4, 5e-3)

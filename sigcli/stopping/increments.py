@@ -62,6 +62,6 @@ def hinge_mean(shift: Tensor, deviation: Tensor | float = 1.0) -> Tensor:
     """E (shift + deviation · z)⁺ for a standard normal z."""
     ratio = shift / (deviation * math.sqrt(2))
     return (
-        shift * (0.5 + 0.5 * ratio.erf())
+        shift * (0.5 * (-ratio).erfc())
         + deviation / math.sqrt(2 * math.pi) * (-ratio * ratio).exp()
     )

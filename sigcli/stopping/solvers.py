@@ -17,7 +17,7 @@ from sigcli.data.dataset import DataSet
 from sigcli.data.independence import refuse_foresight
 from sigcli.models.base import Model
 from sigcli.models.mean_reverting import MeanReverting
-from sigcli.solving.approximators.base import Approximator, Network
+from sigcli.solving.approximators.base import Approximator, Basis, Network
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve
@@ -33,6 +33,7 @@ from sigcli.stopping.increments import Martingale, step_noise
 from sigcli.stopping.network import NetworkValuer, batch_paths
 from sigcli.stopping.options import BasketCall, Contract, Option
 from sigcli.stopping.payoffs import StoppingPayoff
+from sigcli.stopping.pooling import PooledNetwork, PooledRegression, pooling_of
 from sigcli.stopping.regression import RegressionValuer
 from sigcli.stopping.rights import Rights
 from sigcli.stopping.rule import StoppingRule
@@ -41,6 +42,13 @@ from sigcli.stopping.survey import survey
 from sigcli.stopping.valuer import Valuer
 
 DEFAULT_DEPTH = 2
+FEW_ASSETS = range(3, 9)
+"""Fewer are never pooled, and more always are."""
+FULL_EFFORT = 5
+"""With more assets, a network gets fewer updates."""
+LEAST_EFFORT = 0.2
+CROWD = 50
+"""With more assets, `primal` is scored on fewer paths."""
 MAX_FEATURES = 1100
 MAX_CLAIMS = 500
 HEDGING_STEPS = 50
@@ -82,7 +90,9 @@ class StoppingSolver(Solver):
             return self._plan_chain(job, payoff)
         least = HEDGING_STEPS if hedged or payoff.watches_steps else 1
         steps = _american_steps(job) if payoff.is_american else job.steps_for(least)
-        signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, with_state=True)
+        pooling = self._pooling(job, payoff, steps)
+        depth = 0 if pooling else DEFAULT_DEPTH
+        signature = job.signature.with_defaults(depth=depth, with_state=True)
         setup = job.setup(payoff, steps, signature.with_defaults(kind="signature"), Linear())
         payoff.check_start(underlying_of(setup, setup.sampler.example(16).channels))
         if (
@@ -100,7 +110,7 @@ class StoppingSolver(Solver):
             )
         # The source texts' methods have no state features, and stay as they are.
         by_default = job.signature.fading is None and setup.signature.with_state
-        setup = replace(setup, layout=survey(setup))
+        setup = replace(setup, layout=survey(setup) | pooling)
         setup = with_memory(setup, by_default, reward=_reward_remembers(setup))
         states, layout = setup.features(every=1, words=()).states, setup.layout
         signature = signature.model_copy(update={"fading": setup.signature.fading})
@@ -133,10 +143,23 @@ class StoppingSolver(Solver):
             )
         if isinstance(approximator, Network):
             return self._plan_network(setup, approximator, variables)
-        return self._plan_regression(setup, approximator, states)
+        return self._plan_regression(setup, approximator, 2 if pooling else states)
+
+    def _pooling(self, job: Job, payoff: StoppingPayoff, steps: int) -> dict[str, Any]:
+        """The layout's `pooling`, or nothing if the rule is to see each asset apart."""
+        assets, model = job.model.underlyings, job.model
+        if assets < FEW_ASSETS.start or job.signature.with_state is False:
+            return {}
+        signature = job.signature.with_defaults(depth=0, with_state=True, kind="signature")
+        setup = job.setup(payoff, steps, signature, Linear())
+        pooling = pooling_of(setup, self.increments)
+        # A view of a few assets only repays what it leaves out if nothing is hidden from it.
+        is_plain = isinstance(model, Model) and not is_users(model) and not is_users(payoff)
+        repays = is_plain and pooling["ranked"] and not isinstance(job.approximator, Basis)
+        return {"pooling": pooling} if repays or assets not in FEW_ASSETS else {}
 
     def noise_layout(self, setup: Setup[Any]) -> dict[str, Any]:
-        with_extras = _valuer(setup.approximator).with_extras
+        with_extras = _valuer(setup).with_extras
         noise = step_noise(setup, setup.sampler.example(), self.increments, with_extras)
         return {"terms": noise.terms.shape[1], "normals": noise.normals.shape[1]}
 
@@ -170,11 +193,13 @@ class StoppingSolver(Solver):
         # Jumps and the small stakes of exercise on each step ask for two scales at once.
         is_hard = states > 2 or (setup.payoff.is_american and getattr(setup.model, "jumps", False))
         updates = max(2**24 // (rows * batch_paths(rows)), 3600) if hedged and is_hard else 2400
+        updates = math.ceil(updates * _effort(setup))
         network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=0.005)
         assert network.updates
         setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
         # Extrapolating from a second grid multiplies the sampling error.
         test = (2**16 if second_grid(setup) else 2**15) if hedged else 2**19
+        test //= 4 if not hedged and setup.model.underlyings > CROWD else 1
         test //= 4 if hedged and _keeps_a_calendar(setup) else 1
         train = min(network.updates * batch_paths(rows), 2**26 // setup.grid.steps)
         return replace(setup, approximator=network).with_paths(
@@ -194,7 +219,8 @@ class StoppingSolver(Solver):
             basis = basis.with_defaults(knots=knots)
         setup = replace(setup, approximator=basis)
         with torch.random.fork_rng(devices=[]):
-            rule = RegressionValuer(setup, self.increments)
+            rule = _valuer(setup)(setup, self.increments)
+        assert isinstance(rule, RegressionValuer)
         affordable = max(HELD_NUMBERS // rule.stored_per_path // 1024, 4) * 1024
         train, test = (3 * 2**14, 2**16) if hedged else (2**18, 2**20)
         if hedged and _keeps_a_calendar(setup):
@@ -213,7 +239,7 @@ class StoppingSolver(Solver):
         payoff, kind = setup.payoff, StoppingRule
         if isinstance(payoff, Option) and payoff.strikes:
             payoff, kind = payoff.fitted(), ChainRule
-        valuer = _valuer(setup.approximator)(replace(setup, payoff=payoff), self.increments)
+        valuer = _valuer(setup)(replace(setup, payoff=payoff), self.increments)
         return kind(setup, valuer, valuer.features)
 
     def fit_rule(self, rule: StoppingRule, progress: Progress) -> LearningCurve:
@@ -247,6 +273,12 @@ def _thinned(paths: int, setup: StoppingSetup) -> int:
     return max(paths // max(_claims(setup) // 8, 1) // 1024 * 1024, min(paths, 8192))
 
 
+def _effort(setup: StoppingSetup) -> float:
+    """Each asset makes a path dearer, and what a view leaves to be learnt smoother."""
+    assets = setup.model.underlyings if "pooling" in setup.layout else 1
+    return max(math.sqrt(min(FULL_EFFORT / assets, 1)), LEAST_EFFORT)
+
+
 def _keeps_a_calendar(setup: StoppingSetup) -> bool:
     """Whether uneven times force many steps. They make the hedge finer and each path dearer, so
     fewer paths do."""
@@ -271,8 +303,10 @@ def _reward_remembers(setup: StoppingSetup) -> bool:
     return False
 
 
-def _valuer(approximator: Approximator) -> type[Valuer]:
-    return NetworkValuer if isinstance(approximator, Network) else RegressionValuer
+def _valuer(setup: StoppingSetup) -> type[Valuer]:
+    if isinstance(setup.approximator, Network):
+        return PooledNetwork if "pooling" in setup.layout else NetworkValuer
+    return PooledRegression if "pooling" in setup.layout else RegressionValuer
 
 
 class Primal(StoppingSolver):

@@ -25,8 +25,8 @@ def survey(setup: StoppingSetup) -> dict[str, Any]:
         return plain
     # The drops say nothing of the spread, and may leave prices with no logarithm.
     sampler = replace(setup.sampler, source=model.without_cash_dividends())
-    prices = sampler.example(PATHS).channels[:, : model.underlyings].double()
-    positive, growth = bool(prices.min() >= 0), prices[-1] / prices[0]
+    prices = sampler.example(PATHS).channels[:, : model.underlyings]
+    positive, growth = bool(prices.min() >= 0), prices[-1].double() / prices[0]
     moves = growth.clamp(min=1e-38).log() if positive else growth
     low, high = moves.quantile(moves.new_tensor([0.16, 0.84]), dim=1)
     deviation = float((high - low).max()) / 2

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from sigcli.core.settings import Settings
 from sigcli.models.base import Model
@@ -28,7 +29,16 @@ MAX_CALLS = {
     (2, 90): (8.060, 8.081),
     (2, 100): (13.880, 13.910),
     (5, 90): (16.633, 16.648),
-    (5, 100): (26.138, 26.174),
+}
+# The same, Tables 1 and 2, at spot 100: by assets, with equal and with unequal volatilities.
+MANY_MAX_CALLS = {
+    5: ((26.138, 26.174), (37.940, 38.014)),
+    10: ((38.300, 38.367), (104.603, 104.864)),
+    20: ((51.549, 51.803), (149.480, 150.053)),
+    50: ((69.560, 69.945), (227.247, 228.605)),
+    100: ((83.357, 83.862), (301.924, 303.843)),
+    200: ((97.381, 97.889), (391.996, 394.052)),
+    500: ((116.210, 116.685), (538.499, 540.817)),
 }
 STOPPED_FBM = {
     0.1: (1.048, 1.049),
@@ -55,6 +65,13 @@ def published(setup: StoppingSetup) -> dict[str, float]:
     return {}
 
 
+def unequal_volatilities(assets: int) -> tuple[float, ...]:
+    """Those of the published max-calls."""
+    if assets <= 5:
+        return tuple(0.08 + 0.32 * asset / (assets - 1) for asset in range(assets))
+    return tuple(0.1 + (asset + 1) / (2 * assets) for asset in range(assets))
+
+
 def _stopping_cases() -> Iterator[tuple[Model, Payoff, float, dict[str, float]]]:
     def interval(ends: tuple[float, float]) -> dict[str, float]:
         return {"lower": ends[0], "upper": ends[1]}
@@ -66,6 +83,10 @@ def _stopping_cases() -> Iterator[tuple[Model, Payoff, float, dict[str, float]]]
     for (assets, spot), ends in MAX_CALLS.items():
         model = GBM(spot=spot, dividend=0.1, assets=assets)
         yield model, MaxCall(exercise_dates=9), 3, interval(ends)
+    for assets, (equal, unequal) in MANY_MAX_CALLS.items():
+        for each, ends in ((0.2, equal), (unequal_volatilities(assets), unequal)):
+            model = GBM(dividend=0.1, assets=assets, volatility=each)
+            yield model, MaxCall(exercise_dates=9), 3, interval(ends)
     for hurst, ends in STOPPED_FBM.items():
         yield FBM(hurst=hurst), Identity(), 1, interval(ends)
     rough_heston = RoughHeston(rate=0.06, v0=0.02, theta=0.02 / 0.3)
@@ -75,9 +96,11 @@ def _stopping_cases() -> Iterator[tuple[Model, Payoff, float, dict[str, float]]]
     yield RoughBergomi(forward_variance=0.09), put, 1, interval(ROUGH_BERGOMI_PUT)
 
 
-def _same(first: Settings, second: Settings) -> bool:
+def _same(first: Any, second: Any) -> bool:
     """Equal but for rounding, so that 1/15 and 0.02/0.3 are one case."""
-    return type(first) is type(second) and all(
-        a == b or (isinstance(a, float) and isinstance(b, float) and math.isclose(a, b))
-        for (_, a), (_, b) in zip(first, second, strict=True)
-    )
+    if type(first) is type(second) and isinstance(first, Settings | tuple):
+        parts = [*first], [*second]
+        return len(parts[0]) == len(parts[1]) and all(map(_same, *parts))
+    if isinstance(first, float) and isinstance(second, float):
+        return math.isclose(first, second)
+    return bool(first == second)
