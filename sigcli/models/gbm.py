@@ -98,9 +98,7 @@ class GBM(TradedModel):
 
     @property
     def channel_names(self) -> tuple[str, ...]:
-        if self.assets == 1:
-            return ("price",)
-        return tuple(f"price_{asset + 1}" for asset in range(self.assets))
+        return _names(self.assets)
 
     @property
     def underlyings(self) -> int:
@@ -157,6 +155,11 @@ class GBM(TradedModel):
         deviations = [volatility * math.sqrt(grid.dt) for volatility in self.volatilities]
         scales, drags = normals.new_tensor([deviations, [d**2 / 2 for d in deviations]])[..., None]
         return torch.mul(scales, normals).sub_(drags)
+
+
+@lru_cache
+def _names(assets: int) -> tuple[str, ...]:
+    return ("price",) if assets == 1 else tuple(f"price_{asset + 1}" for asset in range(assets))
 
 
 def _is_list(key: str, value: Any) -> bool:

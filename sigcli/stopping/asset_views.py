@@ -20,7 +20,8 @@ CONTENDERS = 3
 POOL_LEVELS = (0.0, 1.5)
 """The others are pooled by their chance to end so many of their deviations below the mark."""
 FAR = 3.0
-"""In deviations. The curvature of a further kink would be lost in rounding."""
+"""In deviations. An asset that is further behind counts as if it were here. Otherwise its terms
+would be lost in rounding, or be tiny on all but the rarest paths."""
 
 
 class Step(NamedTuple):
@@ -73,9 +74,9 @@ class View(nn.Module, ABC):
     @abstractmethod
     def _level_and_variance(self, values: Tensor) -> tuple[Tensor, Tensor]: ...
 
-    def unit(self, level: Tensor) -> Tensor | None:
-        """What the value grows in proportion to, if that is known, from the first feature."""
-        return None
+    def unit(self, values: Tensor) -> Tensor | float:
+        """(rows, paths): what the option's value grows in proportion to, if that is known."""
+        return 1.0
 
     def fit(self, values: Tensor, noise: Tensor | None, horizon: float) -> None:
         self.moves.fit(self.coordinates(values), noise, horizon / (len(values) - 1))
@@ -111,8 +112,8 @@ class Ranking(View):
         logarithms = (values * self.weights.abs()).log_()
         return logarithms if self.grows else logarithms.neg_()
 
-    def unit(self, level: Tensor) -> Tensor | None:
-        return (level * self.deviation).exp() if self.grows else None
+    def unit(self, values: Tensor) -> Tensor | float:
+        return (values * self.weights).amax(1) / self.origin.exp() if self.grows else 1.0
 
     def _level_and_variance(self, values: Tensor) -> tuple[Tensor, Tensor]:
         level, highest = self.coordinates(values).max(1)
@@ -138,7 +139,7 @@ class Ranking(View):
         width = (variance.clamp(min=1e-30) * left).sqrt()
         ends = behind + mu * left
         lead = (ends[:, 1:] - ends[:, :1]) / width
-        chance = torch.special.ndtr(lead)
+        chance = torch.special.ndtr(lead.clamp(min=-FAR))
 
         typical = volatility.mean()
         features = [
@@ -157,7 +158,7 @@ class Ranking(View):
                 (lags + (1 - level))
                 .square_()
                 .mul_(-0.5)
-                .clamp_(min=-30)
+                .clamp_(min=-(FAR**2))
                 .exp_()
                 .scatter_(1, order, 0)
             )
@@ -185,7 +186,7 @@ class Ranking(View):
             terms.append((curvature * products).sum(1, keepdim=True))
         normals = self._independent(shocks[:, :CONTENDERS], order)
         for rank, normal in enumerate(normals):
-            size = first * (chance[:, rank - 1 : rank] + 1e-3) if rank else first
+            size = first * chance[:, rank - 1 : rank] if rank else first
             terms += [size * normal * earlier for earlier in normals[:rank]]
             terms.append(size * (normal.square() - 1))
         return Seen(features, terms, normals)

@@ -19,7 +19,7 @@ from sigcli.stopping.increments import Martingale, StepNoise
 from sigcli.stopping.network import NetworkValuer
 from sigcli.stopping.options import Contract, MaxCall, Option
 from sigcli.stopping.regression import RegressionValuer
-from sigcli.stopping.valuer import Valuation, Valuer
+from sigcli.stopping.valuer import Valuer
 
 AT_ONCE = {"cpu": 2**18, "cuda": 2**26}
 """A view works on so many values at once."""
@@ -184,9 +184,7 @@ class PooledRegression(RegressionValuer, Pooled):
 
 
 class PooledNetwork(NetworkValuer, Pooled):
-    def value(self, features: Tensor, noise: StepNoise, alive: Tensor) -> Valuation:
-        valuation, unit = (
-            super().value(features, noise, alive),
-            self.features.view.unit(features[:, :1]),
-        )
-        return valuation if unit is None else Valuation(*(unit * part for part in valuation))
+    def alive(self, channels: Tensor) -> Tensor:
+        """As a factor on all of the network's outputs, it also carries their unit."""
+        values = channels[: -1 : self.features.every, : self.setup.model.underlyings]
+        return super().alive(channels) * self.features.view.unit(values)

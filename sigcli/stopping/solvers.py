@@ -48,7 +48,7 @@ FULL_EFFORT = 5
 """With more assets, a network gets fewer updates."""
 LEAST_EFFORT = 0.2
 CROWD = 50
-"""With more assets, `primal` is scored on fewer paths."""
+"""With more assets, paths are so dear that a fit is checked, and `primal` scored, on fewer."""
 MAX_FEATURES = 1100
 MAX_CLAIMS = 500
 HEDGING_STEPS = 50
@@ -199,11 +199,13 @@ class StoppingSolver(Solver):
         setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
         # Extrapolating from a second grid multiplies the sampling error.
         test = (2**16 if second_grid(setup) else 2**15) if hedged else 2**19
-        test //= 4 if not hedged and setup.model.underlyings > CROWD else 1
         test //= 4 if hedged and _keeps_a_calendar(setup) else 1
         train = min(network.updates * batch_paths(rows), 2**26 // setup.grid.steps)
+        validation = 2048 if hedged else 2**14
+        if setup.model.underlyings > CROWD:
+            validation, test = (validation // 2, test) if hedged else (validation // 4, test // 4)
         return replace(setup, approximator=network).with_paths(
-            train, 2048 if hedged else 2**14, _thinned(test, setup)
+            train, validation, _thinned(test, setup)
         )
 
     def _plan_regression(

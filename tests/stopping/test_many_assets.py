@@ -1,0 +1,141 @@
+"""Rules that see many assets through a view: valid bounds, at a size that does not grow."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.integrate import quad
+from scipy.stats import norm
+
+import sigcli
+from sigcli import GBM, MLP, BasketPut, Batch, Dual, MaxCall, Primal
+from sigcli.core.noise import Stream
+from sigcli.runs.runner import settle
+from tests.helpers import assert_brackets, assert_close, assert_mean, relative_gap, solve
+
+SMALL = MLP(width=32, updates=150, learning_rate=0.01)
+VOLATILITIES = tuple(np.linspace(0.1, 0.5, 9).tolist())
+SPOTS = tuple(np.linspace(120, 80, 9).tolist())
+CHAINED = tuple(tuple(0.8 ** abs(i - j) for j in range(9)) for i in range(9))
+
+
+class WorstPut(sigcli.StoppingPayoff):
+    """On the lowest price, relative to today's."""
+
+    nonnegative = True
+
+    def reward(self, underlying):
+        return (100 - 100 * (underlying / underlying[0]).amin(1)).relu()
+
+
+def unfitted(model, payoff, solver=None, device="cpu"):
+    job = sigcli.Job(
+        model=model,
+        payoff=payoff,
+        solver=solver or Dual(),
+        horizon=2,
+        steps=4,
+        hardware=sigcli.Hardware(device=device),
+    )
+    job, setup = settle(job)
+    return setup, job.solver.new_rule(setup).module
+
+
+CASES = {
+    "matrix": (GBM(spot=SPOTS, volatility=VOLATILITIES, correlation=CHAINED), MaxCall),
+    "as one": (GBM(volatility=VOLATILITIES, correlation=1), MaxCall),
+    "out of reach": (GBM(spot=(100, 1, 1), volatility=(0.2, 0.2, 0)), MaxCall),
+    "lowest": (GBM(spot=SPOTS, volatility=VOLATILITIES, correlation=-0.1), WorstPut),
+    "basket": (GBM(spot=SPOTS, volatility=VOLATILITIES, correlation=0.4), BasketPut),
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def viewed(request, device):
+    model, payoff = CASES[request.param]
+    setup, valuer = unfitted(model, payoff(exercise_dates=2), device=device)
+    valuer.features.fit_forecasts(valuer.sampler)
+    return setup, valuer
+
+
+def test_terms_are_unpredictable_and_normals_independent(viewed):
+    setup, valuer = viewed
+    features, (terms, normals), _ = valuer.inputs(setup, setup.sampler.sample(Stream.TEST, 30_000))
+    assert (terms.std((0, 2)) > 0).all()
+    for known in (features >= features.median(2, keepdim=True).values).unbind(1):
+        assert_mean((terms * known[:, None]).sum(0), 0)
+        assert_mean((normals * known[:, None]).sum(0), 0)
+    unit = torch.eye(normals.shape[1]).to(normals)[..., None]
+    assert_mean((normals[:, :, None] * normals[:, None] - unit).sum(0), 0)
+
+
+def test_a_view_sees_nothing_of_the_future(viewed):
+    (setup, valuer), now = viewed, 2
+    batch = setup.sampler.sample(Stream.TEST, 64)
+    channels = torch.cat([batch.channels[: now + 1], batch.channels[now + 1 :].roll(1, -1)])
+    normals = torch.cat([batch.normals[:now], batch.normals[now:].roll(1, -1)])
+    first, second = (valuer.inputs(setup, b) for b in (batch, Batch(channels, normals, normals)))
+    assert torch.equal(first[0][: now + 1], second[0][: now + 1])
+    assert torch.equal(first[1].terms[:now], second[1].terms[:now])
+    assert torch.equal(first[2][: now + 1], second[2][: now + 1])
+    assert not torch.equal(first[0][now + 1], second[0][now + 1])
+    assert torch.equal(first[0], valuer.features(batch.channels))
+
+
+def test_planning_finds_what_the_reward_follows():
+    def pooling(payoff):
+        return unfitted(GBM(spot=SPOTS), payoff)[0].layout["pooling"]
+
+    lowest = pooling(WorstPut(exercise_dates=2))
+    assert lowest["ranked"]
+    np.testing.assert_allclose(lowest["weights"], -80 / np.array(SPOTS), rtol=1e-5)
+    weights = np.linspace(-0.5, 1, 9)
+    basket = pooling(BasketPut(exercise_dates=2, strike=1, weights=tuple(weights)))
+    assert not basket["ranked"]
+    np.testing.assert_allclose(basket["weights"], weights, atol=1e-6)
+
+
+def test_the_moves_are_read_from_the_paths():
+    model = GBM(volatility=VOLATILITIES, correlation=CHAINED, dividend=0.1)
+    valuer = unfitted(model, MaxCall(exercise_dates=2))[1]
+    valuer.features.fit_forecasts(valuer.sampler)
+    moves, volatility = valuer.features.view.moves, np.array(VOLATILITIES)
+    np.testing.assert_allclose(moves.correlation, CHAINED, atol=1e-3)
+    np.testing.assert_allclose(moves.volatility[:, 0], volatility, rtol=0.03)
+    np.testing.assert_allclose(moves.drift[:, 0], -0.05 - volatility**2 / 2, atol=1e-3)
+
+
+def test_a_network_does_not_grow_with_the_assets():
+    valuers = [unfitted(GBM(assets=n), MaxCall(exercise_dates=2))[1] for n in (10, 200)]
+    assert len({sum(part.numel() for part in v.parameters()) for v in valuers}) == 1
+
+
+@pytest.mark.parametrize("approximator", [SMALL, sigcli.Linear()], ids=["mlp", "linear"])
+def test_a_max_call_without_dividends_is_worth_its_european(device, approximator):
+    deviations = np.array(VOLATILITIES) * math.sqrt(2)
+    means = np.log(SPOTS) + 0.1 - deviations**2 / 2
+
+    def beyond(level):
+        return 1 - norm.cdf((math.log(level) - means) / deviations).prod()
+
+    price = math.exp(-0.1) * quad(beyond, 100, math.inf)[0]
+    model, payoff = GBM(spot=SPOTS, volatility=VOLATILITIES), MaxCall(exercise_dates=4)
+    found = solve(
+        model, payoff, Dual(), device, 8192, 4096, horizon=2, steps=16, approximator=approximator
+    )[0].estimates
+    assert_close(found["european"], price)
+    assert_brackets(found, price)
+    assert relative_gap(found) < 0.02
+
+
+def test_a_stored_rule_answers_as_before_and_knows_its_range(tmp_path):
+    model, payoff = GBM(assets=40, dividend=0.1), MaxCall(exercise_dates=3, knock_out=(None, 250))
+    paths = sigcli.Paths(train=2048, test=64)
+    job = sigcli.Job(model=model, payoff=payoff, solver=Primal(), paths=paths, steps=6)
+    rule = sigcli.solve(job, tmp_path)[1]
+    batch = rule.rule.setup.sampler.sample(Stream.TEST, 64)
+    answers = rule.batch(batch)
+    assert answers.equals(sigcli.load(tmp_path).batch(batch))
+    assert answers["decision"].isna().mean() < 0.02
+    assert "has seen" in rule.batch(batch.scaled(3.0))["note"][0]
