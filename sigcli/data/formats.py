@@ -6,23 +6,28 @@ import gzip
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 
+from sigcli.core.cores import granted_cores
 from sigcli.core.errors import InputError
 from sigcli.data import spelling
 from sigcli.data.layout import Row, header_and_start, separator_of
+from sigcli.data.shelf import Shelf
 from sigcli.data.table import AMBIGUOUS_NUMBER, Column, Table
 
 HEAD_ROWS = 40
-PART_ROWS = 2**20
+PART_ROWS = 2**18
+PART_CELLS = 2**22
+HELD_BYTES = 2**26
+"""What is parsed of a text file beyond this goes to a temporary file."""
 SUMMARY = re.compile(
     r"(grand |sub)?totals?|sum|mean|average|avg|median|std|stdev|min|max|count|summe|gesamt|somme"
 )
@@ -44,19 +49,25 @@ def open_table(
         with _duckdb(data) as connection:
             yield _from_parquet(connection, data, names or {}, decimal)
     else:
-        try:
-            table = _from_text(data, names or {}, delimiter, decimal)
-        except (UnicodeError, csv.Error, EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(
-                f"{data}: cannot be read; save it as CSV in UTF-8 ({error})"
-            ) from error
-        except pd.errors.ParserError as error:
-            # All that pandas leaves of a Ctrl-C that comes while it asks for more text.
-            if "on source failed" in str(error):
-                raise KeyboardInterrupt from None
-            cause = str(error).rpartition("error: ")[2].strip().replace("line", "row")
-            raise InputError(f"{data}: is not a table of equal rows ({cause})") from error
-        yield table
+        with SpooledTemporaryFile(HELD_BYTES) as store:
+            with _parsing(data):
+                table = _from_text(data, store, names or {}, delimiter, decimal)
+            yield table
+
+
+@contextmanager
+def _parsing(file: Path) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            yield
+    except (UnicodeError, csv.Error, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{file}: cannot be read; save it as CSV in UTF-8 ({error})") from error
+    except pd.errors.ParserError as error:
+        # All that pandas leaves of a Ctrl-C that comes while it asks for more text.
+        if "on source failed" in str(error):
+            raise KeyboardInterrupt from None
+        cause = str(error).rpartition("error: ")[2].strip().replace("line", "row")
+        raise InputError(f"{file}: is not a table of equal rows ({cause})") from error
 
 
 def _from_pandas(data: pd.DataFrame | pd.Series, names: Names, decimal: str | None) -> Table:
@@ -71,10 +82,18 @@ def _from_pandas(data: pd.DataFrame | pd.Series, names: Names, decimal: str | No
     cells = cells.rename_axis(list(range(-frame.index.nlevels, 0))).reset_index()
     cells.index += 1
     headers = ["" if title is None else str(title).strip() for title in titles]
-    return _from_frame(source, cells, headers, decimal or _mark_of_text(cells), names)
+
+    def parts(column: Column) -> Iterator[pd.Series]:
+        whole = cells.iloc[:, column.position - 1]
+        return (whole.iloc[first : first + PART_ROWS] for first in range(0, len(whole), PART_ROWS))
+
+    mark = decimal or _mark_of_text(column for _, column in cells.items())
+    return _tidied(Table(source, _columns(headers, cells), cells.index, parts, mark, names), cells)
 
 
-def _from_text(file: Path, names: Names, delimiter: str | None, decimal: str | None) -> Table:
+def _from_text(
+    file: Path, store: IO[bytes], names: Names, delimiter: str | None, decimal: str | None
+) -> Table:
     packed = file.suffix.lower() == ".gz"
     opener: Any = gzip.open if packed else open
     with opener(file, "rt", encoding="utf-8-sig") as text:
@@ -90,69 +109,69 @@ def _from_text(file: Path, names: Names, delimiter: str | None, decimal: str | N
     titles, start = header_and_start(head)
     width = max(len(titles or ()), *(len(cells) for cells in records[start - 1 :] or [[]]))
 
-    def read(mark: str | None) -> pd.DataFrame:
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = pd.read_csv(
-                file,
-                sep=r"\s+" if separator == " " else separator,
-                decimal=mark or ".",
-                header=None,
-                names=range(width),
-                skiprows=start - 1,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                keep_default_na=False,
-                na_values=[""],
-                compression="gzip" if packed else None,
-            )
-        frame.index += start
-        return frame
+    def frames(mark: str | None) -> Iterator[pd.DataFrame]:
+        with pd.read_csv(
+            file,
+            sep=r"\s+" if separator == " " else separator,
+            decimal=mark or ".",
+            header=None,
+            names=range(width),
+            skiprows=start - 1,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=[""],
+            compression="gzip" if packed else None,
+            chunksize=min(PART_ROWS, max(PART_CELLS // width, 2048)),
+        ) as reader:
+            for frame in reader:
+                frame.index += start
+                unfilled = frame[frame[0].isna()].isna().all(axis=1)
+                yield frame.drop(unfilled.index[unfilled]) if unfilled.any() else frame
 
     cells = [(row.number, cell) for row in head if row.number >= start for cell in row.filled]
     mark = decimal or spelling.decimal_mark([*(cell for _, cell in cells), *(titles or ())])
-    frame = read(mark)
-    if not mark and (mark := _mark_of_text(frame)) == ",":
-        frame = read(mark)
+    shelf = Shelf(frames(mark), store)
+    texts = (shelf.parts(n) for n, kind in enumerate(shelf.ends.dtypes) if kind.kind == "O")
+    if not mark and (mark := _mark_of_text(chain.from_iterable(texts))) == ",":
+        shelf = Shelf(frames(mark), store)
     # Semicolons come from the locales in which 1.234 is over a thousand.
     for number, cell in cells if separator == ";" and not mark else ():
         if "." in cell and spelling.marks_of(cell):
             raise InputError(f"{file}, row {number}: '{cell}' {AMBIGUOUS_NUMBER}")
-    unfilled = frame[frame[0].isna()].isna().all(axis=1)
-    if unfilled.any():
-        frame = frame.drop(unfilled.index[unfilled])
     heading = "\n".join(cell for row in head if row.number < start - 1 for cell in row.filled)
-    return replace(_from_frame(str(file), frame, titles, mark, names), heading=heading)
+
+    def parts(column: Column) -> Iterator[pd.Series]:
+        return shelf.parts(column.position - 1)
+
+    columns = _columns(titles, shelf.ends)
+    table = Table(str(file), columns, shelf.rows, parts, mark, names, heading=heading)
+    return _tidied(table, shelf.ends)
 
 
-def _mark_of_text(frame: pd.DataFrame) -> str | None:
-    texts = (cells.unique() for _, cells in frame.items() if cells.dtype.kind == "O")
+def _mark_of_text(parts: Iterable[pd.Series]) -> str | None:
+    texts = (cells.unique() for cells in parts if cells.dtype.kind == "O")
     return spelling.decimal_mark(cell for cells in texts for cell in cells if isinstance(cell, str))
 
 
-def _from_frame(
-    source: str, frame: pd.DataFrame, titles: list[str] | None, mark: str | None, names: Names
-) -> Table:
-    def parts(column: Column) -> Iterator[pd.Series]:
-        cells = frame.iloc[:, column.position - 1]
-        return (cells.iloc[first : first + PART_ROWS] for first in range(0, len(cells), PART_ROWS))
+def _columns(titles: list[str] | None, frame: pd.DataFrame) -> list[Column]:
+    padded = [*(titles or ()), *[None if titles is None else ""] * frame.shape[1]]
+    return [Column(n, title) for n, title in enumerate(padded[: frame.shape[1]], start=1)]
 
-    padded = [None if titles is None else ""] * frame.shape[1]
-    columns = [Column(n, title) for n, title in enumerate([*(titles or ()), *padded], start=1)]
-    columns = [
-        column
-        for column, (_, cells) in zip(columns, frame.items(), strict=False)
-        if column.title or cells.notna().any()
-    ]
-    table = Table(source, columns, frame.index, parts, mark, names)
+
+def _tidied(table: Table, end: pd.DataFrame) -> Table:
+    """Without its empty columns. `end` ends in its last row."""
+    columns = [c for c in table.columns if c.title or any(p.notna().any() for p in table.parts(c))]
     headed = [column.position for column in columns if column.title]
     for column in columns:
-        cells = frame.iloc[:, column.position - 1]
         if headed and column.position > headed[-1] and table.holds_numbers(column):
-            table.refuse(int(cells.notna().argmax()), column, "has no header above it")
-        last = str(cells.iloc[-1]).strip(" :").lower()
-        if SUMMARY.fullmatch(last) and np.sum(cells == cells.iloc[-1]) == 1 < len(cells):
-            table.refuse(len(cells) - 1, column, "heads a summary of the rows above; remove it")
-    return table
+            filled = pd.concat(part.notna() for part in table.parts(column))
+            table.refuse_any(filled, column, "has no header above it")
+        last, rows = end.iloc[-1, column.position - 1], len(table.rows)
+        is_summary = SUMMARY.fullmatch(str(last).strip(" :").lower())
+        if is_summary and sum((part == last).sum() for part in table.parts(column)) == 1 < rows:
+            table.refuse(rows - 1, column, "heads a summary of the rows above; remove it")
+    return replace(table, columns=columns)
 
 
 @contextmanager
@@ -162,7 +181,10 @@ def _duckdb(file: Path) -> Iterator[Any]:
     except ImportError as error:
         raise InputError(f"{file}: reading Parquet needs DuckDB: pip install duckdb") from error
     try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        config: Any = {"autoinstall_known_extensions": False, "threads": granted_cores()}
+        with duckdb.connect(config=config) as connection:
+            # With the default megabyte, its threads and ours keep waking each other.
+            connection.execute("SET streaming_buffer_size = '32MB'")
             connection.execute("SET enable_progress_bar = false")
             yield connection
     except (RuntimeError, duckdb.Error) as error:
@@ -189,9 +211,11 @@ def _from_parquet(connection: Any, file: Path, names: Names, decimal: str | None
         return stream(f"#{column.position}")
 
     def keys(column: Column) -> Iterator[pd.Series]:
+        if head.dtypes.iloc[column.position - 1].kind != "O":
+            return parts(column)
         return stream(f"if(#{column.position} IS NULL, NULL, hash(#{column.position}))")
 
     head, (count,) = select("*", f"LIMIT {HEAD_ROWS}").df(), select("count(*)").fetchone()
     columns = [Column(n, title.strip()) for n, title in enumerate(head.columns, start=1)]
-    mark = decimal or _mark_of_text(head)
+    mark = decimal or _mark_of_text(cells for _, cells in head.items())
     return Table(str(file), columns, range(1, count + 1), parts, mark, names, keys)

@@ -14,6 +14,7 @@ from sigcli.data import spelling
 from sigcli.data.arrays import row_chunks
 from sigcli.data.clock import AMBIGUOUS_DATES, Clock
 from sigcli.data.layout import MISSING, TIME_HEADERS
+from sigcli.data.numbering import CompiledNumbering, Numbering, shown
 
 ROW_LABELS = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__|level_\d+")
 AMBIGUOUS_NUMBER = (
@@ -21,6 +22,7 @@ AMBIGUOUS_NUMBER = (
     "(model.decimal, or --decimal)"
 )
 SHOWN_HEADERS = 12
+MANY_ROWS = 2**21
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,8 @@ class Table:
         if self.columns[0].title is None:
             return "it has no header"
         titles = [column.title for column in self.columns if column.title]
-        shown = ", ".join(titles[:SHOWN_HEADERS]) + ", …" * (len(titles) > SHOWN_HEADERS)
-        return f"its columns are {shown}"
+        listed = ", ".join(titles[:SHOWN_HEADERS]) + ", …" * (len(titles) > SHOWN_HEADERS)
+        return f"its columns are {listed}"
 
     def find(self, meaning: str, usual: Sequence[str] = ()) -> Column | None:
         """The column that the user gave this meaning, or else the first with a usual header."""
@@ -205,9 +207,7 @@ class Table:
     def refuse(self, row: int, column: Column, fault: str) -> NoReturn:
         """`row` counts the rows of data from 0."""
         cell = self.cell(row, column)
-        what = (
-            "is empty, and gaps are not allowed" if pd.isna(cell) else f"'{_shown(cell)}' {fault}"
-        )
+        what = "is empty, and gaps are not allowed" if pd.isna(cell) else f"'{shown(cell)}' {fault}"
         unsplit = any(separator in str(cell) for separator in ";\t|")
         hint = "; does the file have another delimiter?" if unsplit else ""
         raise InputError(f"{self.source}, row {self.rows[row]}, {column}: {what}{hint}")
@@ -221,21 +221,24 @@ class Table:
 
     def _codes(self, column: Column, parts: Iterator[pd.Series]) -> tuple[NDArray[Any], pd.Index]:
         """The distinct cells, after the place of each row's cell among them."""
-        codes, first, known = np.empty(len(self.rows), np.int32), 0, None
+        codes, first, distinct = np.empty(len(self.rows), np.int32), 0, []
+        plain, compiled = Numbering(), CompiledNumbering()
         for part in parts:
-            places, cells = part.factorize()
-            if places.min() < 0:
-                self.refuse(first + int(places.argmin()), column, "")
-            if cells.dtype.kind == "O":
-                # The parser settles a column's type piece by piece, so 7 and "7 " may both be here.
-                cells = cells.map(_shown)
-            known = cells.unique() if known is None else known
-            if (new := (found := known.get_indexer(cells)) < 0).any():
-                numbers, added = cells[new].factorize()
-                found[new], known = len(known) + numbers, known.append(added)
-            codes[first : first + len(part)] = found[places]
+            if (empty := part.isna().to_numpy()).any():
+                self.refuse(first + int(empty.argmax()), column, "")
+            numbering = compiled if len(codes) > MANY_ROWS and part.dtype.kind != "O" else plain
+            before = len(numbering)
+            codes[first : first + len(part)] = numbers = numbering(part)
+            if len(numbering) > before:
+                new, rows = (
+                    np.flatnonzero(numbers >= before),
+                    np.empty(len(numbering) - before, int),
+                )
+                rows[numbers[new] - before] = new
+                distinct.append(part.iloc[rows])
             first += len(part)
-        return codes, known
+        cells = pd.Index(pd.concat(distinct))
+        return codes, cells.map(shown) if cells.dtype.kind == "O" else cells
 
     def _headed(self, header: str) -> Column | None:
         found = [column for column in self.columns if column.header == header.strip().lower()]
@@ -277,7 +280,3 @@ class Table:
 
 def _is_ambiguous(cell: Any) -> bool:
     return "," in str(cell) and len(spelling.marks_of(cell)) == 2
-
-
-def _shown(cell: Any) -> str:
-    return repr(float(cell)).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()

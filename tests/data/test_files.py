@@ -143,6 +143,31 @@ def test_a_file_of_many_parts(tmp_path, monkeypatch, expected, rows):
     np.testing.assert_array_equal(dealt(tmp_path / "paths.csv"), expected)
 
 
+@pytest.mark.parametrize(
+    "times",
+    [
+        LONG.time,
+        pd.Timestamp("2026-01-05") + pd.to_timedelta(7 * LONG.time.rank(method="dense"), "D"),
+    ],
+    ids=["numbers", "dates"],
+)
+def test_very_many_rows_are_numbered_alike(monkeypatch, times):
+    frame = LONG.assign(path=LONG.path * 2**33 - 7, time=times).sample(frac=1, random_state=0)
+    expected = [rows.sort_values("time").price for _, rows in frame.groupby("path", sort=False)]
+    monkeypatch.setattr("sigcli.data.formats.PART_ROWS", 7)
+    monkeypatch.setattr("sigcli.data.table.MANY_ROWS", 0)
+    np.testing.assert_array_equal(read_paths(frame).values[..., 0], np.float32(expected))
+
+
+def test_parts_of_other_types_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("sigcli.data.formats.PART_ROWS", 2)
+    monkeypatch.setattr("sigcli.data.formats.HELD_BYTES", 1)
+    (file := tmp_path / "mixed.csv").write_text(
+        "path,time,price\n7,0,1\n8,0,1\n\n\nx,0,1\n7,0.5,$2\n8,0.5,3\nx,0.5,4\n"
+    )
+    assert read_paths(file).values[..., 0].tolist() == [[1, 2], [1, 3], [1, 4]]
+
+
 def test_a_decimal_comma_that_comes_late(tmp_path):
     paths = gbm_paths(60, 2).round(3)
     frame = pd.DataFrame({"path": np.tile(range(60), 3), "time": np.repeat(range(3), 60)})
