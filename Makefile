@@ -13,7 +13,7 @@ INSTALLED := $(VENV)/.installed-$(TORCH)
 DEVELOPED := $(VENV)/.developed-$(TORCH)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint smoke headlines audit reference bench table1 table2 tables signatory
+.PHONY: help install run test lint smoke headlines audit reference bench commands peers table1 table2 tables signatory
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -44,7 +44,12 @@ headlines: $(DEVELOPED) ## Check the manual's gaps and intervals, with the defau
 audit: $(DEVELOPED) ## Price random contracts beside independent oracles; ARGS="--seed 5 --cases 20"
 	$(BIN)/python -m benchmarks.audit $(ARGS)
 
-bench: signatory ## Time the kernels, the simulators and a price beside other libraries
+bench: commands $(if $(AGAINST),,peers) ## Both of the next; with AGAINST=18469ab, only the first
+
+commands: $(INSTALLED) ## Time whole commands, beside a commit AGAINST; ARGS="default --together"
+	$(BIN)/python -m benchmarks.commands $(if $(AGAINST),--against $(AGAINST)) $(ARGS)
+
+peers: signatory ## Time the kernels, the simulators and a price beside other libraries
 	$(PIP) --no-build-isolation iisignature
 	$(PIP) --no-deps pfhedge tqdm
 	$(BIN)/python -m benchmarks.signatures

@@ -8,7 +8,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sigcli.core.memory import empty
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.core.threads import together
@@ -170,7 +169,7 @@ class RegressionValuer(Valuer):
         stored: list[Tensor] = []
         for batch in self.sampler.batches(Stream.TRAIN, self.features.size):
             parts = self.training_sample(batch)
-            stored = stored or [empty((*p.shape[:-1], count), p.dtype, p.device) for p in parts]
+            stored = stored or [part.new_empty(*part.shape[:-1], count) for part in parts]
             for whole, part in zip(stored, parts, strict=True):
                 whole[..., first : first + len(batch)] = part
             first += len(batch)
