@@ -52,7 +52,6 @@ class RegressionValuer(Valuer):
         self.expansion = setup.approximator.build(size, self.features.states)
         knots = torch.linspace(-2, 2, 7) if self.normal_count == 1 else torch.linspace(-1, 1, 3)
         self.noise_size = 1 + self.term_count + self.normal_count * len(knots)
-        self.footprint = self.expansion.size + 3 * self.noise_size + self.rights.options - 1
         self.clip: float = setup.layout["clip"]
         self.register_buffer("knots", knots[:, None])
         self.register_buffer("centres", torch.zeros(rows, size, 1))
@@ -61,11 +60,17 @@ class RegressionValuer(Valuer):
         self.register_buffer("weights", torch.zeros(shape))
 
     @property
+    def footprint(self) -> int:  # type: ignore[override]
+        banded = self.features.size + 6 * self.features.states
+        return self._working_numbers(banded if is_banded(self.expansion) else self.expansion.size)
+
+    @property
     def stored_per_path(self) -> int:
         """How many numbers of each training path the fit holds at once."""
         per_row = self.features.size + self.term_count + self.normal_count + 3
+        working = self._working_numbers(self.expansion.size)
         return self.features.rows * per_row + 4 * (
-            self.footprint + self.noise_size * (self.rights.options - 1)
+            working + self.noise_size * (self.rights.options - 1)
         )
 
     def value(self, features: Tensor, noise: StepNoise, alive: Tensor) -> Valuation:
@@ -140,6 +145,9 @@ class RegressionValuer(Valuer):
             targets = self.rights.choose(rewards, continuation, targets - increments, here)[0][0]
             progress("fitting", 1 - row / rows)
         return []
+
+    def _working_numbers(self, basis: int) -> int:
+        return basis + 3 * self.noise_size + self.rights.options - 1
 
     def _fit_scales(self, features: Tensor, resolution: Tensor, row: int) -> None:
         paths = max(features.shape[1], 1)
