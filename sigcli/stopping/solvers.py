@@ -66,6 +66,8 @@ NETWORK_PATHS = 16384
 regression in several variables has too many coefficients to be stable on few paths."""
 CHAIN_EFFORT = 3
 """By default, a whole chain is scored on as many paths as so many single strikes."""
+HEDGED_PATHS = 3 * 2**14
+"""The training paths of a regression with a martingale."""
 HELD_NUMBERS = 2**27
 """A bound on the training set that a regression holds by default."""
 
@@ -213,10 +215,11 @@ class StoppingSolver(Solver):
     ) -> StoppingSetup:
         hedged = self.increments != "none"
         if isinstance(basis, Linear):
-            # A noisy target supports fewer splines than one that the martingale has cleaned.
-            knots = 64 if self.increments == "full" else 8
-            # Each cell needs its paths.
             train = setup.with_paths(2**30, 2, 2).paths.count(Stream.TRAIN)
+            # A noisy target supports fewer splines than one that the martingale has cleaned.
+            finest = max(min(train, _thinned(HEDGED_PATHS, setup)) // 512, 64)
+            knots = (finest if states == 1 else 64) if self.increments == "full" else 8
+            # Each cell needs its paths.
             knots = min(max(knots // max(states, 1), 4), train // (16 if hedged else 512))
             basis = basis.with_defaults(knots=knots)
         setup = replace(setup, approximator=basis)
@@ -224,7 +227,7 @@ class StoppingSolver(Solver):
             rule = _valuer(setup)(setup, self.increments)
         assert isinstance(rule, RegressionValuer)
         affordable = max(HELD_NUMBERS // rule.stored_per_path // 1024, 4) * 1024
-        train, test = (3 * 2**14, 2**16) if hedged else (2**18, 2**20)
+        train, test = (HEDGED_PATHS, 2**16) if hedged else (2**18, 2**20)
         if hedged and _keeps_a_calendar(setup):
             train, test = train // 2, test // 2
         train, test = min(_thinned(train, setup), affordable), _thinned(test, setup)
