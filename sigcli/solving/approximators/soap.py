@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-MOMENTUM = 0.95
-MEMORY = 0.99
+BETAS = 0.95, 0.99
+"""The share that each step keeps of the mean gradient, and of its mean square."""
 MAX_ROTATED = 256
 """Longer axes are not rotated, since their eigenvectors would cost more than they bring."""
 
@@ -17,14 +17,14 @@ MAX_ROTATED = 256
 class Soap:
     """`step` never waits for the device, so that it can be part of a CUDA graph."""
 
-    def __init__(self, parameters: Iterable[Tensor]) -> None:
-        self._states = [_State(parameter) for parameter in parameters]
+    def __init__(self, parameters: Iterable[Tensor], betas: tuple[float, float] = BETAS) -> None:
+        self._betas, self._states = betas, [_State(parameter) for parameter in parameters]
 
     @torch.no_grad()
     def step(self, rate: Tensor) -> None:
         """`rate` is the learning rate times `bias_correction`."""
         for state in self._states:
-            state.step(rate)
+            state.step(rate, *self._betas)
 
     @torch.no_grad()
     def refresh(self) -> None:
@@ -32,9 +32,9 @@ class Soap:
         for state in self._states:
             state.refresh()
 
-    @staticmethod
-    def bias_correction(count: int) -> float:
-        return float((1 - MEMORY**count) ** 0.5 / (1 - MOMENTUM**count))
+    def bias_correction(self, count: int) -> float:
+        momentum, memory = self._betas
+        return float((1 - memory**count) ** 0.5 / (1 - momentum**count))
 
 
 class _State:
@@ -46,17 +46,17 @@ class _State:
         self.covariances = {axis: self.matrix.new_zeros(n, n) for axis, n in sizes.items()}
         self.bases = {axis: torch.eye(n).to(self.matrix) for axis, n in sizes.items()}
 
-    def step(self, rate: Tensor) -> None:
+    def step(self, rate: Tensor, momentum: float, memory: float) -> None:
         if self.parameter.grad is None:
             return
         gradient = self.parameter.grad.reshape(self.matrix.shape)
         for axis, covariance in self.covariances.items():
             factor = gradient.T if axis else gradient
-            covariance.addmm_(factor, factor.T, beta=MEMORY, alpha=1 - MEMORY)
+            covariance.addmm_(factor, factor.T, beta=memory, alpha=1 - memory)
         for axis, basis in self.bases.items():
             gradient = gradient @ basis if axis else basis.T @ gradient
-        self.momentum.lerp_(gradient, 1 - MOMENTUM)
-        self.power.lerp_(gradient.square(), 1 - MEMORY)
+        self.momentum.lerp_(gradient, 1 - momentum)
+        self.power.lerp_(gradient.square(), 1 - memory)
         change = self.momentum * (self.power + 1e-24).rsqrt_()
         for axis, basis in self.bases.items():
             change = change @ basis.T if axis else basis @ change

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sigcli.core.errors import NumericalError
 from sigcli.core.progress import Progress
-from sigcli.solving.approximators.soap import Soap
+from sigcli.solving.approximators.soap import BETAS, Soap
 
 Sample = tuple[Tensor, ...]
 """Tensors with paths along their last axis."""
@@ -28,6 +28,7 @@ class Training:
     updates: int
     learning_rate: float
     batch_paths: int
+    betas: tuple[float, float] = BETAS
 
     @staticmethod
     def paths_for(samples: int, steps: int) -> int:
@@ -38,7 +39,7 @@ class Training:
         """No more than MAX_EPOCHS passes over the training paths, after which it only memorises."""
         batch_paths = min(self.batch_paths, paths)
         updates = min(self.updates, MAX_EPOCHS * (paths // batch_paths))
-        return Training(updates, self.learning_rate, batch_paths)
+        return Training(updates, self.learning_rate, batch_paths, self.betas)
 
     def rate(self, update: int) -> float:
         """A short ramp up, then a straight line down to zero."""
@@ -64,7 +65,7 @@ def train(
     The early stop is chosen in hindsight. While the learning rate is high the score wanders, and
     several rises in a row say nothing about overfitting.
     """
-    optimizer = Soap(module.parameters())
+    optimizer = Soap(module.parameters(), training.betas)
     rate = next(module.parameters()).new_zeros(())
 
     def descend(*minibatch: Tensor) -> None:
