@@ -2,21 +2,31 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
 from sigcli.control.evaluation import batch_footprint, risk_measure
+from sigcli.control.hindsight import Hindsight
 from sigcli.control.policies import Policy
 from sigcli.control.problem import ControlProblem
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
+from sigcli.models.base import Model
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.solving.setup import Setup
 
 SEARCH_PATHS = 16
 NO_STEP = 1e-9
+QUIET_BETAS = 0.85, 0.95
+"""Gradients with little noise shrink fast, and a long memory of them would stall the descent."""
+
+
+def is_gaussian(setup: Setup[ControlProblem]) -> bool:
+    """Whether the driver is linear in its normals, so that control variates take out most noise."""
+    return getattr(type(setup.model), "gaussian_law", Model.gaussian_law) is not Model.gaussian_law
 
 
 def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: float) -> Training:
@@ -27,6 +37,8 @@ def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: floa
         return Training(400, 2 * rate, objective.least_paths)
     if closed_loop or not Dynamics(setup).integrable:
         return Training(400, 2 * rate, 512 if steps <= 256 else 128)
+    if is_gaussian(setup):
+        return Training(500, 3 * rate, Training.paths_for(2**13, steps), QUIET_BETAS)
     return Training(1200, rate, Training.paths_for(2**14, steps))
 
 
@@ -36,18 +48,28 @@ def descend(
     dynamics, objective = policy.dynamics, risk_measure(setup)
     with torch.no_grad():
         scale = _start(setup, policy)
+    hindsight = Hindsight(setup, dynamics.controls)
 
     def epoch() -> Iterator[Sample]:
         for batch in setup.sampler.batches(Stream.TRAIN, policy.features.size):
-            yield policy.inputs(batch.channels), *dynamics.drive(batch.channels)
+            yield (
+                policy.inputs(batch.channels),
+                hindsight.news(batch),
+                *dynamics.drive(batch.channels),
+            )
 
     def validate() -> Tensor:
         batches = setup.sampler.batches(Stream.VALIDATION, batch_footprint(policy))
         costs = torch.cat([policy(batch.channels).cost for batch in batches])
         return objective.contributions(costs) if objective else costs
 
-    def loss(inputs: Tensor, start: Tensor, moves: Tensor) -> Tensor:
-        costs = policy.steer(inputs, start, moves).cost
+    def loss(inputs: Tensor, news: Tensor, start: Tensor, moves: Tensor) -> Tensor:
+        if policy.closed_loop:
+            costs = policy.steer(inputs, start, moves).cost
+        else:
+            controls = policy.plan(inputs)
+            controls.register_hook(partial(hindsight.follow, news))
+            costs = dynamics.run(start, moves, controls.transpose(0, 1)).cost
         return objective.of(costs) if objective else costs.mean()
 
     training = training.limited_to(setup.paths.count(Stream.TRAIN))

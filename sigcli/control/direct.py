@@ -1,10 +1,16 @@
-"""Linear policies for linear-quadratic problems: one pass for the normal equations, one solve."""
+"""Linear policies for linear-quadratic problems, from their normal equations."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from sigcli.control.evaluation import batch_footprint
+from sigcli.control.gram import gram
+from sigcli.control.hindsight import Hindsight
 from sigcli.control.policies import (
     SPECTRAL_CUTOFF,
     Policy,
@@ -13,6 +19,7 @@ from sigcli.control.policies import (
 )
 from sigcli.control.problem import ControlProblem
 from sigcli.control.quadratic import Quadratic
+from sigcli.core.batch import Batch
 from sigcli.core.errors import NumericalError
 from sigcli.core.linalg import inverse_root
 from sigcli.core.noise import Stream
@@ -20,52 +27,94 @@ from sigcli.core.progress import Progress
 from sigcli.solving.setup import Setup
 
 NOT_CONVEX = "the cost is not finite and convex in the control, so it has no minimum"
-BLOCK = 1024
-"""Rows of the time-varying normal matrix that are worked on at once."""
+PILOT_STEPS = 2**17
+"""Paths times steps."""
+MOST_FACTORISED = 2048
+"""Unknowns of a time-varying policy. Past this, conjugate gradients take less time."""
+TOLERANCES = 1e-5, 1e-3
+"""Of the squared residual in conjugate gradients: for the solution, and for its correction."""
+MOST_ITERATIONS = 1000
+
+Solve = Callable[[Tensor, float], Tensor]
+"""From a (steps, controls, size) right-hand side and a tolerance to the solution."""
+
+
+class _Part(NamedTuple):
+    features: Tensor
+    """(steps, 1 + features, paths)"""
+    gradient: Tensor
+    """(steps, controls, paths), where the control is zero."""
+
+    @classmethod
+    def of(cls, policy: Policy, batch: Batch) -> "_Part":
+        dynamics = policy.dynamics
+        idle = dynamics.constant(0.0, batch.channels)
+        gradient = dynamics.gradient(*dynamics.drive(batch.channels), idle)
+        return cls(with_constant(policy.inputs(batch.channels)), gradient.transpose(0, 1))
 
 
 @torch.no_grad()
 def fit_constant(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> None:
-    quadratic, size = Quadratic(policy.dynamics), policy.weights.numel()
-    curvature, slope = policy.weights.new_zeros(size, size), torch.zeros_like(policy.weights)
-    for features, gradient in _training_pass(setup, policy, policy.footprint, progress):
-        curvature += quadratic.curvature(features)
-        slope += (gradient @ features.mT).sum(0)
-    policy.weights.copy_(minimise(curvature, slope.flatten()).view_as(slope))
+    """A first solve on a few paths shows what `Hindsight` should take out of the second."""
+    dynamics, count = policy.dynamics, setup.paths.count(Stream.TRAIN)
+    quadratic, hindsight = Quadratic(dynamics), Hindsight(setup, dynamics.controls)
+    batches = partial(setup.sampler.batches, Stream.TRAIN, policy.footprint)
+
+    def solve(batches: Iterable[Batch]) -> None:
+        size, done = policy.weights.numel(), 0
+        curvature, slope = policy.weights.new_zeros(size, size), torch.zeros_like(policy.weights)
+        for batch in batches:
+            features, gradient = _Part.of(policy, batch)
+            curvature += quadratic.curvature(features)
+            slope += (hindsight.without(hindsight.news(batch), gradient) @ features.mT).sum(0)
+            progress("fitting", (done := done + len(batch)) / count)
+        policy.weights.copy_(minimise(curvature, slope.flatten()).view_as(slope))
+
+    def gradient(batch: Batch) -> Tensor:
+        controls = policy.plan(policy.inputs(batch.channels)).transpose(0, 1)
+        return dynamics.gradient(*dynamics.drive(batch.channels), controls).transpose(0, 1)
+
+    if hindsight.size:
+        pilot = list(batches(range(min(count, max(PILOT_STEPS // setup.fine_grid.steps, 256)))))
+        solve(pilot)
+        hindsight.fit([*map(hindsight.news, pilot)], [*map(gradient, pilot)])
+    solve(batches())
+
+
+def time_varying_bytes(steps: int, features: int, controls: int, paths: int) -> int:
+    """What the solve needs for a group of paths, with as much again to work in."""
+    return 16 * steps * (1 + features + 2 * controls) * paths
 
 
 @torch.no_grad()
 def fit_time_varying(
     setup: Setup[ControlProblem], policy: TimeVaryingPolicy, progress: Progress
 ) -> None:
-    """The normal matrix is K[j, k] · E[φ_j φ_kᵀ]. Only its lower triangle is computed."""
+    """The normal matrix is K[j, k] · E[φ_j φ_kᵀ]. Each group of paths that fits in memory is
+    solved, and then corrected for the luck of its own future. The solutions are averaged."""
+    quadratic, count = Quadratic(policy.dynamics), setup.paths.count(Stream.TRAIN)
     steps, controls, size = policy.weights.shape
-    gram, slope = (
-        policy.weights.new_zeros(steps * size, steps * size),
-        torch.zeros_like(policy.weights),
-    )
-    # Several hundred paths a product keep it from being bound by memory.
-    for features, gradient in _training_pass(setup, policy, 8, progress):
-        slope += gradient @ features.mT
-        rows = features.flatten(0, 1)
-        for first in range(0, len(rows), BLOCK):
-            stop = first + BLOCK
-            gram[first:stop, :stop].addmm_(rows[first:stop], rows[:stop].T)
-    hessian = Quadratic(policy.dynamics).hessian(gram).view(steps, controls, 1, steps, controls, 1)
-    if controls > 1:
-        _mirror(gram)
-    gram = gram.view(steps, 1, size, steps, 1, size).expand(-1, controls, -1, -1, controls, -1)
-    normal = gram.contiguous().mul_(hessian).view(slope.numel(), -1)
-    del gram
-    diagonal = normal.diagonal()
-    diagonal.add_(torch.where(diagonal > 0, 1e-9 * diagonal + 1e-12 * diagonal.mean(), 1))
-    # Through the transposed view, LAPACK factorises in place.
-    info = normal.new_empty((), dtype=torch.int32)
-    torch.linalg.cholesky_ex(normal.mT, upper=True, out=(normal.mT, info))
-    if info:
-        raise NumericalError(NOT_CONVEX)
-    half = torch.linalg.solve_triangular(normal, -slope.view(-1, 1), upper=False)
-    policy.weights.copy_(torch.linalg.solve_triangular(normal.mT, half, upper=True).view_as(slope))
+    hindsight = Hindsight(setup, controls)
+    footprint = batch_footprint(policy) // 4
+    room = setup.hardware.budget_bytes() / time_varying_bytes(steps, size - 1, controls, 1)
+    for paths in _groups(count, room):
+        parts, news = [], []
+        for batch in setup.sampler.batches(Stream.TRAIN, footprint, paths):
+            parts.append(_Part.of(policy, batch))
+            news.append(hindsight.news(batch))
+        method = _factorised if policy.weights.numel() <= MOST_FACTORISED else _iterative
+        solve = method(quadratic, [part.features for part in parts])
+        weights = -solve(_total(p.gradient @ p.features.mT for p in parts), TOLERANCES[0])
+        for part in parts:
+            part.gradient.add_(quadratic.product(weights @ part.features))
+        hindsight.fit(news, [part.gradient for part in parts])
+        slope = _total(
+            hindsight.without(n, p.gradient) @ p.features.mT
+            for n, p in zip(news, parts, strict=True)
+        )
+        policy.weights.add_(weights - solve(slope, TOLERANCES[1]), alpha=len(paths) / count)
+        progress("fitting", paths.stop / count)
+        del solve
 
 
 def minimise(curvature: Tensor, slope: Tensor) -> Tensor:
@@ -77,18 +126,46 @@ def minimise(curvature: Tensor, slope: Tensor) -> Tensor:
     return -root @ (root.T @ slope)
 
 
-def _training_pass(
-    setup: Setup[ControlProblem], policy: Policy, footprint: int, progress: Progress
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Batches of (steps, 1 + features, paths) features and (steps, controls, paths) gradients."""
-    dynamics, done = policy.dynamics, 0
-    for batch in setup.sampler.batches(Stream.TRAIN, footprint):
-        idle = dynamics.constant(0.0, batch.channels)
-        gradient = dynamics.gradient(*dynamics.drive(batch.channels), idle)
-        yield with_constant(policy.inputs(batch.channels)), gradient.transpose(0, 1)
-        done += len(batch)
-        progress("fitting", done / setup.paths.count(Stream.TRAIN))
+def _groups(count: int, most: float) -> Iterator[range]:
+    """Of equal sizes."""
+    groups = math.ceil(count / most)
+    return (range(count * n // groups, count * (n + 1) // groups) for n in range(groups))
 
 
-def _mirror(lower: Tensor) -> None:
-    lower.tril_().add_(lower.tril(-1).T)
+def _total(terms: Iterator[Tensor]) -> Tensor:
+    return reduce(torch.add, terms)
+
+
+def _factorised(quadratic: Quadratic, features: list[Tensor]) -> Solve:
+    (steps, size, _), controls = features[0].shape, quadratic.dynamics.controls
+    moments = _total(gram(part.flatten(0, 1)[None]) for part in features)
+    hessian = quadratic.hessian(moments).view(steps, controls, 1, steps, controls, 1)
+    normal = (hessian * moments.view(steps, 1, size, steps, 1, size)).flatten(3).flatten(0, 2)
+    diagonal = normal.diagonal()
+    diagonal.add_(torch.where(diagonal > 0, 1e-9 * diagonal + 1e-12 * diagonal.mean(), 1))
+    factor, failed = torch.linalg.cholesky_ex(normal)
+    if failed:
+        raise NumericalError(NOT_CONVEX)
+    return lambda slope, _: torch.cholesky_solve(slope.reshape(-1, 1), factor).view_as(slope)
+
+
+def _iterative(quadratic: Quadratic, features: list[Tensor]) -> Solve:
+    """Conjugate gradients. The features are whitened, so the normal matrix is no worse conditioned
+    than K, however many the steps."""
+
+    def solve(slope: Tensor, tolerance: float) -> Tensor:
+        solution, residual, direction = torch.zeros_like(slope), slope, slope
+        first = square = float(slope.square().sum())
+        for _ in range(MOST_ITERATIONS):
+            if square <= tolerance * first:
+                break
+            bent = _total(quadratic.product(direction @ part) @ part.mT for part in features)
+            if not (curvature := float((direction * bent).sum())) > 0:
+                raise NumericalError(NOT_CONVEX)
+            solution += square / curvature * direction
+            residual = residual - square / curvature * bent
+            before, square = square, float(residual.square().sum())
+            direction = residual + square / before * direction
+        return solution
+
+    return solve

@@ -13,7 +13,7 @@ from sigcli.control.display import quantities, risk_quantities
 from sigcli.control.dynamics import MAX_SCHEME_WORDS, Dynamics
 from sigcli.control.policies import Policy
 from sigcli.control.problem import MAX_SCHEME_ORDER, ControlProblem
-from sigcli.control.variates import GaussianVariates
+from sigcli.control.variates import POLYNOMIALS, GaussianVariates, variates_a_channel
 from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.linalg import inverse_root
@@ -169,18 +169,17 @@ def _measure(setup: Setup[ControlProblem], policy: Policy, benchmark: float | No
 
 def _with_variates(setup: Setup[ControlProblem], measure: Measure, footprint: int) -> Measure:
     """Subtracts control variates. Their coefficients come from other paths, so no mean changes."""
-    law = setup.gaussian_law()
-    if law is None:
+    tests, channels = setup.paths.count(Stream.TEST), setup.model.underlyings
+    needed = {n: PATHS_PER_VARIATE * variates_a_channel(n) * channels for n in POLYNOMIALS}
+    polynomials = next((n for n in needed if needed[n] <= min(tests, MAX_PILOT_PATHS)), None)
+    if polynomials is None or (law := setup.gaussian_law()) is None:
         return measure
-    variates = GaussianVariates(law, setup.signature.refinement, setup.hardware.device)
+    variates = GaussianVariates(law, setup.signature.refinement, polynomials, setup.hardware.device)
 
     def regressors(batch: Batch) -> Tensor:
-        return variates(batch.channels[:, : setup.model.underlyings])
+        return variates(batch.channels[:, :channels])
 
-    needed = PATHS_PER_VARIATE * variates.per_channel * setup.model.underlyings
-    if needed > min(setup.paths.count(Stream.TEST), MAX_PILOT_PATHS):
-        return measure
-    pilot = range(min(max(PILOT_PATHS, 2 * needed), setup.paths.count(Stream.TEST)))
+    pilot = range(min(max(PILOT_PATHS, 2 * needed[polynomials]), tests))
     pairs = [
         (regressors(batch), torch.stack(list(measure(batch).values())))
         for batch in setup.sampler.batches(Stream.PILOT, footprint, pilot)

@@ -6,6 +6,9 @@ so the expected cost is a quadratic in the policy whose coefficients are linear 
 signature at the horizon.
 """
 
+from itertools import combinations_with_replacement
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,8 +40,8 @@ def fit(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> Non
     parts = _linear_functionals(setup, policy, quadratic, words)
     form = torch.zeros(parts.shape[2], parts.shape[2], dtype=torch.float64)
     # The signature's time runs from 0 to 1, so an integral in real time gains the horizon.
-    for weights, suffix in ((horizon * quadratic.running, (TIME,)), (quadratic.terminal, ())):
-        moments = _product_moments(words, suffix, expected)
+    forms = horizon * quadratic.running, quadratic.terminal
+    for weights, moments in zip(forms, _product_moments(words, expected), strict=True):
         form += torch.einsum("ab,aup,uv,bvq->pq", weights, parts, moments, parts)
     policy.weights.copy_(minimise(form[1:, 1:], form[1:, 0]).view_as(policy.weights))
 
@@ -86,17 +89,14 @@ def _linear_functionals(
     return parts
 
 
-def _product_moments(words: tuple[Word, ...], suffix: Word, expected: dict[Word, float]) -> Tensor:
-    """E ⟨(u ш v) suffix, S⟩ for all words u and v. Those past `required_depth` have no weight."""
-    depth = max(map(len, expected)) - len(suffix)
-    moments = [
-        [
-            sum(count * expected[word + suffix] for word, count in shuffle(u, v).items())
-            if len(u) + len(v) <= depth
-            else 0.0
-            for v in words
-        ]
-        for u in words
-    ]
+def _product_moments(words: tuple[Word, ...], expected: dict[Word, float]) -> Tensor:
+    """E ⟨(u ш v) t, S⟩ and E ⟨u ш v, S⟩ for all words u and v. Those past `required_depth` have no
+    weight."""
+    depth, moments = max(map(len, expected)), np.zeros((2, len(words), len(words)))
+    for (i, u), (j, v) in combinations_with_replacement(enumerate(words), 2):
+        for table, suffix in zip(moments, ((TIME,), ()), strict=True):
+            if len(u) + len(v) + len(suffix) <= depth:
+                terms = shuffle(u, v).items()
+                table[i, j] = table[j, i] = sum(n * expected[word + suffix] for word, n in terms)
     shuffle.cache_clear()
-    return torch.tensor(moments, dtype=torch.float64)
+    return torch.from_numpy(moments)

@@ -14,6 +14,8 @@ from sigcli.solving.setup import Setup
 
 WHITENING_RIDGE = 1e-7
 SPECTRAL_CUTOFF = 1e-13
+CLOCK_GAIN = 3
+"""A policy is smooth in its features but steep in time, most of all near the two ends."""
 
 
 class Policy(nn.Module, ABC):
@@ -55,10 +57,13 @@ class Policy(nn.Module, ABC):
         features: Tensor = self.features(channels.to(self.offset.dtype))
         return features
 
+    def plan(self, inputs: Tensor) -> Tensor:
+        """In open loop, the (steps, controls, paths) control, within its bounds."""
+        return self.dynamics.admissible(self.offset.addcmul(self.scale, self.open_loop(inputs)))
+
     def steer(self, inputs: Tensor, start: Tensor, moves: Tensor) -> Trajectory:
         if not self.closed_loop:
-            controls = self.offset.addcmul(self.scale, self.open_loop(inputs))
-            return self.dynamics.run(start, moves, controls.transpose(0, 1))
+            return self.dynamics.run(start, moves, self.plan(inputs).transpose(0, 1))
         respond = self.feedback(inputs)
 
         def control(step: int, state: Tensor) -> Tensor:
@@ -170,8 +175,8 @@ class DeepPolicy(Policy):
         self.footprint = network.width + features.size + 16
         self.whitener = _Whitener(steps, features.size)
         elapsed = torch.arange(steps) / steps
-        clock = standard_clock(elapsed, elapsed.sqrt(), (1 - elapsed).sqrt())
-        self.register_buffer("clock", clock)
+        clock = standard_clock(elapsed, (elapsed + 1 / steps).log(), (1 - elapsed).log())
+        self.register_buffer("clock", CLOCK_GAIN * clock)
         inputs = clock.shape[1] + features.size + closed_loop * self.dynamics.states
         self.network = network.build(inputs, self.dynamics.controls)
 

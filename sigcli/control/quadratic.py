@@ -1,11 +1,13 @@
 """The matrices of a linear-quadratic problem, read off its functions."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
+from sigcli.control.gram import gram
 from sigcli.core.errors import InputError
 from sigcli.core.linalg import running_sum, sum_of_products
 
@@ -73,25 +75,40 @@ class Quadratic:
         for form, times in ((dt * self.running, slice(steps)), (self.terminal, slice(steps, None))):
             weights = torch.einsum("ias,ab,jbt->stij", loadings, form, loadings)
             for first, second in weights.flatten(2).any(2).nonzero().tolist():
-                products = sum_of_products(series[first][times], series[second][times])
+                pair = series[first][times], series[second][times]
+                products = gram(pair[0]) if first == second else sum_of_products(*pair)
                 total += weights[first, second].to(total)[:, None, :, None] * products[:, None]
         return total.flatten(2).flatten(0, 1)
 
+    def product(self, controls: Tensor) -> Tensor:
+        """K times (steps, controls, paths): a pass forward for the state, and one back."""
+        count, dt = self.dynamics.states, self.dynamics.grid.dt
+        drift, running = dt * self.drift.to(controls), dt * self.running.to(controls)
+        states, own = slice(1, 1 + count), slice(1 + count, None)
+        moved = self._accumulated(_times(drift[:, own], controls), drift[:, states])
+        pulls = _times(running[1:, states], moved[:-1]) + _times(running[1:, own], controls)
+        sources = pulls[:, :count].flip(0).roll(1, 0)
+        sources[0] = self.terminal[states, states].to(controls) @ moved[-1]
+        adjoints = self._accumulated(sources, drift[:, states].T)[1:].flip(0)
+        return _times(drift[:, own].T, adjoints).add_(pulls[:, count:])
+
     def hessian(self, like: Tensor) -> Tensor:
         """K, on the device of `like`, with rows and columns ordered by step and then by control."""
-        dynamics = self.dynamics
-        steps, size = dynamics.grid.steps, dynamics.grid.steps * dynamics.controls
-        start = like.new_zeros(dynamics.drivers, 1, dtype=torch.float64)
+        steps, controls = self.dynamics.grid.steps, self.dynamics.controls
+        hessian = torch.eye(steps * controls, dtype=torch.float64, device=like.device)
+        for pulses in hessian.view(steps, controls, -1).split(256, 2):
+            pulses.copy_(self.product(pulses))
+        return hessian
 
-        def gradients(controls: Tensor) -> Tensor:
-            paths = controls.shape[1]
-            still = start[:, None].expand(-1, steps, paths)
-            pulses = controls.unflatten(0, (steps, -1)).transpose(0, 1)
-            return dynamics.gradient(start.expand(-1, paths), still, pulses).transpose(0, 1)
-
-        pulses = torch.eye(size, dtype=torch.float64, device=like.device)
-        hessian = torch.cat([gradients(part).flatten(0, 1) for part in pulses.split(512, 1)], 1)
-        return hessian.sub_(gradients(start.new_zeros(size, 1)).flatten(0, 1))
+    def _accumulated(self, pushes: Tensor, growth: Tensor) -> Tensor:
+        """Y_0 = 0 and Y_{j+1} = Y_j + growth · Y_j + pushes_j, for (steps, …, states, paths)."""
+        if not self.dynamics.drift_sees_state:
+            return running_sum(pushes)
+        levels = torch.cat([torch.zeros_like(pushes[:1]), pushes])
+        growth = growth + torch.eye(len(growth)).to(growth)
+        for before, after in pairwise(levels):
+            after += growth @ before
+        return levels
 
     def _responses(self, directions: Tensor) -> tuple[list[Tensor], Tensor]:
         """Series s and loadings L: with the directions as control i, Δz = Σ L[i, :, k] s[k]."""
@@ -99,13 +116,10 @@ class Quadratic:
         dt = self.dynamics.grid.dt
         pushes = dt * self.drift[:, 1 + states :].T
         if self.dynamics.drift_sees_state:
-            growth = (torch.eye(states) + dt * self.drift[:, 1 : 1 + states]).to(directions)
-            moved = directions.new_zeros(
-                len(directions) + 1, controls, states, directions[0].numel()
+            moved = self._accumulated(
+                pushes.to(directions)[..., None] * directions.flatten(1)[:, None, None],
+                dt * self.drift[:, 1 : 1 + states].to(directions),
             )
-            moved[1:] = pushes.to(directions)[..., None] * directions.flatten(1)[:, None, None]
-            for step in range(1, len(moved)):
-                moved[step] += growth @ moved[step - 1]
             series = [*moved.view(len(moved), -1, *directions.shape[1:]).unbind(1)]
             effects = torch.eye(len(series)).view(controls, states, -1)
         else:
@@ -114,6 +128,11 @@ class Quadratic:
         loadings[:, 1 + states :, 0] = torch.eye(controls)
         loadings[:, 1 : 1 + states, 1:] = effects
         return [directions, *series], loadings
+
+
+def _times(matrix: Tensor, series: Tensor) -> Tensor:
+    """At each step. With one column, a batched product is several times slower than this."""
+    return matrix * series if matrix.shape[1] == 1 else matrix @ series
 
 
 def _quadratic_form(function: Callable[[Tensor], Tensor], size: int) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from sigcli.control import direct, expected_signature
-from sigcli.control.descent import default_training, descend
+from sigcli.control.descent import default_training, descend, is_gaussian
 from sigcli.control.dynamics import Dynamics
 from sigcli.control.evaluation import keep_the_better, risk_measure
 from sigcli.control.policies import DeepPolicy, LinearPolicy, Policy, TimeVaryingPolicy
@@ -18,7 +18,6 @@ from sigcli.control.trading.problems import Trading
 from sigcli.core.errors import InputError
 from sigcli.core.progress import Progress
 from sigcli.core.settings import within
-from sigcli.models.base import Model
 from sigcli.signatures.words import Word, word_count
 from sigcli.solving.approximators.base import Approximator, Network
 from sigcli.solving.approximators.linear import Linear
@@ -35,6 +34,8 @@ Control = Setup[ControlProblem]
 DEFAULT_DEPTH = 3
 MAX_FEATURES = 1100
 TIME_VARYING_TERMS = 8
+PATHS_PER_TERM = 64
+"""The least that a time-varying policy is solved on at once."""
 MAX_EXPECTED_WORDS = 2**15
 SCALING_COPIES = 32 * 3
 """The least number of paths that scales are fitted on, times the copies of their features."""
@@ -105,12 +106,18 @@ class ControlSolver(Solver):
     def _with_paths(self, setup: Control, train: int) -> Control:
         """Long paths say more each and cost more each, so the counts fall with the steps."""
         steps = setup.grid.steps
-        # A Gaussian driver has control variates, which are worth hundreds of paths each.
-        sharpened = (
-            getattr(type(setup.model), "gaussian_law", Model.gaussian_law) is not Model.gaussian_law
-        )
-        test = 2**23 if sharpened and not risk_measure(setup) else 2**25
-        return setup.with_paths(train, _paths(2**19, steps, 256), _paths(test, steps, 4096))
+        validation, test = _paths(2**19, steps, 256), _paths(2**25, steps, 4096)
+        if is_gaussian(setup) and not risk_measure(setup):
+            # Control variates are worth hundreds of paths each, and most where the cost of the
+            # policy is all but a quadratic in the path.
+            test = _paths(2**23, steps, 4096)
+            if not (_obstacle(setup) or self.sees_state) and setup.model.underlyings == 1:
+                validation = max(validation // 2, 256)
+                test = max(test // 4, 2048) if self._is_direct(setup) else test
+        return setup.with_paths(train, validation, test)
+
+    def _is_direct(self, setup: Control) -> bool:
+        return False
 
     def _prepare(self, setup: Control, policy: Policy, whiten: bool) -> None:
         channels = setup.sampler.scaling_sample(policy.features.size).channels
@@ -160,15 +167,20 @@ class LinearControl(ControlSolver):
                 f"use a lower depth or fewer than {setup.grid.steps} steps",
             )
             return self._with_paths(setup, training.updates * training.batch_paths)
+        steps, dynamics = setup.grid.steps, Dynamics(setup)
+        size = setup.features(setup.signature.refinement, self._words(setup)).size
+        train = _paths(2**22, steps, 2048)
+        if is_gaussian(setup):
+            # `Hindsight` takes most of the noise out of these paths, and less with more channels.
+            train = min(train, _paths(2**20 * dynamics.drivers, steps, 1024 * dynamics.drivers))
         if self.time_varying:
-            features = setup.features(setup.signature.refinement, self._words(setup))
-            size = setup.grid.steps * (1 + features.size) * Dynamics(setup).controls
+            least = PATHS_PER_TERM * (1 + size)
             job.hardware.require(
-                8 * (1.5 * size**2 + 2 * setup.grid.steps**2),
-                f"steps={setup.grid.steps}",
-                f"the direct time_varying solve has {size:,} unknowns, so try solver.fit=sgd",
+                direct.time_varying_bytes(steps, size, dynamics.controls, least),
+                f"steps={steps}",
+                f"the direct time_varying solve holds {least:,} paths, so try solver.fit=sgd",
             )
-        return self._with_paths(setup, _paths(2**22, setup.grid.steps, 2048))
+        return self._with_paths(setup, train)
 
     def build(self, setup: Control) -> ControlRule:
         features = setup.features(setup.signature.refinement, self._words(setup))
@@ -285,10 +297,9 @@ class DeepControl(ControlSolver):
         network = setup.approximator
         assert isinstance(network, Network) and network.updates and network.learning_rate
         self._prepare(setup, policy, whiten=True)
-        minibatch = default_training(setup, self.closed_loop, rate=0).batch_paths
-        return descend(
-            setup, policy, Training(network.updates, network.learning_rate, minibatch), progress
-        )
+        training = default_training(setup, self.closed_loop, rate=0)
+        training = replace(training, updates=network.updates, learning_rate=network.learning_rate)
+        return descend(setup, policy, training, progress)
 
 
 class ExpectedSignature(ControlSolver):
@@ -321,6 +332,9 @@ class ExpectedSignature(ControlSolver):
                 f"{depth}, with {words:,} terms, past the limit of {MAX_EXPECTED_WORDS:,}"
             )
         return self._with_paths(setup, _paths(2**22, setup.grid.steps, 2048))
+
+    def _is_direct(self, setup: Control) -> bool:
+        return True
 
     def build(self, setup: Control) -> ControlRule:
         features = setup.features(setup.signature.refinement)

@@ -30,20 +30,30 @@ def lower_toeplitz(column: Tensor, width: int | None = None) -> Tensor:
 
 def running_sum(increments: Tensor) -> Tensor:
     """Sums along the first axis, with a leading zero: n increments give n + 1 levels."""
-    levels = empty(
-        (len(increments) + 1, *increments.shape[1:]), increments.dtype, increments.device
-    )
-    levels[0] = 0
-    if increments.is_cuda or increments.requires_grad or increments[0].numel() < 512:
-        levels[1:] = increments.cumsum(0)
-    else:
+    if increments.is_cuda or increments[0].numel() < 8:
+        return torch.cat([torch.zeros_like(increments[:1]), increments.cumsum(0)])
+    levels: Tensor = _RunningSum.apply(increments)  # type: ignore[no-untyped-call]
+    return levels
+
+
+class _RunningSum(torch.autograd.Function):
+    """On the CPU, cumsum walks down each column in turn; adding whole rows is far faster."""
+
+    @staticmethod
+    def forward(context: Any, increments: Tensor) -> Tensor:
         # numba is slow to import, and a job on a GPU may not need it.
         from sigcli.core.compiling import compiled_loop
 
-        # On the CPU, cumsum walks down each column in turn; adding whole rows is far faster.
-        levels[1:] = increments
+        shape = len(increments) + 1, *increments.shape[1:]
+        levels = empty(shape, increments.dtype, increments.device)
+        levels[0], levels[1:] = 0, increments
         compiled_loop(_add_up_rows)(levels.flatten(1).numpy())
-    return levels
+        # A view that is made here could not be changed in place.
+        return levels.detach()
+
+    @staticmethod
+    def backward(context: Any, *derivatives: Tensor) -> Tensor:
+        return running_sum(derivatives[0][1:].flip(0))[1:].flip(0)
 
 
 def _add_up_rows(rows: NDArray[Any]) -> None:

@@ -203,10 +203,12 @@ def block_product(rows: int, lanes: int) -> Any:
 
     @intrinsic
     def add_product(_: Any, out: Any, left: Any, right: Any, strides: Any, depth: Any) -> Any:
+        element = out.dtype
+
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
             out, left, right, strides, depth = arguments
             out_down, left_down, left_along, right_down = cgutils.unpack_tuple(builder, strides)
-            wide = ir.VectorType(ir.FloatType(), lanes)
+            wide = ir.VectorType(context.get_value_type(element), lanes)
 
             def at(memory: Any, index: Any, stride: Any) -> Any:
                 index = stride.type(index) if isinstance(index, int) else index

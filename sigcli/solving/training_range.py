@@ -47,9 +47,14 @@ class TrainingRange:
         tails = []
         for batch in batches:
             aspects = _aspects(batch.channels, underlyings)
-            signed = torch.stack([-aspects, aspects])
-            levels = signed[:, :, 0].topk(min(rank, len(batch))).values
-            tails.append((signed.amax(4).cpu(), levels.cpu()))
+            extremes = torch.stack([-aspects.amin(3), aspects.amax(3)])
+            signed = torch.stack([-batch.channels, batch.channels])
+            levels = (
+                signed.topk(min(rank, len(batch))).values
+                if rank > 1
+                else extremes[:, :, 0, :, None]
+            )
+            tails.append((extremes.cpu(), levels.cpu()))
         ends = torch.stack([tail[0] for tail in tails]).amax(0).double()
         ends[:, 1:, 0] = torch.cat([tail[1] for tail in tails], 3).topk(rank).values[:, 1:, :, -1]
         low, high = -ends[0], ends[1]

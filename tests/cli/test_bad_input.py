@@ -61,7 +61,7 @@ CASES = {
     "run paths.train=1e8": "paths.train=100000000: needs",
     "run payoff=tracking signature.depth=9 solver.closed_loop=true": "signature.depth=9: needs",
     "run model=fbm steps=100000": "steps=100000: needs",
-    "run solver=linear_control solver.time_varying=true steps=4000": "unknowns",
+    "run solver=linear_control solver.time_varying=true steps=4000 hardware.memory_gb=0.3": "steps=4000: needs",
     "run model._target_=os.system": "must be a subclass",
     "run model=recorded": "model.file=null: must name",
     "run hydra/launcher=pigeon -m": "hydra/launcher",

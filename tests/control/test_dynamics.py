@@ -128,19 +128,29 @@ def test_a_false_claim_to_be_linear_quadratic_is_refused():
         )
 
 
-def test_one_pass_curvature_is_that_of_the_hessian():
-    class Coupled(sigcli.Tracking):
-        def drift(self, state, control):
-            return control + 0.5 * control.flip(0) - state.flip(0) + 1
+class Coupled(sigcli.Tracking):
+    def drift(self, state, control):
+        return control + 0.5 * control.flip(0) - torch.stack([state[1], 0.3 * state[0]]) + 1
 
-        def terminal_cost(self, state):
-            return (state[0] - 2 * state[1]) ** 2
+    def running_cost(self, time, state, control):
+        return super().running_cost(time, state, control) + 0.1 * state[0] * control[1]
 
-    job = sigcli.Job(
-        model=FBM(dimension=2), payoff=Coupled(), solver=sigcli.LinearControl(), steps=6, horizon=2
+    def terminal_cost(self, state):
+        return (state[0] - 2 * state[1]) ** 2
+
+
+@pytest.mark.parametrize(("payoff", "drivers"), [(Coupled(), 2), (sigcli.Execution(), 1)])
+def test_the_hessian_and_the_one_pass_curvature_are_those_of_the_cost(payoff, drivers):
+    model, solver = FBM(dimension=drivers), sigcli.LinearControl()
+    job = sigcli.Job(model=model, payoff=payoff, solver=solver, steps=6, horizon=2)
+    dynamics, generator = Dynamics(solver.plan(job)), torch.Generator().manual_seed(0)
+    driver = dynamics.drive(torch.randn(7, drivers, 1, generator=generator))
+    hessian = torch.autograd.functional.hessian(
+        lambda control: dynamics.run(*driver, control.T[..., None]).cost.sum(),
+        torch.zeros(6, drivers, dtype=torch.float64),
     )
-    quadratic = Quadratic(Dynamics(job.solver.plan(job)))
-    features = torch.randn(6, 3, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    hessian = quadratic.hessian(features).view(6, 2, 6, 2)
-    expected = torch.einsum("jap,jukv,kbp->uavb", features, hessian, features).reshape(6, 6)
-    torch.testing.assert_close(quadratic.curvature(features), expected)
+    torch.testing.assert_close(Quadratic(dynamics).hessian(hessian).view_as(hessian), hessian)
+    # These sizes leave the kernel's blocks and tiles partly filled.
+    features = torch.randn(6, 21, 25, generator=generator, dtype=torch.float64)
+    expected = torch.einsum("jap,jukv,kbp->uavb", features, hessian, features)
+    torch.testing.assert_close(Quadratic(dynamics).curvature(features).view_as(expected), expected)

@@ -5,6 +5,8 @@ import torch
 
 import sigcli
 from sigcli import FBM, MLP, DeepControl, Execution, LinearControl, Signature, Tracking
+from sigcli.control.direct import MOST_FACTORISED
+from sigcli.control.hindsight import Hindsight
 from sigcli.core.noise import Stream
 from tests.helpers import assert_close, estimates, solve
 
@@ -120,6 +122,45 @@ def test_networks_come_near_the_optimum_and_never_beat_it(device, problem, close
     cost, optimum = result.estimates["cost"], result.references["cost"]
     stake = abs(result.references.get("benchmark_cost", 0) - optimum)
     assert -4 * cost.stderr <= cost.value - optimum <= 0.05 * stake
+
+
+@pytest.mark.parametrize(
+    "problem", [OTHER_TRACKING, OTHER_EXECUTION], ids=["tracking", "execution"]
+)
+@pytest.mark.parametrize("memory_gb", [None, 0.04], ids=["one group", "several"])
+def test_conjugate_gradients_come_near_the_optimum_of_a_long_grid(device, problem, memory_gb):
+    job = sigcli.Job(
+        model=problem[0],
+        payoff=problem[1],
+        solver=LinearControl(time_varying=True),
+        horizon=2,
+        steps=250,
+        hardware=sigcli.Hardware(device=device, memory_gb=memory_gb),
+        paths=sigcli.Paths(train=2048, test=2048),
+    )
+    result, rule = sigcli.solve(job)
+    assert rule.rule.module.weights.numel() > MOST_FACTORISED
+    cost, optimum = result.estimates["cost"], result.references["cost"]
+    stake = abs(result.references.get("benchmark_cost", 0) - optimum)
+    assert -4 * cost.stderr <= cost.value - optimum <= 0.005 * stake
+
+
+def test_hindsight_takes_out_the_future_and_leaves_the_past(device):
+    hardware, signature = sigcli.Hardware(device=device), Signature(refinement=2)
+    keys = {"steps": 8, "hardware": hardware, "signature": signature}
+    job = sigcli.Job(model=FBM(hurst=0.5), payoff=Tracking(), solver=DeepControl(), **keys)
+    setup = job.solver.plan(job)
+    batch, fitted, followed = (
+        setup.sampler.sample(Stream.TRAIN, 8192),
+        *(Hindsight(setup, 1) for _ in range(2)),
+    )
+    news, past = fitted.news(batch), batch.channels[:-1:2]
+    gradient = batch.channels[-1].expand_as(past)
+    fitted.fit([news], [gradient])
+    for part in zip(news.split(512, -1), gradient.split(512, -1), strict=True):
+        followed.follow(*part)
+    for hindsight in (fitted, followed):
+        assert (hindsight.without(news, gradient) - past).std() < 0.1
 
 
 def test_a_cost_without_sampling_error_meets_its_optimum_within_rounding(device):

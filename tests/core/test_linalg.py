@@ -64,3 +64,8 @@ def test_weights_on_observations_give_what_those_on_the_series_do(steps):
 @pytest.mark.parametrize("paths", [3, 2000])
 def test_running_sum_starts_at_zero(device, paths):
     assert running_sum(torch.ones(3, paths, device=device))[:, -1].tolist() == [0, 1, 2, 3]
+
+
+def test_running_sum_has_the_derivatives_of_cumsum(device):
+    values = torch.linspace(-1, 2, 60, dtype=torch.float64, device=device).view(5, 12)
+    assert torch.autograd.gradcheck(running_sum, values.requires_grad_())

@@ -18,7 +18,7 @@ from sigcli.solving.setup import Setup
 
 MAX_ENTRIES = 5000**2
 """Of the matrix from normals to controls. Past it, a run has no exact reference."""
-COLUMNS_AT_ONCE = 512
+COLUMNS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,10 @@ def grid_optimum(setup: Setup[ControlProblem], normals: Tensor | None) -> GridOp
     mean = law.mean[:, None, None].expand(-1, dynamics.drivers, 1)
 
     def costs(channels: Tensor) -> Tensor:
-        """The costs of doing nothing and of the benchmark."""
-        controls = (dynamics.constant(level, channels) for level in (0.0, benchmark or 0.0))
-        return torch.stack([dynamics.run(*dynamics.drive(channels), u).cost for u in controls])
+        """The costs of doing nothing and, if there is one, of the benchmark."""
+        driver = dynamics.drive(channels)
+        controls = (dynamics.constant(u, channels) for u in (0.0, benchmark) if u is not None)
+        return torch.stack([dynamics.run(*driver, u).cost for u in controls])
 
     def slopes(channels: Tensor) -> Tensor:
         gradient = dynamics.gradient(*dynamics.drive(channels), dynamics.constant(0.0, channels))
