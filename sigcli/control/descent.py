@@ -15,12 +15,13 @@ from sigcli.control.problem import ControlProblem
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.models.base import Model
+from sigcli.solving.approximators.soap import Temper
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.solving.setup import Setup
 
 SEARCH_PATHS = 16
 NO_STEP = 1e-9
-QUIET_BETAS = 0.85, 0.95
+QUIET = Temper(momentum=0.85, memory=0.95)
 """Gradients with little noise shrink fast, and a long memory of them would stall the descent."""
 
 
@@ -38,7 +39,7 @@ def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: floa
     if closed_loop or not Dynamics(setup).integrable:
         return Training(400, 2 * rate, 512 if steps <= 256 else 128)
     if is_gaussian(setup):
-        return Training(500, 3 * rate, Training.paths_for(2**13, steps), QUIET_BETAS)
+        return Training(500, 3 * rate, Training.paths_for(2**13, steps), QUIET)
     return Training(1200, rate, Training.paths_for(2**14, steps))
 
 

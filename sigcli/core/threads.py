@@ -5,11 +5,16 @@ and the work queue aborts when two Python threads use it.
 """
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from typing import TypeVar
 
 import torch
+
+Item = TypeVar("Item")
+Found = TypeVar("Found")
 
 
 def share(work: Callable[[int], object], items: Sequence[int], threads: int) -> None:
@@ -49,6 +54,28 @@ def together(tasks: Sequence[Callable[[], object]], threads: int) -> None:
     finally:
         if threads > 1:
             torch.set_num_threads(granted)
+
+
+def ahead(work: Callable[[Item], Found], items: Iterable[Item], threads: int) -> Iterator[Found]:
+    """`map`, with the next results on their way in so many threads, each with torch to itself."""
+    pool = ThreadPoolExecutor(threads, "sigcli", _go_alone, (torch.is_grad_enabled(),))
+    coming: deque[Future[Found]] = deque()
+    try:
+        for item in items:
+            coming.append(pool.submit(work, item))
+            if len(coming) > threads:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _go_alone(with_gradients: bool) -> None:
+    torch.set_grad_enabled(with_gradients)
+    # torch sets a thread up when it is first asked, which would undo an earlier setting.
+    torch.get_num_threads()
+    torch.set_num_threads(1)
 
 
 @cache

@@ -82,7 +82,7 @@ def solve(
             published={} if scored_only else references.published,
             notes=found.notes + (_strangeness(rule, setup) if scored_only else []),
             tables=found.tables,
-            paths={"train": rule.job.paths.count(Stream.TRAIN), "test": found.paths},
+            paths={"train": rule.rule.setup.training_paths, "test": found.paths},
             provenance=provenance(job),
             config=config_of(job),
             seconds={

@@ -35,8 +35,8 @@ MAX_DEFAULT_STEPS = 2000
 class Solver(Settings):
     """A method that fits the rules of one family of problems."""
 
-    gives_sensitivities: ClassVar[bool] = False
-    """Whether its rules answer the key `sensitivities`. If not, that key is refused."""
+    gives_both_bounds: ClassVar[bool] = False
+    """Whether its rules bracket a price. If not, `sensitivities` and `target_gap` are refused."""
 
     def method(self, setup: Setup[Any]) -> str:
         """Its block in a table with the paper's layout."""
@@ -97,6 +97,11 @@ class Job(Settings):
     enough for those and for the model."""
     tolerance: Positive | None = None
     """Adds test paths until the standard errors of the main estimates are below it."""
+    target_gap: Annotated[float, within("(0, 0.1]", "a share of upper: 0.1% is 0.001")] | None = (
+        None
+    )
+    """Fits again with more updates and paths, until the gap is at most this share of `upper` or
+    stops narrowing."""
     sensitivities: tuple[str, ...] = ()
     """Keys of the model, such as [volatility,rate]. The price's derivative in each is estimated."""
     plots: bool | None = None
@@ -164,10 +169,15 @@ class Job(Settings):
     ) -> Setup[PayoffT]:
         """With a solver's choices, but for the path counts. It is checked, unless it is that of a
         stored rule, which brings its `channel_names`."""
-        if self.sensitivities and not self.solver.gives_sensitivities:
+        if self.sensitivities and not self.solver.gives_both_bounds:
             raise InputError(
                 f"sensitivities=[{','.join(self.sensitivities)}]: solver={self.solver.label()} "
                 "gives none; they need both bounds of a price, as from solver=dual"
+            )
+        if self.target_gap and not self.solver.gives_both_bounds:
+            raise InputError(
+                f"target_gap={self.target_gap:g}: solver={self.solver.label()} has no gap; that "
+                "needs both bounds of a price, as from solver=dual"
             )
         if signature.channels is None:
             signature = signature.with_defaults(channels=self.model.signature_channels)
@@ -182,6 +192,7 @@ class Job(Settings):
             hardware=self.hardware,
             seed=self.seed,
             tolerance=self.tolerance,
+            target_gap=self.target_gap,
             sensitivities=self.sensitivities,
             channel_names=channel_names or self.model.channel_names,
             claim=self.claim,

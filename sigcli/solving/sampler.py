@@ -1,8 +1,9 @@
 """The training, validation and test paths of a job, in batches that fit its memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated, Any
 
 import torch
@@ -14,6 +15,7 @@ from sigcli.core.grid import Grid
 from sigcli.core.hardware import Hardware
 from sigcli.core.noise import BLOCK_PATHS, Noise, NoiseShare, Stream
 from sigcli.core.settings import Settings, within
+from sigcli.core.threads import Found, ahead
 from sigcli.data.dataset import DataSet
 from sigcli.models.base import Model, TradedModel
 
@@ -22,6 +24,8 @@ PathCount = Annotated[int, within("[2, 1e10]")]
 # Path-steps simulated at once, and numbers worked on at once. The CPU's sizes suit its caches.
 SIMULATED = {"cpu": 2**21, "cuda": 2**26}
 WORKED_ON = {"cpu": 2**22, "cuda": 2**29}
+SHARED = 2**18
+"""The path-steps that a thread takes at a time."""
 SIMULATION_COPIES = 12
 """A bound on the temporaries of a simulation, per channel."""
 LEAST_TEST_WINDOWS = 4
@@ -90,6 +94,8 @@ class Sampler:
     paths: Paths
     hardware: Hardware
     seed: int
+    concurrent: bool = False
+    """Whether the job's classes may be called from several threads at once."""
     widening: float = 0.0
     """See `Noise`. Only a fit sets it, on its own copy."""
     enriched: bool = False
@@ -125,6 +131,36 @@ class Sampler:
             count = min(simulated, paths.stop - first)
             batch = self.sample(stream, count, first)
             yield from batch.select(slice(max(paths.start - first, 0), None)).split(worked_on)
+
+    def mapped(
+        self,
+        work: Callable[[Batch], Found],
+        stream: Stream,
+        footprint: int = 1,
+        paths: range | None = None,
+        kept: int = 0,
+    ) -> Iterator[Found]:
+        """`work` on each of the `batches`, side by side if threads and memory allow. Its result
+        holds `kept` numbers per path and step."""
+        paths = range(self.paths.count(stream)) if paths is None else paths
+        steps, block = self.grid.steps, BLOCK_PATHS["cpu"]
+        size = max(SHARED // steps // block, 1) * block
+        needed = size * (self._simulation_bytes + 16 * kept * steps) + 32 * WORKED_ON["cpu"]
+        threads = min(torch.get_num_threads(), int(self.hardware.budget_bytes() / needed))
+        if (
+            threads < 2
+            or len(paths) <= size
+            or not self.concurrent
+            or self.hardware.device != "cpu"
+        ):
+            return map(work, self.batches(stream, footprint, paths))
+
+        def part(first: int) -> list[Found]:
+            own = range(max(first, paths.start), min(first + size, paths.stop))
+            return [work(batch) for batch in self.batches(stream, footprint, own)]
+
+        firsts = range(paths.start // block * block, paths.stop, size)
+        return chain.from_iterable(ahead(part, firsts, threads))
 
     def sample(self, stream: Stream, paths: int, first: int = 0) -> Batch:
         """Some of the stream's paths as one batch. `first` starts a block."""

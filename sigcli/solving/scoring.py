@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -104,23 +104,26 @@ def score(
     quantities: dict[str, Quantity],
     summarise: Callable[[dict[str, Estimate]], dict[str, Estimate]] = dict,
     pool: Callable[[Samples], Samples] | None = None,
+    in_turn: bool = False,
 ) -> Evaluation:
     """The means of what `measure` gives for each path.
 
     With a tolerance, paths are added until the main estimates reach it, up to `paths.max_test`.
     `pool` turns the samples of many batches at once into those that are averaged, as a risk needs.
+    Unless `in_turn`, several threads may call `measure` at once.
     """
     # Rounding builds up over the steps, and the part that all paths share does not average out.
     rounding = torch.finfo(setup.hardware.torch_dtype).eps * math.sqrt(setup.fine_grid.steps)
     tally = Tally(rounding, setup.overlap)
     wanted, notes = setup.paths.count(Stream.TEST), list[str]()
+    sampler = replace(setup.sampler, concurrent=False) if in_turn else setup.sampler
     while True:
         activity = "refining" if tally.count else "evaluating"
         paths = range(tally.count, wanted)
         done, held = 0, []
-        for batch in setup.sampler.batches(Stream.TEST, footprint, paths):
-            done += len(batch)
-            held.append(measure(batch))
+        for found in sampler.mapped(measure, Stream.TEST, footprint, paths):
+            done += len(next(iter(found.values())))
+            held.append(found)
             if not pool or done == len(paths) or paths.start + done - tally.count >= POOLED_PATHS:
                 tally.add(samples := pool(joined(held)) if pool else held[0])
                 if pool and len(samples[next(iter(samples))]) == tally.count:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar
 
+from sigcli.core.checks import is_users
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.hardware import Hardware
@@ -38,6 +39,13 @@ class Setup(Generic[PayoffT]):
     claim: Payoff | None = None
     objective: Objective | None = None
     sensitivities: tuple[str, ...] = ()
+    target_gap: float | None = None
+
+    @property
+    def training_paths(self) -> int:
+        """`paths.train`, times any further `effort` that the layout says `target_gap` took."""
+        effort: int = self.layout.get("effort", 1)
+        return effort * self.paths.count(Stream.TRAIN)
 
     @property
     def fine_grid(self) -> Grid:
@@ -46,7 +54,10 @@ class Setup(Generic[PayoffT]):
 
     @property
     def sampler(self) -> Sampler:
-        return Sampler(self.model, self.fine_grid, self.paths, self.hardware, self.seed)
+        # A user's class may keep a buffer or a counter between calls.
+        parts = self.model, self.payoff, self.approximator, self.claim, self.objective
+        concurrent = isinstance(self.model, Model) and not any(map(is_users, filter(None, parts)))
+        return Sampler(self.model, self.fine_grid, self.paths, self.hardware, self.seed, concurrent)
 
     @property
     def overlap(self) -> int:

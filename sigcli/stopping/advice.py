@@ -37,9 +37,14 @@ def advice(
     price, gap = max(map(abs, interval.values())), estimates["gap"].value
     underlying = setup.sampler.example(64).channels[:, 0]
     size = underlying[0].abs().max() if setup.model.traded else underlying[-1].std()
-    if price > TINY * size:
+    bound = max(abs(lower.value), abs(estimates["upper"].value))
+    if setup.target_gap and gap > setup.target_gap * abs(estimates["upper"].value):
+        notes.append(
+            f"target_gap={setup.target_gap:g} was not reached: the gap is {gap / bound:.2g} of the "
+            f"price; {_remedy(setup, valuer)}"
+        )
+    elif price > TINY * size:
         width = interval["high"] - interval["low"]
-        bound = max(abs(lower.value), abs(estimates["upper"].value))
         if gap > WIDE * bound > 0:
             notes.append(f"the gap is {gap / bound:.1%} of the price; {_remedy(setup, valuer)}")
         elif width > WIDE * price:
@@ -61,7 +66,9 @@ def _remedy(setup: StoppingSetup, valuer: Valuer) -> str:
         and not valuer.normal_count,
         "give your classes `state` features": is_users(setup.model) or is_users(setup.payoff),
         "use approximator=mlp": not network,
-        "raise approximator.updates": network,
-        "raise steps": setup.grid.steps < 100 and not setup.payoff.watches_steps,
+        "raise approximator.updates": network and not setup.target_gap,
+        "raise steps": (setup.grid.steps < 100 or setup.target_gap)
+        and not setup.payoff.watches_steps,
+        "raise approximator.width": network and setup.target_gap,
     }
     return ", or ".join([remedy for remedy, helps in remedies.items() if helps][:2])

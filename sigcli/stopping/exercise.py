@@ -5,7 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sigcli.models.base import TradedModel
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid, fewest_steps
+from sigcli.core.source import Source
+from sigcli.models.base import Model, TradedModel
+from sigcli.solving.payoff import event_times
 from sigcli.solving.setup import Setup
 from sigcli.stopping.payoffs import StoppingPayoff
 
@@ -86,6 +90,23 @@ def hedge_shares(setup: StoppingSetup) -> tuple[Tensor, Tensor]:
     offered[: setup.payoff.schedule(setup.grid).first] = 0
     best = offered.flip(0).cummax(0).values.flip(0)
     return best / yields, best[1:] / yields[:-1]
+
+
+def coarser_grid(setup: StoppingSetup, steps: int, *others: Source) -> Grid | None:
+    """With at most so many steps, or else with the fewest that meet the dates of the contract and
+    of all the models. None unless that is coarser, and poses the same problem."""
+    model, horizon = setup.model, setup.grid.horizon
+    if not isinstance(model, Model) or setup.payoff.watches_steps:
+        return None
+    times = [time for other in others for time in other.event_times(horizon)]
+    unit = fewest_steps([*times, *event_times(model, setup.payoff, horizon)], horizon)
+    assert unit
+    grid = Grid(horizon, max(steps // unit, 1) * unit)
+    try:
+        model.check(grid)
+    except InputError:
+        return None
+    return grid if grid.steps < setup.grid.steps else None
 
 
 def first_true(mask: Tensor) -> Tensor:

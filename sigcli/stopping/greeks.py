@@ -133,6 +133,7 @@ def on_common_noise(
         footprint,
         lambda _, done: progress("greeks", done),
         {},
+        in_turn=bool(others),
     ).estimates
 
 

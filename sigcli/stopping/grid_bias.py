@@ -13,22 +13,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
 from sigcli.core.checks import is_users
-from sigcli.core.errors import InputError
 from sigcli.core.estimate import Z_95, Estimate
-from sigcli.core.grid import Grid, fewest_steps
+from sigcli.core.grid import Grid
 from sigcli.core.progress import Progress
 from sigcli.core.source import Source
 from sigcli.models.base import Model
-from sigcli.solving.payoff import event_times
 from sigcli.solving.scoring import score
-from sigcli.stopping.bounds import measure_bounds, run, todays_rewards, validate
+from sigcli.stopping.bounds import measure_bounds, run, todays_rewards
 from sigcli.stopping.display import QUANTITIES
-from sigcli.stopping.exercise import StoppingSetup
+from sigcli.stopping.exercise import StoppingSetup, coarser_grid
+from sigcli.stopping.refitting import refitted
 from sigcli.stopping.valuer import Valuer
 from sigcli.stopping.watching import on_even_steps
 
@@ -53,19 +51,8 @@ def second_grid(setup: StoppingSetup, fitted_on: Source | None = None) -> Grid |
     but lacks steps that the contract may watch."""
     if not orders(setup):
         return None
-    horizon = setup.grid.horizon
-    times = event_times(setup.model, setup.payoff, horizon)
-    unit = fewest_steps([*times, *(fitted_on or setup.model).event_times(horizon)], horizon)
-    assert unit
-    if setup.grid.steps > unit and not setup.payoff.watches_steps:
-        coarse = Grid(horizon, setup.grid.steps // unit // 2 * unit)
-        try:
-            setup.model.check(coarse)
-        except InputError:
-            pass
-        else:
-            return coarse
-    return Grid(horizon, 2 * setup.grid.steps)
+    horizon, steps = setup.grid.horizon, setup.grid.steps
+    return coarser_grid(setup, steps // 2, fitted_on or setup.model) or Grid(horizon, 2 * steps)
 
 
 def in_the_limit(
@@ -120,18 +107,6 @@ def _dodged(own: dict[str, Estimate], other: dict[str, Estimate]) -> float:
     return max(
         european - option - 3 * math.hypot(own["european"].stderr, other["european"].stderr), 0
     )
-
-
-def refitted(valuer: Valuer, setup: StoppingSetup, progress: Progress) -> Valuer:
-    """The rule for a nearby problem, with this one as its start."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(setup.seed)
-        adapted = type(valuer)(setup, valuer.martingale)
-    adapted.to(setup.hardware.device, setup.hardware.torch_dtype)
-    with torch.enable_grad():
-        adapted.fit(lambda _, done: progress("refitting", done), start=valuer)
-    validate(adapted.eval())
-    return adapted
 
 
 def _on_grid(

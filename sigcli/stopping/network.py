@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Self
 
@@ -9,26 +10,39 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.grid import Grid
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.core.source import Source
+from sigcli.core.vectors import LANES
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
+from sigcli.solving.approximators.perceptron import Perceptron
+from sigcli.solving.approximators.soap import Temper
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
-from sigcli.stopping.exercise import Rewards, StoppingSetup
+from sigcli.stopping.exercise import Rewards, StoppingSetup, coarser_grid
+from sigcli.stopping.fused import Fused
 from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
 from sigcli.stopping.schedule import Schedule
 from sigcli.stopping.valuer import Valuation, Valuer
 
 HINGE_SHIFTS = (-2.0, -2.0, 0.0)
 """The hinges start in both tails and in the middle. Training moves a knot only slowly."""
-SAMPLES_PER_UPDATE = 4096
+SAMPLES_PER_UPDATE, MOST_SAMPLES = 2**11, 2**16
+LEAST_PATHS = 32
+COARSER, LEAST_STEPS = 4, 24
+COARSE_SHARE = 0.7
+"""The share of the updates that is spent on the first grid."""
+ADAPTING_RATE = 0.5
+"""The learning rate on each grid after the first, over that on the first."""
+BOLD = Temper(momentum=0.7, memory=0.94, boost=0.25, clip=2)
+"""A full martingale leaves so little noise in the targets that descent can be nearly Newton's."""
 ADAPTING = 1 / 6
 """The share of the updates that adapts a network to another grid."""
 EUROPEAN_WEIGHT = 0.1
-LOOK_AHEAD = {"full": 0.015, "brownian": 0.05, "none": 0.1}
+LOOK_AHEAD = {"full": 0.008, "brownian": 0.05, "none": 0.1}
 """The share of the horizon over which a target follows the path before it trusts the network.
 The better the martingale, the more a short reach gains from being free of other steps' errors."""
-GAP_WEIGHT = {"full": 0.2, "brownian": 5.0, "none": 0.0}
+GAP_WEIGHT = {"full": 0.1, "brownian": 5.0, "none": 0.0}
 """α·ΔW cannot hedge a step well, and the coefficients that fit best then do not bound best."""
 
 
@@ -66,6 +80,8 @@ class NetworkValuer(Valuer):
         self.register_buffer("hinge_start", _hinge_start(self.normal_count)[:, : self.hinges])
 
     def value(self, features: Tensor, noise: StepNoise, alive: Tensor) -> Valuation:
+        if not torch.is_grad_enabled() and (fused := self._fused()):
+            return fused.value(features, noise, alive)
         rows, _, paths = features.shape
         inputs = network_inputs(self.clock, (features - self.centres) * self.scales)
         outputs = self.network(inputs.flatten(0, 1)).unflatten(0, (rows, paths))
@@ -87,28 +103,82 @@ class NetworkValuer(Valuer):
         ).until_the_end(alive)
 
     def fit(self, progress: Progress, start: Self | None = None) -> LearningCurve:
+        """Most is learnt on a coarser grid, where a path costs less and a value's news has fewer
+        steps to travel."""
         network = self.setup.approximator
         assert isinstance(network, Network) and network.updates and network.learning_rate
+        updates, rate = network.updates, network.learning_rate
+        if start is not None:
+            return self._train(
+                math.ceil(updates * ADAPTING), rate * ADAPTING_RATE, progress, start, 2
+            )
+        early = math.floor(updates * COARSE_SHARE)
+        if not (early and self.hedged and (grid := first_grid(self.setup))):
+            return self._train(updates, rate, progress, None, 10)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.setup.seed)
+            first = type(self)(replace(self.setup, grid=grid), self.martingale).to(self.clock)
+        curve = first._train(early, rate, _part(progress, 0, 0.5), None, 6)
+        later = self._train(
+            updates - early, rate * ADAPTING_RATE, _part(progress, 0.5, 1), first, 3
+        )
+        return curve[:-1] + [(curve[-1][0] + update, score) for update, score in later]
+
+    def _train(
+        self, updates: int, rate: float, progress: Progress, start: Self | None, validations: int
+    ) -> LearningCurve:
         self._fit_scales(self.sampler.scaling_sample(self.features.size + self.term_count))
-        training = Training(network.updates, network.learning_rate, batch_paths(self.features.rows))
         if start is not None:
             self._inherit(start)
-            updates, rate = (
-                math.ceil(training.updates * ADAPTING),
-                training.learning_rate / 2,
-            )
-            training = replace(training, updates=updates, learning_rate=rate)
+        paths, fused = self.setup.paths.count(Stream.TRAIN), self._fused()
+        temper = BOLD if self.martingale == "full" else Temper()
+        training = Training(updates, rate, batch_paths(self.features.rows), temper).limited_to(
+            paths
+        )
+        if training.updates * training.batch_paths <= paths:
+            # Fresh paths cannot be learnt by heart, so a few checks will do.
+            training = replace(training, validations=validations)
+        fused = None if training.batch_paths % LANES else fused
+        size = self.features.size + self.term_count + self.normal_count + 4
+
+        def prepared(batch: Batch) -> Sample:
+            sample = self.training_sample(batch)
+            return fused.packed(sample) if fused else sample
 
         def epoch() -> Iterator[Sample]:
-            return map(self.training_sample, self.sampler.batches(Stream.TRAIN, self.features.size))
+            used = range(min(paths, training.updates * training.batch_paths))
+            return self.sampler.mapped(prepared, Stream.TRAIN, size, used, kept=size)
+
+        def shortfall(batch: Batch) -> Tensor:
+            return self._shortfall(*self._valued(*self.training_sample(batch)))
 
         def validate() -> Tensor:
-            batches = self.setup.sampler.batches(Stream.VALIDATION, self.footprint)
-            samples = map(self.training_sample, batches)
-            return torch.cat([self._shortfall(*self._valued(*sample)) for sample in samples])
+            return torch.cat(
+                [*self.setup.sampler.mapped(shortfall, Stream.VALIDATION, self.footprint)]
+            )
 
-        training = training.limited_to(self.setup.paths.count(Stream.TRAIN))
-        return train(self, epoch, self._loss, validate, training, progress, float(self.value_scale))
+        with (
+            fused.descent(training.batch_paths, self._aims)
+            if fused
+            else nullcontext(self._loss) as loss
+        ):
+            return train(self, epoch, loss, validate, training, progress, float(self.value_scale))
+
+    @property
+    def _decay(self) -> float:
+        return math.exp(-1 / (LOOK_AHEAD[self.martingale] * self.features.rows))
+
+    @property
+    def _aims(self) -> tuple[float, ...]:
+        """`_loss`, as `kernels.descend` takes it."""
+        return self._decay, 1, EUROPEAN_WEIGHT, GAP_WEIGHT[self.martingale]
+
+    def _fused(self) -> Fused | None:
+        """None where the kernels do not serve."""
+        network = self.network
+        if isinstance(network, Perceptron) and network.fuses(self.clock) and self.rights.count == 1:
+            return Fused(self, network)
+        return None
 
     @torch.no_grad()
     def _inherit(self, start: Self) -> None:
@@ -154,8 +224,7 @@ class NetworkValuer(Valuer):
             values, changes = self.rights.choose(rewards, continuation, continuation)
             following = torch.cat([values[1:], self.rights.at_horizon(rewards)[None]])
             held = torch.cat([~changes[1:], torch.zeros_like(changes[:1])])
-            decay = math.exp(-1 / (LOOK_AHEAD[self.martingale] * len(fitted)))
-            targets = fitted + _sum_ahead(following - fitted, held.to(fitted.dtype) * decay)
+            targets = fitted + _sum_ahead(following - fitted, held.to(fitted.dtype) * self._decay)
         errors = (((targets - fitted) / self.value_scale).square().mean((0, 2)) + 1e-20).sqrt()
         options = self.rights.options
         loss = errors[:options].mean() + EUROPEAN_WEIGHT * errors[options:].sum()
@@ -177,9 +246,19 @@ class NetworkValuer(Valuer):
         return upper - lower if self.hedged else -lower
 
 
+def first_grid(setup: StoppingSetup) -> Grid | None:
+    """The grid that a fit with a martingale starts on, if there is a coarser one."""
+    return coarser_grid(setup, max(setup.grid.steps // COARSER, LEAST_STEPS))
+
+
 def batch_paths(rows: int) -> int:
     """Small minibatches teach most for their cost, as long as they hold some dozens of paths."""
-    return Training.paths_for(min(max(32 * rows, SAMPLES_PER_UPDATE), 2 * SAMPLES_PER_UPDATE), rows)
+    least = min(LEAST_PATHS, Training.paths_for(MOST_SAMPLES, rows))
+    return max(Training.paths_for(SAMPLES_PER_UPDATE, rows), least)
+
+
+def _part(progress: Progress, start: float, end: float) -> Progress:
+    return lambda activity, done: progress(activity, start + done * (end - start))
 
 
 def _clock(schedule: Schedule, model: Source) -> Tensor:

@@ -73,6 +73,10 @@ class RegressionValuer(Valuer):
             working + self.noise_size * (self.rights.options - 1)
         )
 
+    @property
+    def bytes_per_training_path(self) -> int:
+        return self.stored_per_path * self.setup.hardware.torch_dtype.itemsize
+
     def value(self, features: Tensor, noise: StepNoise, alive: Tensor) -> Valuation:
         weights = self.weights.unflatten(1, (self.claims, self.noise_size))
         design = self._design(features, slice(None))

@@ -23,7 +23,7 @@ from sigcli.solving.approximators.base import Network
 from sigcli.stopping.bounds import measure_bounds
 from sigcli.stopping.exercise import StoppingSetup
 from sigcli.stopping.greeks import on_common_noise
-from sigcli.stopping.grid_bias import refitted
+from sigcli.stopping.refitting import refitted
 from sigcli.stopping.valuer import Valuer
 
 BUMP = 0.05

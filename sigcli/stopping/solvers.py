@@ -30,10 +30,11 @@ from sigcli.stopping.chain import ChainRule
 from sigcli.stopping.exercise import StoppingSetup, underlying_of
 from sigcli.stopping.grid_bias import second_grid
 from sigcli.stopping.increments import Martingale, step_noise
-from sigcli.stopping.network import NetworkValuer, batch_paths
+from sigcli.stopping.network import NetworkValuer, batch_paths, first_grid
 from sigcli.stopping.options import BasketCall, Contract, Option
 from sigcli.stopping.payoffs import StoppingPayoff
 from sigcli.stopping.pooling import PooledNetwork, PooledRegression, pooling_of
+from sigcli.stopping.refitting import tighten
 from sigcli.stopping.regression import RegressionValuer
 from sigcli.stopping.rights import Rights
 from sigcli.stopping.rule import StoppingRule
@@ -194,16 +195,19 @@ class StoppingSolver(Solver):
         # A value of one or two variables is learnt sooner, and noisy targets repay less training.
         # Jumps and the small stakes of exercise on each step ask for two scales at once.
         is_hard = states > 2 or (setup.payoff.is_american and getattr(setup.model, "jumps", False))
-        updates = max(2**24 // (rows * batch_paths(rows)), 3600) if hedged and is_hard else 2400
+        is_full = self.increments == "full"
+        updates = (1500 if is_hard else 1200) if is_full else 3600 if hedged and is_hard else 2400
         updates = math.ceil(updates * _effort(setup))
-        network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=0.005)
+        rate = 0.02 if is_full else 0.005
+        network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=rate)
         assert network.updates
         setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
         # Extrapolating from a second grid multiplies the sampling error.
         test = (2**16 if second_grid(setup) else 2**15) if hedged else 2**19
         test //= 4 if hedged and _keeps_a_calendar(setup) else 1
-        train = min(network.updates * batch_paths(rows), 2**26 // setup.grid.steps)
-        validation = 2048 if hedged else 2**14
+        first = first_grid(setup) if hedged else None
+        train = network.updates * batch_paths(first.steps if first else rows)
+        validation = 1024 if hedged else 2**14
         if setup.model.underlyings > CROWD:
             validation, test = (validation // 2, test) if hedged else (validation // 4, test // 4)
         return replace(setup, approximator=network).with_paths(
@@ -234,7 +238,7 @@ class StoppingSolver(Solver):
         setup = setup.with_paths(train, 4096 if hedged else 2**15, test)
         train = setup.paths.count(Stream.TRAIN)
         setup.hardware.require(
-            train * rule.stored_per_path * setup.hardware.torch_dtype.itemsize,
+            train * rule.bytes_per_training_path,
             f"paths.train={train}",
             "a regression holds them all at once, so use fewer",
         )
@@ -250,6 +254,9 @@ class StoppingSolver(Solver):
     def fit_rule(self, rule: StoppingRule, progress: Progress) -> LearningCurve:
         curve = rule.module.fit(progress)
         validate(rule.module.eval())
+        if target := rule.setup.target_gap:
+            curve = tighten(rule.module, target, progress) or curve
+            rule.setup.layout.update(rule.module.setup.layout)
         return curve
 
 
@@ -325,7 +332,7 @@ class Primal(StoppingSolver):
 class Dual(StoppingSolver):
     """Both bounds, from a martingale in the model's innovations."""
 
-    gives_sensitivities = True
+    gives_both_bounds = True
 
     martingale: Literal["full", "brownian"] = "full"
     """`full` uses all of the model's innovations, and `brownian` keeps to α·ΔW."""

@@ -76,6 +76,11 @@ class Valuer(nn.Module, ABC):
         return torch.ones_like(allowed)
 
     @property
+    def bytes_per_training_path(self) -> int:
+        """What the fit holds of each, if it holds them all at once."""
+        return 0
+
+    @property
     def sampler(self) -> Sampler:
         """The training paths."""
         spreads = {key: self.setup.layout.get(key, 0.0) for key in ("start_spread", "unit_spread")}

@@ -52,9 +52,9 @@ class Shape:
         self.gradients = [(before + 1, _padded(units)) for before, units in pairwise(sizes)]
         self.products = sum(rows * columns for rows, columns in self.gradients)
 
-    def parts(self, samples: int) -> list[slice]:
+    def parts(self, samples: int, rows: int = 1) -> list[slice]:
         """One for each thread that is worth waking."""
-        count = min(torch.get_num_threads(), 1 + samples * self.products // PART_PRODUCTS)
+        count = min(torch.get_num_threads(), 1 + samples * rows * self.products // PART_PRODUCTS)
         size = max(-(-samples // (count * TILE)), 1) * TILE
         return [slice(first, first + size) for first in range(0, max(samples, 1), size)]
 

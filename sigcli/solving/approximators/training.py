@@ -2,15 +2,16 @@
 
 import copy
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from sigcli.core.errors import NumericalError
 from sigcli.core.progress import Progress
-from sigcli.solving.approximators.soap import BETAS, Soap
+from sigcli.solving.approximators.soap import Soap, Temper
 
 Sample = tuple[Tensor, ...]
 """Tensors with paths along their last axis."""
@@ -18,7 +19,6 @@ LearningCurve = list[tuple[int, float]]
 """The validation score after each of several numbers of updates."""
 
 MAX_EPOCHS = 20
-VALIDATIONS = 10
 REFRESH_EVERY = 20
 WARM_UP = 0.02
 
@@ -28,7 +28,8 @@ class Training:
     updates: int
     learning_rate: float
     batch_paths: int
-    betas: tuple[float, float] = BETAS
+    temper: Temper = Temper()  # noqa: RUF009
+    validations: int = 10
 
     @staticmethod
     def paths_for(samples: int, steps: int) -> int:
@@ -39,7 +40,7 @@ class Training:
         """No more than MAX_EPOCHS passes over the training paths, after which it only memorises."""
         batch_paths = min(self.batch_paths, paths)
         updates = min(self.updates, MAX_EPOCHS * (paths // batch_paths))
-        return Training(updates, self.learning_rate, batch_paths, self.betas)
+        return replace(self, updates=updates, batch_paths=batch_paths)
 
     def rate(self, update: int) -> float:
         """A short ramp up, then a straight line down to zero."""
@@ -47,10 +48,20 @@ class Training:
         return self.learning_rate * min(ramp, 1 - (update - 1) / self.updates)
 
 
+class Gradient(ABC):
+    """A loss that needs no autograd. Its `parameters` are views of the module's."""
+
+    parameters: list[Tensor]
+
+    @abstractmethod
+    def set(self, *minibatch: Tensor) -> None:
+        """Fill their `grad`."""
+
+
 def train(
     module: nn.Module,
     epoch: Callable[[], Iterable[Sample]],
-    loss: Callable[..., Tensor],
+    loss: Callable[..., Tensor] | Gradient,
     validate: Callable[[], Tensor],
     training: Training,
     progress: Progress,
@@ -65,12 +76,17 @@ def train(
     The early stop is chosen in hindsight. While the learning rate is high the score wanders, and
     several rises in a row say nothing about overfitting.
     """
-    optimizer = Soap(module.parameters(), training.betas)
+    optimizer = Soap(
+        loss.parameters if isinstance(loss, Gradient) else module.parameters(), training.temper
+    )
     rate = next(module.parameters()).new_zeros(())
 
     def descend(*minibatch: Tensor) -> None:
-        module.zero_grad()
-        loss(*minibatch).backward()
+        if isinstance(loss, Gradient):
+            loss.set(*minibatch)
+        else:
+            module.zero_grad()
+            loss(*minibatch).backward()
         optimizer.step(rate)
 
     step = _Replayed(descend) if rate.is_cuda else descend
@@ -84,7 +100,10 @@ def train(
             if update % REFRESH_EVERY == 0 or update in (2, 5, 10):
                 optimizer.refresh()
                 progress("training", update / training.updates)
-        if update % math.ceil(training.updates / VALIDATIONS) and update < training.updates:
+        if (
+            update % math.ceil(training.updates / training.validations)
+            and update < training.updates
+        ):
             continue
         with torch.no_grad():
             scores = validate().double()
