@@ -18,7 +18,8 @@ class Linear(Basis):
     knots: Annotated[int, within("[0, 1000]")] | None = None
     """The cells of each spline, or 0 for no splines."""
     smoothing: Annotated[float, within("[0, 1e12]")] = 1.0
-    """The penalty on the splines' curvature, in paths."""
+    """The penalty on the splines' curvature, in paths. Past 64 cells it grows with their cube, so
+    that finer splines are no rougher."""
     reach: Annotated[float, within("(0, 100]")] = 4.0
     """The splines cover this many standard deviations on each side, and are flat beyond."""
 
@@ -35,6 +36,7 @@ class Splines(Expansion):
     ) -> None:
         # Penalising second differences carries the fit across cells that hold few paths.
         curvature = torch.eye(knots + 2).diff(n=2, dim=0)
+        smoothing *= max(knots / 64, 1) ** 3
         roughness = [smoothing * curvature.T @ curvature] * states
         super().__init__(torch.block_diag(torch.zeros(1 + features, 1 + features), *roughness))
         self.states, self.knots, self.reach = states, knots, reach
