@@ -45,9 +45,9 @@ from sigcli.stopping.valuer import Valuer
 DEFAULT_DEPTH = 2
 FEW_ASSETS = range(3, 9)
 """Fewer are never pooled, and more always are."""
-FULL_EFFORT = 5
-"""With more assets, a network gets fewer updates."""
-LEAST_EFFORT = 0.2
+POOLED_UPDATES = 8000
+"""Over the root of the assets. Each makes a path dearer, and the value of all smoother."""
+LEAST_POOLED_UPDATES = 800
 CROWD = 50
 """With more assets, paths are so dear that a fit is checked, and `primal` scored, on fewer."""
 MAX_FEATURES = 1100
@@ -197,7 +197,9 @@ class StoppingSolver(Solver):
         is_hard = states > 2 or (setup.payoff.is_american and getattr(setup.model, "jumps", False))
         is_full = self.increments == "full"
         updates = (1500 if is_hard else 1200) if is_full else 3600 if hedged and is_hard else 2400
-        updates = math.ceil(updates * _effort(setup))
+        if "pooling" in setup.layout:
+            affordable = round(POOLED_UPDATES / math.sqrt(setup.model.underlyings))
+            updates = min(updates, max(affordable, LEAST_POOLED_UPDATES))
         rate = 0.02 if is_full else 0.005
         network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=rate)
         assert network.updates
@@ -283,12 +285,6 @@ def _claims(setup: StoppingSetup) -> int:
 def _thinned(paths: int, setup: StoppingSetup) -> int:
     """Each claim costs as much again, while a sum over many rights is the steadier for it."""
     return max(paths // max(_claims(setup) // 8, 1) // 1024 * 1024, min(paths, 8192))
-
-
-def _effort(setup: StoppingSetup) -> float:
-    """Each asset makes a path dearer, and what a view leaves to be learnt smoother."""
-    assets = setup.model.underlyings if "pooling" in setup.layout else 1
-    return max(math.sqrt(min(FULL_EFFORT / assets, 1)), LEAST_EFFORT)
 
 
 def _keeps_a_calendar(setup: StoppingSetup) -> bool:
