@@ -1,9 +1,10 @@
 """Rules on many assets, whose size does not grow with them."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -188,3 +189,9 @@ class PooledNetwork(NetworkValuer, Pooled):
         """As a factor on all of the network's outputs, it also carries their unit."""
         values = channels[: -1 : self.features.every, : self.setup.model.underlyings]
         return super().alive(channels) * self.features.view.unit(values)
+
+    def _inherit(self, start: Self) -> None:
+        """A nearby model has shocks of its own."""
+        moves = deepcopy(self.features.view.moves)
+        super()._inherit(start)
+        self.features.view.moves = moves

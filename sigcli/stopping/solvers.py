@@ -43,8 +43,8 @@ from sigcli.stopping.survey import survey
 from sigcli.stopping.valuer import Valuer
 
 DEFAULT_DEPTH = 2
-FEW_ASSETS = range(3, 9)
-"""Fewer are never pooled, and more always are."""
+FEW_ASSETS = 8
+"""More are always pooled."""
 POOLED_UPDATES = 8000
 """Over the root of the assets. Each makes a path dearer, and the value of all smoother."""
 LEAST_POOLED_UPDATES = 800
@@ -151,15 +151,14 @@ class StoppingSolver(Solver):
     def _pooling(self, job: Job, payoff: StoppingPayoff, steps: int) -> dict[str, Any]:
         """The layout's `pooling`, or nothing if the rule is to see each asset apart."""
         assets, model = job.model.underlyings, job.model
-        if assets < FEW_ASSETS.start or job.signature.with_state is False:
+        # A view may miss what matters in a file or a user's class, and a basis needs its splines.
+        is_known = isinstance(model, Model) and not is_users(model) and not is_users(payoff)
+        most = 1 if is_known and not isinstance(job.approximator, Basis) else FEW_ASSETS
+        if assets <= most or job.signature.with_state is False:
             return {}
         signature = job.signature.with_defaults(depth=0, with_state=True, kind="signature")
         setup = job.setup(payoff, steps, signature, Linear())
-        pooling = pooling_of(setup, self.increments)
-        # A view of a few assets only repays what it leaves out if nothing is hidden from it.
-        is_plain = isinstance(model, Model) and not is_users(model) and not is_users(payoff)
-        repays = is_plain and pooling["ranked"] and not isinstance(job.approximator, Basis)
-        return {"pooling": pooling} if repays or assets not in FEW_ASSETS else {}
+        return {"pooling": pooling_of(setup, self.increments)}
 
     def noise_layout(self, setup: Setup[Any]) -> dict[str, Any]:
         with_extras = _valuer(setup).with_extras
