@@ -8,6 +8,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -40,20 +41,15 @@ def share(work: Callable[[int], object], items: Sequence[int], threads: int) -> 
             helper.result()
 
 
-def together(tasks: Sequence[Callable[[], object]], threads: int) -> None:
-    """`share` for tasks that call torch. With several threads, each keeps torch to itself."""
-    granted = torch.get_num_threads()
-
-    def work(index: int) -> None:
-        if threads > 1 and torch.get_num_threads() > 1:
-            torch.set_num_threads(1)
-        tasks[index]()
-
+@contextmanager
+def alone() -> Iterator[int]:
+    """Keeps torch to the caller's thread, and gives the number of threads that it had."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     try:
-        share(work, range(len(tasks)), threads)
+        yield threads
     finally:
-        if threads > 1:
-            torch.set_num_threads(granted)
+        torch.set_num_threads(threads)
 
 
 def ahead(work: Callable[[Item], Found], items: Iterable[Item], threads: int) -> Iterator[Found]:

@@ -1,6 +1,7 @@
 """Backward induction with one least-squares fit a step, for approximators that are a basis."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.core.threads import together
+from sigcli.core.threads import ahead, alone
 from sigcli.solving.approximators.base import Basis
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.training import LearningCurve
@@ -67,9 +68,8 @@ class RegressionValuer(Valuer):
     @property
     def stored_per_path(self) -> int:
         """How many numbers of each training path the fit holds at once."""
-        per_row = self.features.size + self.term_count + self.normal_count + 3
         working = self._working_numbers(self.expansion.size)
-        return self.features.rows * per_row + 4 * (
+        return self.features.rows * self._numbers_per_row + 4 * (
             working + self.noise_size * (self.rights.options - 1)
         )
 
@@ -108,20 +108,19 @@ class RegressionValuer(Valuer):
         weights = self.weights.unflatten(1, (self.claims, self.noise_size))
         # Only the paths that face a decision matter to a rule without a martingale.
         used = alive if self.hedged else rewards.allowed
-        problems: dict[int, tuple[LeastSquares, Tensor | None]] = {}
-        continuation, increments = targets.new_empty(2, 1, *targets.shape)
 
-        def prepare(row: int) -> None:
+        def prepare(row: int) -> tuple[int, LeastSquares, Tensor | None]:
             here = slice(row, row + 1)
             paths = None if used[row].all() else used[row].nonzero()[:, 0]
             inputs = _only(features[row], paths)
             self._fit_scales(inputs, resolution[row], row)
             noise = self._noise_basis(StepNoise(terms[here], normals[here]))[0]
             design, products = self._design(inputs[None], here), gram(noise) / noise.shape[1]
-            problems[row] = LeastSquares(design, _only(noise, paths), products, penalty), paths
+            return row, LeastSquares(design, _only(noise, paths), products, penalty), paths
 
-        def solve(row: int, claims: slice) -> None:
-            (problem, paths), found = problems[row], weights[row, claims]
+        def solve(row: int, problem: LeastSquares, paths: Tensor | None, claims: slice) -> Tensor:
+            """(2, 1, claims, paths): the continuation values and the increments."""
+            found = weights[row, claims]
             # The next row's fit is so near that the steps of all rows add up.
             is_near = self.hedged and row + 1 < rows
             guess = weights[row + 1, claims] if is_near else torch.zeros_like(found)
@@ -129,26 +128,32 @@ class RegressionValuer(Valuer):
             if not self.hedged:
                 # With so few paths in the money, nothing is known that would justify stopping.
                 found[:, :1, 0] += (used[row].sum() < LEAST_PATHS) * never[row, claims]
-            valuation = _valuation(problem.design, found[None], problem.noise[None])
-            for whole, part in zip((continuation, increments), valuation, strict=True):
-                if paths is None:
-                    whole[:, claims] = part
-                else:
-                    whole[0, claims].zero_().index_copy_(1, paths, part[0])
+            fitted = torch.stack(_valuation(problem.design, found[None], problem.noise[None]))
+            if paths is None:
+                return fitted
+            return fitted.new_zeros(2, 1, len(found), used.shape[1]).index_copy_(3, paths, fitted)
 
-        # Dense products use torch's threads. Banded ones run side by side, once a row.
-        threads = torch.get_num_threads() if is_banded(self.expansion) else 1
-        parts = min(max(self.claims * self.noise_size // LEAST_COLUMNS, 1), threads)
-        width = math.ceil(self.claims / parts)
-        prepare(rows - 1)
-        for row in reversed(range(rows)):
-            tasks = [partial(solve, row, slice(c, c + width)) for c in range(0, self.claims, width)]
-            together([*tasks, *[partial(prepare, row - 1)] * (row > 0)], threads)
-            del problems[row]
-            here = slice(row, row + 1)
-            targets = self.rights.choose(rewards, continuation, targets - increments, here)[0][0]
-            progress("fitting", 1 - row / rows)
+        # Dense products use torch's threads. Banded ones are too short for that, so whole rows are
+        # prepared ahead, and many claims are solved side by side.
+        with alone() if is_banded(self.expansion) else nullcontext(1) as threads:
+            parts = min(max(self.claims * self.noise_size // LEAST_COLUMNS, 1), threads)
+            width = math.ceil(self.claims / parts)
+            groups = [slice(first, first + width) for first in range(0, self.claims, width)]
+            order = reversed(range(rows))
+            for row, problem, paths in (
+                ahead(prepare, order, 1) if threads > 1 else map(prepare, order)
+            ):
+                work = partial(solve, row, problem, paths)
+                solved = ahead(work, groups, parts) if parts > 1 else map(work, groups)
+                continuation, increments = torch.cat([*solved], dim=2)
+                held, here = targets - increments, slice(row, row + 1)
+                targets = self.rights.choose(rewards, continuation, held, here)[0][0]
+                progress("fitting", 1 - row / rows)
         return []
+
+    @property
+    def _numbers_per_row(self) -> int:
+        return self.features.size + self.term_count + self.normal_count + 3
 
     def _working_numbers(self, basis: int) -> int:
         return basis + 3 * self.noise_size + self.rights.options - 1
@@ -177,15 +182,15 @@ class RegressionValuer(Valuer):
         return [(1, 1), (2, 2 * effort), (self.noise_size, 4 * effort)]
 
     def _training_set(self, progress: Progress) -> list[Tensor]:
-        count, first = self.setup.paths.count(Stream.TRAIN), 0
+        count, stop = self.setup.paths.count(Stream.TRAIN), 0
         stored: list[Tensor] = []
-        for batch in self.sampler.batches(Stream.TRAIN, self.features.size):
-            parts = self.training_sample(batch)
+        size, kept = self.features.size, self._numbers_per_row
+        for parts in self.sampler.mapped(self.training_sample, Stream.TRAIN, size, kept=kept):
             stored = stored or [part.new_empty(*part.shape[:-1], count) for part in parts]
+            first, stop = stop, stop + parts[0].shape[-1]
             for whole, part in zip(stored, parts, strict=True):
-                whole[..., first : first + len(batch)] = part
-            first += len(batch)
-            progress("simulating", first / count)
+                whole[..., first:stop] = part
+            progress("simulating", stop / count)
         return stored
 
     def _design(self, features: Tensor, rows: slice) -> Design:
