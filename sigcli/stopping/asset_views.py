@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from sigcli.stopping.asset_moves import AssetMoves
 from sigcli.stopping.increments import hinge_mean
 
-LEADERS = 6
+LEADERS = 10
 CONTENDERS = 3
 """So many of the leaders have their own normals, and so many rivals a kink against the first."""
 POOL_LEVELS = (0.0, 1.5)
