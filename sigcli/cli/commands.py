@@ -14,7 +14,7 @@ from sigcli.cli.composer import Composer, one_line, quoted
 from sigcli.cli.launch import is_finished, launch
 from sigcli.cli.listing import listing
 from sigcli.cli.planning import plan_run
-from sigcli.core.errors import InputError
+from sigcli.core.errors import MOST_LISTED, InputError
 from sigcli.report import console
 from sigcli.report.painter import Painter, hired
 from sigcli.runs.imports import check_allowed
@@ -83,9 +83,11 @@ def apply_command(options: Namespace) -> bool:
     from sigcli.runs.fitted import load
 
     rule = load(options.folder, options.config_dir)
-    console.frame(
-        rule(options.file, options.columns, delimiter=options.delimiter, decimal=options.decimal)
+    table = rule(
+        options.file, options.columns, delimiter=options.delimiter, decimal=options.decimal
     )
+    channels = rule.rule.setup.channel_names
+    console.frame(table, minor=channels if len(channels) > MOST_LISTED else ())
     return True
 
 

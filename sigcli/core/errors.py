@@ -1,7 +1,9 @@
 """The two ways in which a run ends early."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+MOST_LISTED = 8
 
 
 class InputError(ValueError):
@@ -14,6 +16,11 @@ class InputError(ValueError):
 
 class NumericalError(ArithmeticError):
     """A valid job produced numbers that cannot be reported."""
+
+
+def listed(names: Sequence[str]) -> str:
+    """For a message or a summary. The channels of many assets would fill the screen."""
+    return ", ".join(names if len(names) <= MOST_LISTED else [*names[:3], "...", names[-1]])
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -16,6 +16,7 @@ from pydantic._internal._model_construction import ModelMetaclass
 from pydantic.alias_generators import to_snake
 
 from sigcli.core import keys
+from sigcli.core.errors import MOST_LISTED
 from sigcli.core.numbers import Range, number_or_text
 
 
@@ -87,9 +88,9 @@ def within(interval: str, remark: str = "") -> BeforeValidator:
 
 def _shortened(value: Any) -> Any:
     # A calibrated curve would fill the screen. The config has it whole.
-    if isinstance(value, list) and len(value) > 8 and isinstance(value[0], list):
+    if isinstance(value, list) and len(value) > MOST_LISTED and isinstance(value[0], list):
         return f"({len(value)} entries)"
-    if isinstance(value, list) and len(value) > 8 and isinstance(value[0], float):
+    if isinstance(value, list) and len(value) > MOST_LISTED and isinstance(value[0], float):
         return f"({len(value)} entries from {min(value):g} to {max(value):g})"
     if isinstance(value, list):
         return [_shortened(item) for item in value]

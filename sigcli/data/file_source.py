@@ -8,7 +8,7 @@ import torch
 from pydantic import PrivateAttr, field_validator
 from torch import Tensor
 
-from sigcli.core.errors import InputError
+from sigcli.core.errors import InputError, listed
 from sigcli.core.settings import Rate, within
 from sigcli.data.dataset import DataSet
 from sigcli.data.seen import Seen
@@ -75,6 +75,4 @@ class FileSource(DataSet):
 
 def check_assets(file: Path, assets: int, channels: Sequence[str]) -> None:
     if assets > len(channels):
-        raise InputError(
-            f"model.assets={assets}: {file} has only the channels {', '.join(channels)}"
-        )
+        raise InputError(f"model.assets={assets}: {file} has only the channels {listed(channels)}")

@@ -14,7 +14,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from sigcli.core.dates import YEAR
-from sigcli.core.errors import InputError
+from sigcli.core.errors import InputError, listed
 from sigcli.core.grid import Grid
 from sigcli.core.noise import Stream
 from sigcli.core.settings import Rate, Steps, within
@@ -140,7 +140,7 @@ class History(FileSource):
         if many_assets and self.underlyings == 1 and len(self._series.channels) > 1:
             raise InputError(
                 f"model.assets: must say how many of the channels "
-                f"{', '.join(self._series.channels)} in {self.file} are prices"
+                f"{listed(self._series.channels)} in {self.file} are prices"
             )
 
     def check_strike(self, key: str, strike: float) -> None:
@@ -190,7 +190,7 @@ class History(FileSource):
         rebased = {"none": "", "ratio": ", rebased to 100", "difference": ", rebased to 0"}
         parts = [
             f"{len(series.values):,} rows from {series.times[0]} to {series.times[-1]}",
-            f"channels {', '.join(self.channel_names)}",
+            f"channels {listed(self.channel_names)}",
             f"first price {series.values[0, 0]:g}",
             f"windows of {self.steps} steps{rebased[self.rebase]}",
             f"{known:,} rows left out as not new to the rule" * bool(known),

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sigcli.core.dates import YEAR
-from sigcli.core.errors import InputError, suggest
+from sigcli.core.errors import InputError, listed, suggest
 from sigcli.core.grid import Grid
 from sigcli.data.arrays import is_array_file, read_array
 from sigcli.data.calendar import Calendar
@@ -81,7 +81,7 @@ def _from_array(source: str, array: Any, channels: tuple[str, ...]) -> pd.DataFr
     if values.ndim not in (1, 2) or values[:1].size not in range(1, len(channels) + 1):
         raise InputError(
             f"{source}: has shape {values.shape}, and must be (times,) or (times, channels) "
-            f"with the channels {', '.join(channels)}"
+            f"with the channels {listed(channels)}"
         )
     values = values.reshape(len(values), -1)
     for row, column in np.argwhere(~np.isfinite(values)):
@@ -103,7 +103,7 @@ def _from_table(
             example = next((title for title in titles if title.lower() == "close"), titles[-1])
             raise InputError(
                 f"{table.source}: must have a row a time, with the columns time and "
-                f"{', '.join(channels)}, and {table.listing}; name them, as in "
+                f"{listed(channels)}, and {table.listing}; name them, as in "
                 f"--columns {channels[0]}={example}"
                 + ", or set --decimal if its commas are decimal marks"
                 * (example == "NUMBER")

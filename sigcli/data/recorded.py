@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sigcli.core.dates import YEAR
-from sigcli.core.errors import InputError
+from sigcli.core.errors import InputError, listed
 from sigcli.core.grid import Grid
 from sigcli.data.arrays import row_chunks
 from sigcli.data.clock import AMBIGUOUS_DATES
@@ -88,7 +88,7 @@ class Recorded(FileSource):
         names, (starts, lows) = self.channel_names, self._content.extremes
         if many_assets and self.assets is None and len(names) > 1:
             raise InputError(
-                f"model.assets: must say how many of the channels {', '.join(names)} in "
+                f"model.assets: must say how many of the channels {listed(names)} in "
                 f"{self.file} are prices, counting from the first"
             )
         low, high = starts[:, : self.underlyings]
@@ -134,7 +134,7 @@ class Recorded(FileSource):
         return "; ".join(
             [
                 f"{self.size:,} paths of {self.steps} steps{span}",
-                f"channels {', '.join(self.channel_names)}",
+                f"channels {listed(self.channel_names)}",
                 f"first price {start}{rebased.get(self.rebase, ', rebased to 0')}",
                 *(f"{count:,} {what} left out" for count, what in left_out if count),
             ]

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -35,12 +35,12 @@ def job_done(title: str, result: Result) -> None:
     status(f"{title}: {outcome}")
 
 
-def frame(table: "pd.DataFrame") -> None:
-    """Aligned on a terminal, and CSV for a file or a pipe."""
+def frame(table: "pd.DataFrame", minor: Sequence[str] = ()) -> None:
+    """Aligned on a terminal, without the `minor` columns, and CSV for a file or a pipe."""
     from sigcli.report.formats import csv_text
 
     if sys.stdout.isatty():
-        output(table.to_string(index=False, na_rep=""))
+        output(table.drop(columns=list(minor), errors="ignore").to_string(index=False, na_rep=""))
     else:
         output(csv_text(table, "%.8g").rstrip("\n"))
 

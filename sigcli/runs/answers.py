@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sigcli.core.errors import InputError
+from sigcli.core.errors import MOST_LISTED, InputError, listed
 from sigcli.data.dataset import DataSet
 from sigcli.solving.rule import Rule
 from sigcli.solving.training_range import TrainingRange
@@ -74,8 +74,8 @@ def _check_channels(rule: Rule[Any, Any], given: Sequence[str], source: str) -> 
             f"or refit with signature.with_state=false 'signature.channels=[{','.join(given)}]'"
         )
         raise InputError(
-            f"{source}: has no column {', '.join(missing)}, which the rule needs; "
-            f"add it{f', {remedy}' if names[0] in given else ''}"
+            f"{source}: has no column {listed(missing)}, which the rule needs; "
+            f"add it{f', {remedy}' * (names[0] in given and len(given) <= MOST_LISTED)}"
         )
 
 

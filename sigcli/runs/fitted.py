@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from sigcli.core.batch import Batch
-from sigcli.core.errors import InputError
+from sigcli.core.errors import InputError, listed
 from sigcli.core.hardware import Hardware
 from sigcli.core.noise import Stream
 from sigcli.data.dataset import DataSet
@@ -101,7 +101,7 @@ class FittedRule:
         if values.ndim != 3 or not values.size or (np.array(values.shape[1:]) > most).any():
             raise InputError(
                 f"paths: has shape {np.shape(paths)}, and must be (paths, times, channels) with at "
-                f"most {most[0]} times and the channels {', '.join(setup.channel_names)}"
+                f"most {most[0]} times and the channels {listed(setup.channel_names)}"
             )
         return self._answers(
             values.transpose(1, 2, 0), setup.channel_names[: values.shape[2]], "paths"
@@ -178,8 +178,8 @@ class FittedRule:
         names, model = self.rule.setup.channel_names, setup.model
         if model.channel_names[: len(names)] != names:
             raise InputError(
-                f"model={model.label()}: has the channels {', '.join(model.channel_names)}, and "
-                f"the stored rule needs {', '.join(names)}"
+                f"model={model.label()}: has the channels {listed(model.channel_names)}, and "
+                f"the stored rule needs {listed(names)}"
             )
         self.rule.check_serves(setup)
 

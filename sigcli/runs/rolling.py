@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sigcli.core.dates import YEAR
-from sigcli.core.errors import InputError, suggest
+from sigcli.core.errors import InputError, listed, suggest
 from sigcli.data.history import TRAILING, History
 from sigcli.solving.rule import Rule
 
@@ -72,7 +72,7 @@ def _read(
     )
     if series.channels != wanted:
         raise InputError(
-            f"{series.source}: has the channels {', '.join(series.channels)}, and the rule needs "
+            f"{series.source}: has the channels {listed(series.channels)}, and the rule needs "
             f"{', '.join(wanted)}; name them, as in --columns {wanted[-1]}=NAME"
         )
     clock = series.clock

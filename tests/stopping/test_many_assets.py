@@ -12,12 +12,14 @@ import sigcli
 from sigcli import GBM, MLP, BasketPut, Batch, Dual, MaxCall, Primal
 from sigcli.core.noise import Stream
 from sigcli.runs.runner import settle
-from tests.helpers import assert_brackets, assert_close, assert_mean, relative_gap, solve
+from tests.helpers import TINY, assert_brackets, assert_close, assert_mean, relative_gap, solve
 
 SMALL = MLP(width=32, updates=150, learning_rate=0.01)
-VOLATILITIES = tuple(np.linspace(0.1, 0.5, 9).tolist())
-SPOTS = tuple(np.linspace(120, 80, 9).tolist())
-CHAINED = tuple(tuple(0.8 ** abs(i - j) for j in range(9)) for i in range(9))
+ASSETS = 13
+"""More than a ranking follows one by one."""
+VOLATILITIES = tuple(np.linspace(0.1, 0.5, ASSETS).tolist())
+SPOTS = tuple(np.linspace(120, 80, ASSETS).tolist())
+CHAINED = tuple(tuple(0.8 ** abs(i - j) for j in range(ASSETS)) for i in range(ASSETS))
 
 
 class WorstPut(sigcli.StoppingPayoff):
@@ -46,7 +48,7 @@ CASES = {
     "matrix": (GBM(spot=SPOTS, volatility=VOLATILITIES, correlation=CHAINED), MaxCall),
     "as one": (GBM(volatility=VOLATILITIES, correlation=1), MaxCall),
     "out of reach": (GBM(spot=(100, 1, 1), volatility=(0.2, 0.2, 0)), MaxCall),
-    "lowest": (GBM(spot=SPOTS, volatility=VOLATILITIES, correlation=-0.1), WorstPut),
+    "lowest": (GBM(spot=SPOTS, volatility=VOLATILITIES, correlation=-0.05), WorstPut),
     "basket": (GBM(spot=SPOTS, volatility=VOLATILITIES, correlation=0.4), BasketPut),
 }
 
@@ -90,7 +92,7 @@ def test_planning_finds_what_the_reward_follows():
     lowest = pooling(WorstPut(exercise_dates=2))
     assert lowest["ranked"]
     np.testing.assert_allclose(lowest["weights"], -80 / np.array(SPOTS), rtol=1e-5)
-    weights = np.linspace(-0.5, 1, 9)
+    weights = np.linspace(-0.5, 1, ASSETS)
     basket = pooling(BasketPut(exercise_dates=2, strike=1, weights=tuple(weights)))
     assert not basket["ranked"]
     np.testing.assert_allclose(basket["weights"], weights, atol=1e-6)
@@ -107,7 +109,7 @@ def test_the_moves_are_read_from_the_paths():
 
 
 def test_a_network_does_not_grow_with_the_assets():
-    valuers = [unfitted(GBM(assets=n), MaxCall(exercise_dates=2))[1] for n in (10, 200)]
+    valuers = [unfitted(GBM(assets=n), MaxCall(exercise_dates=2))[1] for n in (ASSETS, 200)]
     assert len({sum(part.numel() for part in v.parameters()) for v in valuers}) == 1
 
 
@@ -139,3 +141,9 @@ def test_a_stored_rule_answers_as_before_and_knows_its_range(tmp_path):
     assert answers.equals(sigcli.load(tmp_path).batch(batch))
     assert answers["decision"].isna().mean() < 0.02
     assert "has seen" in rule.batch(batch.scaled(3.0))["note"][0]
+
+
+def test_unequal_assets_get_a_short_summary_and_their_published_interval(cli):
+    shown = cli(f"run experiment=unequal_max_call model.assets=20 steps=9 {TINY}").out
+    assert "volatility (20 entries from 0.125 to 0.6)" in shown
+    assert "lower 149.48, upper 150.053" in shown
