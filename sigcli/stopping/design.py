@@ -93,13 +93,15 @@ class Banded(Design):
         rows, claims = weights.shape[:2]
         table = _padded(weights.flatten(1, 2).mT).contiguous()
         out = weights.new_zeros(rows, claims, self.plain.shape[2])
-        self._launch(banded.predict, table, _padded(noise), out, torch.empty(LANES**2))
+        self._launch(banded.predict, table, _padded(noise), out, out.new_empty(LANES**2))
         return out[:, :, : self.paths]
 
     def correlate(self, errors: Tensor, noise: Tensor) -> Tensor:
         columns = len(errors) * len(noise)
         out = errors.new_zeros(self.size, columns + -columns % LANES)
-        self._launch(banded.correlate, _padded(errors), _padded(noise), out, torch.empty(LANES**2))
+        self._launch(
+            banded.correlate, _padded(errors), _padded(noise), out, out.new_empty(LANES**2)
+        )
         return out[:, :columns].T.reshape(len(errors), len(noise), -1)
 
     def gram(self) -> Tensor:
