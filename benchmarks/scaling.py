@@ -40,7 +40,7 @@ def prices(paths: int, steps: int) -> Any:
     return 100 * np.exp(np.pad(returns.cumsum(1), [(0, 0), (1, 0)]))
 
 
-def long_form(paths: int) -> pd.DataFrame:
+def long_form(paths: int) -> pd.Series:
     return pd.DataFrame(prices(paths, 40)).rename_axis(index="path", columns="time").stack()
 
 
@@ -65,6 +65,11 @@ def write_shuffled(paths: int, folder: Path) -> None:
 
 def write_series(steps: int, folder: Path) -> None:
     pd.DataFrame({"price": prices(1, steps)[0]}).to_csv(folder / "series.csv", index=False)
+
+
+def write_variances(rows: int, folder: Path) -> None:
+    logs = pd.Series(np.random.default_rng(0).normal(0, 4, rows)).ewm(halflife=20).mean()
+    (1e-4 * np.exp(logs)).rename("variance").to_csv(folder / "variances.csv", index=False)
 
 
 def write_quotes(expiries: int, folder: Path) -> None:
@@ -99,13 +104,14 @@ CASES = {
         8,
         f"run payoff=moving_average payoff.window={{n}} payoff.exercise_dates=120 {NETWORK} {FEW}",
     ),
-    "swing, dates": Case(40, f"{PUT} payoff.rights=4 payoff.waiting=0.05 {DATES}"),
+    "swing, dates": Case(40, f"{PUT} payoff.rights=4 {DATES}"),
+    "swing with waiting, dates": Case(14, f"{PUT} payoff.rights=4 payoff.waiting=0.05 {DATES}"),
     "swing, rights": Case(4, f"{PUT} payoff.rights={{n}} payoff.exercise_dates=60 {FEW}"),
     "chain, test paths": Case(10_000, f"run payoff.strike=[88,95,101,107,115] {TEST}"),
     "merton, dates": Case(40, f"{PUT} model=merton {NETWORK} {DATES}"),
-    "heston, steps": Case(200, f"{PUT} model=heston {NETWORK} {STEPS}"),
-    "rough heston, steps": Case(200, f"{PUT} model=rough_heston {NETWORK} {STEPS}"),
-    "rough bergomi, steps": Case(200, f"{PUT} model=rough_bergomi {NETWORK} {STEPS}"),
+    "heston, steps": Case(100, f"{PUT} model=heston {NETWORK} {STEPS}"),
+    "rough heston, steps": Case(100, f"{PUT} model=rough_heston {NETWORK} {STEPS}"),
+    "rough bergomi, steps": Case(100, f"{PUT} model=rough_bergomi {NETWORK} {STEPS}"),
     "fbm, dates": Case(100, f"run model=fbm model.hurst=0.35 {DATES}"),
     "array file, paths": Case(50_000, f"{RECORDED}=paths.npy", write_array),
     "wide CSV file, steps": Case(200, f"{RECORDED}=paths.csv", write_wide),
@@ -118,8 +124,10 @@ CASES = {
     "apply, steps": Case(
         100, "apply fit series.csv", write_series, f"solver=primal payoff=asian_put {DATES}"
     ),
-    "calibrate, expiries": Case(6, "calibrate quotes.csv model.spot=100", write_quotes),
-    "estimate, rows": Case(20_000, "estimate series.csv", write_series),
+    "calibrate, expiries": Case(
+        6, "calibrate quotes.csv model.spot=100 model.rate=0.05", write_quotes
+    ),
+    "estimate, rows": Case(20_000, "estimate variances.csv", write_variances),
 }
 
 
@@ -157,7 +165,8 @@ def main() -> None:
         if not any(wanted in name for wanted in names):
             continue
         try:
-            small, large = (run(case, size, keys) for size in (case.size, 10 * case.size))
+            # The first run may have to compile kernels.
+            _, small, large = (run(case, factor * case.size, keys) for factor in (1, 1, 10))
         except RuntimeError as error:
             print_row([name, f"{case.size:,}", str(error), *[""] * 4])
             continue

@@ -36,7 +36,7 @@ def variance_steps(
     return expected, uniforms
 
 
-@register_jitable(error_model="numpy", inline="always")
+@register_jitable(error_model="numpy")
 def _shock(
     mean: Any, normal: Any, uniform: Any, sqrt: Any, feedback: Any, half: Any, tiny: Any
 ) -> Any:
@@ -109,7 +109,7 @@ def _by_tiles(
                         known[term, path] = sums[term, path]
 
 
-@register_jitable(inline="always")
+@register_jitable(fastmath={"contract"}, _nrt=False)
 def _combine(weights: NDArray[Any], rows: NDArray[Any], out: NDArray[Any]) -> None:
     for path in range(len(out)):
         out[path] = 0
