@@ -14,11 +14,10 @@ from torch import Tensor, nn
 from sigcli.stopping.asset_moves import AssetMoves
 from sigcli.stopping.increments import hinge_mean
 
-LEADERS = 10
 CONTENDERS = 3
 """So many of the leaders have their own normals, and so many rivals a kink against the first."""
 POOL_LEVELS = (0.0, 1.5)
-"""The others are pooled by their chance to end so many of their deviations below the mark."""
+"""The others are pooled by their chance to end at the mark, and so many deviations below it."""
 FAR = 3.0
 """In deviations. An asset that is further behind counts as if it were here. Otherwise its terms
 would be lost in rounding, or be tiny on all but the rarest paths."""
@@ -99,9 +98,11 @@ class Ranking(View):
     """
 
     def __init__(
-        self, weights: list[float], sources: int, logarithmic: bool, gaussian: bool
+        self, weights: list[float], sources: int, logarithmic: bool, gaussian: bool, leaders: int
     ) -> None:
+        """So many `leaders` are followed one by one."""
         super().__init__(weights, sources, logarithmic, gaussian)
+        self.leaders = min(leaders, len(weights))
         self.sign = math.copysign(1, weights[0])
         self.grows = logarithmic and self.sign > 0
         """Whether the value is about proportional to the highest price."""
@@ -125,9 +126,10 @@ class Ranking(View):
         # A price counts most where it is high, which shifts its logarithm by its variance.
         drift = drift + volatility.square() * self.grows
         spread = volatility * left.sqrt()
+        # The mark is the furthest that any asset gets with a move of one deviation.
         reach = now + (drift * left + spread)
         lags = (reach.amax(1, keepdim=True) - reach).div_(spread)
-        order = lags.topk(min(LEADERS, len(drift)), dim=1, largest=False).indices
+        order = lags.topk(self.leaders, dim=1, largest=False).indices
         top = now.amax(1, keepdim=True)
         behind = now.gather(1, order) - top
         sigma, mu = volatility.take(order), drift.take(order)
@@ -153,15 +155,9 @@ class Ranking(View):
             together[:, :2],
         ]
         pools = []
-        for level in POOL_LEVELS if len(drift) > LEADERS else ():
-            weights = (
-                (lags + (1 - level))
-                .square_()
-                .mul_(-0.5)
-                .clamp_(min=-(FAR**2))
-                .exp_()
-                .scatter_(1, order, 0)
-            )
+        for level in POOL_LEVELS if len(drift) > self.leaders else ():
+            exponents = (lags + (1 - level)).square_().mul_(-0.5).clamp_(min=-(FAR**2))
+            weights = exponents.exp_().scatter_(1, order, 0)
             crowd = weights.sum(1, keepdim=True) * math.exp((1 - level) ** 2 / 2)
             features.append(crowd.log1p())
             pools.append((weights, 1 + crowd))
@@ -179,6 +175,7 @@ class Ranking(View):
         if not self.gaussian:
             return Seen(features, terms, [])
 
+        # Near rivals bend the value along their own kinks, and the others only a little.
         closing = (moves[:, 1:] - moves[:, :1])[:, :CONTENDERS] / width[:, :CONTENDERS]
         terms.append(width[:, :CONTENDERS] * _bend(lead[:, :CONTENDERS], closing, dt / left))
         curvature = (-0.5 * lead.square().clamp(max=FAR**2)).exp() * rivals.square() / width

@@ -12,6 +12,7 @@ from torch import Tensor
 from sigcli.core.batch import Batch
 from sigcli.core.checks import is_users
 from sigcli.core.noise import Stream
+from sigcli.solving.approximators.base import Network
 from sigcli.solving.features import Features
 from sigcli.solving.sampler import Sampler
 from sigcli.stopping.asset_views import Basket, Ranking, Step
@@ -22,6 +23,8 @@ from sigcli.stopping.options import Contract, MaxCall, Option
 from sigcli.stopping.regression import RegressionValuer
 from sigcli.stopping.valuer import Valuer
 
+NETWORK_LEADERS, BASIS_LEADERS = 10, 4
+"""One step's paths cannot teach a regression the terms of assets that rarely matter."""
 AT_ONCE = {"cpu": 2**18, "cuda": 2**26}
 """A view works on so many values at once."""
 RESOLUTION = 0.01
@@ -101,7 +104,8 @@ class PooledFeatures(Features):
             **{key: layout[key] for key in layout.keys() & {"logarithmic", "powers", "memory"}},
         )
         assets, self.hedged = self.model.underlyings, hedged
-        kind = Ranking if pooling.ranked else Basket
+        leaders = NETWORK_LEADERS if isinstance(setup.approximator, Network) else BASIS_LEADERS
+        kind = partial(Ranking, leaders=leaders) if pooling.ranked else Basket
         self.view = kind(pooling.weights, pooling.sources, pooling.logarithmic, pooling.gaussian)
         flat = torch.ones(self.grid.steps + 1, len(self.channel_names), 2)
         # A model's first states are taken to be its assets, unless it has too few for that.
