@@ -25,6 +25,8 @@ from sigcli.stopping.increments import Martingale, StepNoise, hinge_mean
 from sigcli.stopping.schedule import Schedule
 from sigcli.stopping.valuer import Valuation, Valuer
 
+HINGE_SIZE = 0.3
+"""A value is mostly convex in the noise. From 0, hinges can turn concave and never recover."""
 HINGE_SHIFTS = (-2.0, -2.0, 0.0)
 """The hinges start in both tails and in the middle. Training moves a knot only slowly."""
 SAMPLES_PER_UPDATE, MOST_SAMPLES = 2**11, 2**16
@@ -32,17 +34,17 @@ LEAST_PATHS = 32
 COARSER, LEAST_STEPS = 4, 24
 COARSE_SHARE = 0.7
 """The share of the updates that is spent on the first grid."""
-ADAPTING_RATE = 0.5
+ADAPTING_RATE = 0.4
 """The learning rate on each grid after the first, over that on the first."""
-BOLD = Temper(momentum=0.7, memory=0.94, boost=0.25, clip=2)
+BOLD = Temper(momentum=0.7, memory=0.92, boost=0.28, clip=2)
 """A full martingale leaves so little noise in the targets that descent can be nearly Newton's."""
 ADAPTING = 1 / 6
 """The share of the updates that adapts a network to another grid."""
 EUROPEAN_WEIGHT = 0.1
-LOOK_AHEAD = {"full": 0.008, "brownian": 0.05, "none": 0.1}
+LOOK_AHEAD = {"full": 0.01, "brownian": 0.05, "none": 0.1}
 """The share of the horizon over which a target follows the path before it trusts the network.
 The better the martingale, the more a short reach gains from being free of other steps' errors."""
-GAP_WEIGHT = {"full": 0.1, "brownian": 5.0, "none": 0.0}
+GAP_WEIGHT = {"full": 0.12, "brownian": 5.0, "none": 0.0}
 """α·ΔW cannot hedge a step well, and the coefficients that fit best then do not bound best."""
 
 
@@ -281,7 +283,7 @@ def _hinge_start(normals: int) -> Tensor:
     tail, middle = torch.nn.functional.normalize(torch.randn(2, normals))
     directions = torch.stack([tail, -tail, middle], dim=1)
     shifts = torch.tensor(HINGE_SHIFTS)
-    return torch.vstack([torch.zeros_like(shifts), shifts, directions])[..., None]
+    return torch.vstack([torch.full_like(shifts, HINGE_SIZE), shifts, directions])[..., None]
 
 
 def _sum_ahead(terms: Tensor, carry: Tensor) -> Tensor:

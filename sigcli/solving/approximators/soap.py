@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+DAMPING = 4e-4
+"""No direction is boosted as if it were flatter than this share of the mean."""
 MAX_ROTATED = 256
 """Longer axes are not rotated, since their eigenvectors would cost more than they bring."""
 
@@ -19,8 +21,6 @@ class Temper(NamedTuple):
     boost: float = 0.0
     """Adam divides by the root of a direction's mean square gradient. With this added to that
     power, the step is nearer to Newton's, and flat directions are learnt much sooner."""
-    damping: float = 1e-3
-    """No direction is boosted as if it were flatter than this share of the mean."""
     clip: float = 0.0
     """If set, no gradient counts for more than so many times the usual size."""
 
@@ -75,7 +75,7 @@ class _State:
         self.power.lerp_(gradient.square(), 1 - temper.memory)
         change = self.momentum * (self.power + 1e-24).rsqrt_()
         if temper.boost and len(self.bases) == 2:
-            boosted = (self.power / self.power.mean().add_(1e-30)).add_(temper.damping)
+            boosted = (self.power / self.power.mean().add_(1e-30)).add_(DAMPING)
             boosted = boosted.pow_(-temper.boost).mul_(change)
             change = boosted.mul_(change.norm() / boosted.norm().add_(1e-30))
         for axis, basis in self.bases.items():
