@@ -199,7 +199,7 @@ class StoppingSolver(Solver):
         if "pooling" in setup.layout:
             affordable = round(POOLED_UPDATES / math.sqrt(setup.model.underlyings))
             updates = min(updates, max(affordable, LEAST_POOLED_UPDATES))
-        rate = 0.02 if is_full else 0.005
+        rate = 0.018 if is_full else 0.005
         network = network.with_defaults(width=64, layers=3, updates=updates, learning_rate=rate)
         assert network.updates
         setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
