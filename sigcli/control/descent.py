@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from sigcli.control import linearised
 from sigcli.control.dynamics import Dynamics
 from sigcli.control.evaluation import batch_footprint, risk_measure
 from sigcli.control.hindsight import Hindsight
@@ -21,6 +22,9 @@ from sigcli.solving.setup import Setup
 
 SEARCH_PATHS = 16
 NO_STEP = 1e-9
+UPDATES_A_GUESS, WIDE = 4, 512
+"""One loop over the steps gives the states of so many minibatches, or of fewer that make so many
+paths. On more paths its overhead no longer matters."""
 QUIET = Temper(momentum=0.85, memory=0.95)
 """Gradients with little noise shrink fast, and a long memory of them would stall the descent."""
 
@@ -32,14 +36,18 @@ def is_gaussian(setup: Setup[ControlProblem]) -> bool:
 
 def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: float) -> Training:
     """A loop over the steps costs the same for few paths as for many, so it takes fewer, larger
-    minibatches, at twice the learning rate."""
-    steps = setup.grid.steps
+    minibatches, at twice the learning rate. `Hindsight` allows both fewer and smaller ones."""
+    steps, dynamics, payoff = setup.grid.steps, Dynamics(setup), setup.payoff
+    is_stepwise = closed_loop or not dynamics.integrable
     if objective := risk_measure(setup):
         return Training(400, 2 * rate, objective.least_paths)
-    if closed_loop or not Dynamics(setup).integrable:
+    if is_gaussian(setup) and (linearised.suits(dynamics) or not is_stepwise):
+        samples = 2**13 if payoff.linear_quadratic and not payoff.control_bounds else 2**14
+        # Feedback amplifies a step, which the guess of the states then lags behind.
+        rate *= 1.5 if closed_loop else 3
+        return Training(500, rate, Training.paths_for(samples, steps), QUIET)
+    if is_stepwise:
         return Training(400, 2 * rate, 512 if steps <= 256 else 128)
-    if is_gaussian(setup):
-        return Training(500, 3 * rate, Training.paths_for(2**13, steps), QUIET)
     return Training(1200, rate, Training.paths_for(2**14, steps))
 
 
@@ -51,13 +59,21 @@ def descend(
         scale = _start(setup, policy)
     hindsight = Hindsight(setup, dynamics.controls)
 
+    training = training.limited_to(setup.paths.count(Stream.TRAIN))
+    from_guess = policy.is_stepwise and linearised.suits(dynamics)
+    guessed = max(min(UPDATES_A_GUESS * training.batch_paths, WIDE), training.batch_paths)
+
     def epoch() -> Iterator[Sample]:
-        for batch in setup.sampler.batches(Stream.TRAIN, policy.features.size):
-            yield (
-                policy.inputs(batch.channels),
-                hindsight.news(batch),
-                *dynamics.drive(batch.channels),
-            )
+        for whole in setup.sampler.batches(Stream.TRAIN, policy.features.size):
+            for batch in whole.split(guessed if from_guess else len(whole)):
+                inputs, (start, moves) = (
+                    policy.inputs(batch.channels),
+                    dynamics.drive(batch.channels),
+                )
+                if from_guess:
+                    with torch.no_grad():
+                        start = policy.steer(inputs, start, moves).states
+                yield inputs, hindsight.news(batch), start, moves
 
     def validate() -> Tensor:
         batches = setup.sampler.batches(Stream.VALIDATION, batch_footprint(policy))
@@ -65,15 +81,17 @@ def descend(
         return objective.contributions(costs) if objective else costs
 
     def loss(inputs: Tensor, news: Tensor, start: Tensor, moves: Tensor) -> Tensor:
-        if policy.closed_loop:
+        """`start` is X_0, or a guess at all the states."""
+        hook = partial(hindsight.follow, news)
+        if from_guess:
+            costs = linearised.costs_near(policy, inputs, moves, start, hook)
+        elif policy.closed_loop:
             costs = policy.steer(inputs, start, moves).cost
         else:
-            controls = policy.plan(inputs)
-            controls.register_hook(partial(hindsight.follow, news))
+            (controls := policy.controls(inputs)).register_hook(hook)
             costs = dynamics.run(start, moves, controls.transpose(0, 1)).cost
         return objective.of(costs) if objective else costs.mean()
 
-    training = training.limited_to(setup.paths.count(Stream.TRAIN))
     return train(policy, epoch, loss, validate, training, progress, scale)
 
 

@@ -71,7 +71,7 @@ def fit_constant(setup: Setup[ControlProblem], policy: Policy, progress: Progres
         policy.weights.copy_(minimise(curvature, slope.flatten()).view_as(slope))
 
     def gradient(batch: Batch) -> Tensor:
-        controls = policy.plan(policy.inputs(batch.channels)).transpose(0, 1)
+        controls = policy.controls(policy.inputs(batch.channels)).transpose(0, 1)
         return dynamics.gradient(*dynamics.drive(batch.channels), controls).transpose(0, 1)
 
     if hindsight.size:

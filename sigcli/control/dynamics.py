@@ -85,9 +85,17 @@ class Dynamics:
             states = initial[:, None] + running_sum(changes.transpose(0, 1)).transpose(0, 1)
         else:
             states, controls = self._step_through(initial, moves, control)
+        return Trajectory(states, controls, self.cost(states, controls))
+
+    def cost(self, states: Tensor, controls: Tensor) -> Tensor:
         times = self.grid.times(states)[:-1, None].expand(states.shape[1] - 1, states.shape[2])
         running = self.payoff.running_cost(times, states[:, :-1], controls).sum(0) * self.grid.dt
-        return Trajectory(states, controls, running + self.payoff.terminal_cost(states[:, -1]))
+        return running + self.payoff.terminal_cost(states[:, -1])
+
+    def step(self, state: Tensor, control: Tensor, move: Tensor) -> Tensor:
+        """The next (states, paths) state."""
+        drifted = state.add(self.payoff.drift(state, control), alpha=self.grid.dt)
+        return drifted + self._noise_term(state, control, move)
 
     def constant(self, level: float | Tensor, like: Tensor) -> Tensor:
         """A control that stays at `level` on the paths of `like`."""
@@ -115,9 +123,7 @@ class Dynamics:
                 controls.append(planned[step])
             else:
                 controls.append(self.admissible(control(step, state)))
-            drifted = state.add(self.payoff.drift(state, controls[-1]), alpha=self.grid.dt)
-            state = drifted + self._noise_term(state, controls[-1], move)
-            states.append(state)
+            states.append(state := self.step(state, controls[-1], move))
         return torch.stack(states, dim=1), torch.stack(controls, dim=1)
 
     def _noise_term(self, state: Tensor, control: Tensor, signature: Tensor) -> Tensor:

@@ -48,8 +48,7 @@ def risks(objective: Objective, samples: Samples) -> Samples:
 
 def batch_footprint(policy: Policy) -> int:
     """A loop over the steps needs wide batches to be fast, and holds only the features."""
-    stepwise = policy.closed_loop or not policy.dynamics.integrable
-    return max(policy.footprint // 8, 1) if stepwise else policy.footprint
+    return max(policy.footprint // 8, 1) if policy.is_stepwise else policy.footprint
 
 
 def costs(policy: Policy, benchmark: float | None, batch: Batch) -> dict[str, Tensor]:
@@ -180,10 +179,12 @@ def _with_variates(setup: Setup[ControlProblem], measure: Measure, footprint: in
         return variates(batch.channels[:, :channels])
 
     pilot = range(min(max(PILOT_PATHS, 2 * needed[polynomials]), tests))
-    pairs = [
-        (regressors(batch), torch.stack(list(measure(batch).values())))
-        for batch in setup.sampler.batches(Stream.PILOT, footprint, pilot)
-    ]
+    pairs = setup.sampler.mapped(
+        lambda batch: (regressors(batch), torch.stack(list(measure(batch).values()))),
+        Stream.PILOT,
+        footprint,
+        pilot,
+    )
     x, y = (torch.cat(parts, dim=1) for parts in zip(*pairs, strict=True))
     x, y = x - x.mean(1, keepdim=True), y - y.mean(1, keepdim=True)
     root = inverse_root(x @ x.T, 1e-6)

@@ -44,9 +44,15 @@ class Policy(nn.Module, ABC):
     def fit_scaling(self, channels: Tensor) -> None:
         """Fix how the features are scaled, from a sample of training paths."""
 
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether its trajectory takes a loop over the steps."""
+        return self.closed_loop or not self.dynamics.integrable
+
     @abstractmethod
-    def open_loop(self, inputs: Tensor) -> Tensor:
-        """From `inputs` to the unscaled (steps, controls, paths) control."""
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """The unscaled (steps, controls, paths) control, from `inputs` and, in closed loop, the
+        standardised states after them."""
 
     @abstractmethod
     def feedback(self, inputs: Tensor) -> Feedback:
@@ -57,24 +63,30 @@ class Policy(nn.Module, ABC):
         features: Tensor = self.features(channels.to(self.offset.dtype))
         return features
 
-    def plan(self, inputs: Tensor) -> Tensor:
-        """In open loop, the (steps, controls, paths) control, within its bounds."""
-        return self.dynamics.admissible(self.offset.addcmul(self.scale, self.open_loop(inputs)))
+    def controls(self, inputs: Tensor, states: Tensor | None = None) -> Tensor:
+        """The (steps, controls, paths) control, within its bounds. A closed loop needs the
+        (steps, states, paths) states."""
+        if self.closed_loop:
+            assert states is not None
+            inputs = torch.cat([inputs, self._standardised(states)], 1)
+        return self.dynamics.admissible(self.offset.addcmul(self.scale, self.outputs(inputs)))
 
     def steer(self, inputs: Tensor, start: Tensor, moves: Tensor) -> Trajectory:
         if not self.closed_loop:
-            return self.dynamics.run(start, moves, self.plan(inputs).transpose(0, 1))
+            return self.dynamics.run(start, moves, self.controls(inputs).transpose(0, 1))
         respond = self.feedback(inputs)
 
         def control(step: int, state: Tensor) -> Tensor:
-            standardised = (state.to(inputs.dtype) - self.state_centres) * self.state_scales
-            return self.offset.addcmul(self.scale, respond(step, standardised))
+            return self.offset.addcmul(self.scale, respond(step, self._standardised(state)))
 
         return self.dynamics.run(start, moves, control)
 
     def forward(self, channels: Tensor) -> Trajectory:
         """From (simulated steps + 1, channels, paths) to the states, controls and costs."""
         return self.steer(self.inputs(channels), *self.dynamics.drive(channels))
+
+    def _standardised(self, states: Tensor) -> Tensor:
+        return (states.to(self.offset.dtype) - self.state_centres) * self.state_scales
 
 
 class _Whitener(nn.Module):
@@ -125,12 +137,13 @@ class LinearPolicy(Policy):
         gram = sum_of_products(values, values) / (len(values) * values.shape[2])
         self.basis.copy_(inverse_root(gram, 1e3 * SPECTRAL_CUTOFF).T)
 
-    def open_loop(self, inputs: Tensor) -> Tensor:
-        coefficients = self.weights[:, : self.columns[0]] @ self.basis
+    def outputs(self, inputs: Tensor) -> Tensor:
+        own, gain = self.weights.split(self.columns, 1)
+        coefficients = torch.cat([own @ self.basis, gain], 1)
         return _affine(coefficients.expand(len(inputs), -1, -1), inputs)
 
     def feedback(self, inputs: Tensor) -> Feedback:
-        planned, gain = self.open_loop(inputs).unbind(), self.weights[:, self.columns[0] :]
+        planned, gain = self.outputs(inputs).unbind(), self.weights[:, self.columns[0] :]
         return lambda step, state: planned[step].addmm(gain, state)
 
 
@@ -153,11 +166,11 @@ class TimeVaryingPolicy(Policy):
         whitened: Tensor = self.whitener(super().inputs(channels))
         return whitened
 
-    def open_loop(self, inputs: Tensor) -> Tensor:
-        return _affine(self.weights[:, :, : self.columns[0]], inputs)
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return _affine(self.weights, inputs)
 
     def feedback(self, inputs: Tensor) -> Feedback:
-        planned = self.open_loop(inputs).unbind()
+        planned = self.outputs(inputs).unbind()
         gains = self.weights[:, :, self.columns[0] :].unbind()
         return lambda step, state: planned[step].addmm(gains[step], state)
 
@@ -187,7 +200,7 @@ class DeepPolicy(Policy):
         whitened: Tensor = self.whitener(super().inputs(channels))
         return whitened
 
-    def open_loop(self, inputs: Tensor) -> Tensor:
+    def outputs(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.network(network_inputs(self.clock, inputs).flatten(0, 1))
         return outputs.view(len(inputs), inputs.shape[2], -1).mT
 
@@ -201,4 +214,5 @@ def with_constant(features: Tensor) -> Tensor:
 
 
 def _affine(coefficients: Tensor, features: Tensor) -> Tensor:
-    return coefficients[:, :, :1] + coefficients[:, :, 1:] @ features
+    """Coefficients beyond those of the features are left out."""
+    return coefficients[:, :, :1] + coefficients[:, :, 1 : 1 + features.shape[1]] @ features

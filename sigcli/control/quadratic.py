@@ -1,13 +1,13 @@
 """The matrices of a linear-quadratic problem, read off its functions."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
 from sigcli.control.gram import gram
+from sigcli.control.recursion import linear_recursion
 from sigcli.core.errors import InputError
 from sigcli.core.linalg import running_sum, sum_of_products
 
@@ -101,14 +101,13 @@ class Quadratic:
         return hessian
 
     def _accumulated(self, pushes: Tensor, growth: Tensor) -> Tensor:
-        """Y_0 = 0 and Y_{j+1} = Y_j + growth · Y_j + pushes_j, for (steps, …, states, paths)."""
+        """Y_0 = 0 and Y_{j+1} = Y_j + growth · Y_j + pushes_j, for (steps, states, paths)."""
         if not self.dynamics.drift_sees_state:
             return running_sum(pushes)
-        levels = torch.cat([torch.zeros_like(pushes[:1]), pushes])
-        growth = growth + torch.eye(len(growth)).to(growth)
-        for before, after in pairwise(levels):
-            after += growth @ before
-        return levels
+        matrix = growth + torch.eye(len(growth)).to(growth)
+        return linear_recursion(
+            matrix[..., None].expand(len(pushes), -1, -1, pushes.shape[2]), pushes
+        )
 
     def _responses(self, directions: Tensor) -> tuple[list[Tensor], Tensor]:
         """Series s and loadings L: with the directions as control i, Δz = Σ L[i, :, k] s[k]."""
@@ -116,11 +115,12 @@ class Quadratic:
         dt = self.dynamics.grid.dt
         pushes = dt * self.drift[:, 1 + states :].T
         if self.dynamics.drift_sees_state:
-            moved = self._accumulated(
-                pushes.to(directions)[..., None] * directions.flatten(1)[:, None, None],
-                dt * self.drift[:, 1 : 1 + states].to(directions),
-            )
-            series = [*moved.view(len(moved), -1, *directions.shape[1:]).unbind(1)]
+            growth, flat = dt * self.drift[:, 1 : 1 + states].to(directions), directions.flatten(1)
+            series = [
+                state.unflatten(1, directions.shape[1:])
+                for push in pushes.to(directions)
+                for state in self._accumulated(push[:, None] * flat[:, None], growth).unbind(1)
+            ]
             effects = torch.eye(len(series)).view(controls, states, -1)
         else:
             series, effects = [running_sum(directions)], pushes[..., None]

@@ -5,6 +5,7 @@ import torch
 import sigcli
 from sigcli import FBM
 from sigcli.control.dynamics import Dynamics
+from sigcli.control.linearised import costs_near
 from sigcli.control.quadratic import Quadratic
 from sigcli.core.noise import Stream
 
@@ -154,3 +155,63 @@ def test_the_hessian_and_the_one_pass_curvature_are_those_of_the_cost(payoff, dr
     features = torch.randn(6, 21, 25, generator=generator, dtype=torch.float64)
     expected = torch.einsum("jap,jukv,kbp->uavb", features, hessian, features)
     torch.testing.assert_close(Quadratic(dynamics).curvature(features).view_as(expected), expected)
+
+
+class Stirred(Rotation):
+    def drift(self, state, control):
+        return control * state.flip(0).cos()
+
+    def running_cost(self, time, state, control):
+        return control[0] ** 2 + time * state[0] * state[1]
+
+    def terminal_cost(self, state):
+        return state[0].exp()
+
+
+@pytest.mark.parametrize("closed_loop", [False, True])
+@pytest.mark.parametrize("solver", [sigcli.DeepControl, sigcli.LinearControl])
+def test_a_newton_step_has_the_cost_and_gradient_of_the_loop(device, solver, closed_loop):
+    model, payoff = FBM(hurst=0.4, dimension=2, scale=0.3), Stirred(control_bounds=(-0.3, 1))
+    keys = {"steps": 5, "horizon": 2, "hardware": sigcli.Hardware(device=device)}
+    job = sigcli.Job(model=model, payoff=payoff, solver=solver(closed_loop=closed_loop), **keys)
+    setup = job.solver.plan(job)
+    policy, channels = (
+        job.solver.new_rule(setup).module,
+        setup.sampler.sample(Stream.TEST, 64).channels,
+    )
+    policy.fit_scaling(channels)
+    policy.state_scales.fill_(1)
+    generator, parameters = torch.Generator().manual_seed(0), list(policy.parameters())
+    for parameter in parameters:
+        parameter.data.copy_(0.1 * torch.randn(parameter.shape, generator=generator))
+    inputs, (start, moves) = policy.inputs(channels), policy.dynamics.drive(channels)
+    states, _, looped = policy.steer(inputs, start, moves)
+
+    def near(error):
+        guess = states.detach() + error * (torch.arange(6, device=device) > 0)[:, None]
+        return costs_near(policy, inputs, moves, guess, lambda gradient: gradient)
+
+    found, expected = ((c, *torch.autograd.grad(c.mean(), parameters)) for c in (near(0), looped))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+    small, large = ((near(error) - looped).abs().median() for error in (0.01, 0.1))
+    assert small < large / 50
+
+
+def test_a_newton_step_survives_the_edges_of_a_domain():
+    class Rooted(sigcli.Tracking):
+        linear_quadratic = False
+
+        def drift(self, state, control):
+            return control + state.sqrt()
+
+        def running_cost(self, time, state, control):
+            return state[0].sqrt() + control[0] ** 2
+
+    job = sigcli.Job(model=FBM(scale=3), payoff=Rooted(), solver=sigcli.LinearControl(), steps=3)
+    setup = job.solver.plan(job)
+    policy, channels = job.solver.new_rule(setup).module, setup.sampler.example(64).channels
+    guess = torch.tensor([0, 1, 1, 1.0]).double()[None, :, None].expand(-1, -1, 64)
+    moves = policy.dynamics.drive(channels)[1]
+    costs = costs_near(policy, policy.inputs(channels), moves, guess, lambda gradient: gradient)
+    assert 0 < torch.isclose(costs, costs.new_tensor(2 / 3)).sum() < 64
+    assert torch.autograd.grad(costs.mean(), policy.weights)[0].isfinite().all()
