@@ -36,7 +36,7 @@ COARSE_SHARE = 0.7
 """The share of the updates that is spent on the first grid."""
 ADAPTING_RATE = 0.4
 """The learning rate on each grid after the first, over that on the first."""
-BOLD = Temper(momentum=0.7, memory=0.92, boost=0.28, clip=2)
+BOLD = Temper(momentum=0.7, memory=0.92, boost=0.28, clip=2, refresh_every=40)
 """A full martingale leaves so little noise in the targets that descent can be nearly Newton's."""
 ADAPTING = 1 / 6
 """The share of the updates that adapts a network to another grid."""

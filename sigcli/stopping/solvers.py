@@ -204,7 +204,7 @@ class StoppingSolver(Solver):
         assert network.updates
         setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
         # Extrapolating from a second grid multiplies the sampling error.
-        test = (2**16 if second_grid(setup) else 2**15) if hedged else 2**19
+        test = (3 * 2**14 if second_grid(setup) else 2**15) if hedged else 2**19
         test //= 4 if hedged and _keeps_a_calendar(setup) else 1
         first = first_grid(setup) if hedged else None
         train = network.updates * batch_paths(first.steps if first else rows)

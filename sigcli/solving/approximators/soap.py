@@ -3,12 +3,17 @@
 On networks this small it costs little more than Adam, and reaches far lower errors.
 """
 
+import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+TINY = 1e-24
+MAX_IN_NUMPY = 72
+"""For longer axes, NumPy would wake threads of its own."""
 DAMPING = 4e-4
 """No direction is boosted as if it were flatter than this share of the mean."""
 MAX_ROTATED = 256
@@ -23,6 +28,7 @@ class Temper(NamedTuple):
     power, the step is nearer to Newton's, and flat directions are learnt much sooner."""
     clip: float = 0.0
     """If set, no gradient counts for more than so many times the usual size."""
+    refresh_every: int = 20
 
 
 class Soap:
@@ -32,12 +38,14 @@ class Soap:
         self.temper, self._states = temper, [_State(parameter) for parameter in parameters]
 
     @torch.no_grad()
+    @np.errstate(all="ignore")
     def step(self, rate: Tensor) -> None:
         """`rate` is the learning rate times `bias_correction`."""
         for state in self._states:
             state.step(rate, self.temper)
 
     @torch.no_grad()
+    @np.errstate(all="ignore")
     def refresh(self) -> None:
         """Recompute the eigenbases. Every few dozen steps is enough."""
         for state in self._states:
@@ -48,46 +56,59 @@ class Soap:
 
 
 class _State:
+    """Its arithmetic reads the same for tensors and for arrays, whose calls cost half as much."""
+
     def __init__(self, parameter: Tensor) -> None:
         self.parameter = parameter
-        self.matrix = parameter.detach().view(len(parameter) if parameter.ndim else 1, -1)
-        self.momentum, self.power = torch.zeros_like(self.matrix), torch.zeros_like(self.matrix)
-        self.usual = self.matrix.new_zeros(())
-        sizes = {axis: n for axis, n in enumerate(self.matrix.shape) if 1 < n <= MAX_ROTATED}
-        self.covariances = {axis: self.matrix.new_zeros(n, n) for axis, n in sizes.items()}
-        self.bases = {axis: torch.eye(n).to(self.matrix) for axis, n in sizes.items()}
+        matrix = parameter.detach().view(len(parameter) if parameter.ndim else 1, -1)
+        self.in_numpy = matrix.is_cpu and max(matrix.shape) <= MAX_IN_NUMPY
+        self.matrix = self._own(matrix)
+        self.momentum, self.power = (self._own(matrix.new_zeros(matrix.shape)) for _ in range(2))
+        self.usual = self._own(matrix.new_zeros(()))
+        sizes = {axis: n for axis, n in enumerate(matrix.shape) if 1 < n <= MAX_ROTATED}
+        self.covariances = {axis: self._own(matrix.new_zeros(n, n)) for axis, n in sizes.items()}
+        self.bases = {axis: self._own(torch.eye(n).to(matrix)) for axis, n in sizes.items()}
 
     def step(self, rate: Tensor, temper: Temper) -> None:
         if self.parameter.grad is None:
             return
-        gradient = self.parameter.grad.reshape(self.matrix.shape)
+        gradient = self._own(self.parameter.grad).reshape(self.matrix.shape)
         if temper.clip:
-            size = gradient.norm()
-            allowed = size.where(self.usual == 0, size.minimum(temper.clip * self.usual))
-            self.usual.copy_(allowed.where(self.usual == 0, self.usual.lerp(allowed, 0.1)))
-            gradient = gradient * (allowed / size.add_(1e-30))
+            size = _norm(gradient)
+            self.usual += size * (self.usual == 0)
+            gradient = gradient * (share := 1 / (size / (temper.clip * self.usual + TINY)).clip(1))
+            self.usual += 0.1 * (share * size - self.usual)
         for axis, covariance in self.covariances.items():
-            factor = gradient.T if axis else gradient
-            covariance.addmm_(factor, factor.T, beta=temper.memory, alpha=1 - temper.memory)
+            # Only its eigenvectors matter, so its scale does not.
+            covariance *= temper.memory
+            covariance += gradient.T @ gradient if axis else gradient @ gradient.T
         for axis, basis in self.bases.items():
             gradient = gradient @ basis if axis else basis.T @ gradient
-        self.momentum.lerp_(gradient, 1 - temper.momentum)
-        self.power.lerp_(gradient.square(), 1 - temper.memory)
-        change = self.momentum * (self.power + 1e-24).rsqrt_()
+        self.momentum += (1 - temper.momentum) * (gradient - self.momentum)
+        self.power += (1 - temper.memory) * (gradient * gradient - self.power)
+        change = self.momentum / (self.power + TINY) ** 0.5
         if temper.boost and len(self.bases) == 2:
-            boosted = (self.power / self.power.mean().add_(1e-30)).add_(DAMPING)
-            boosted = boosted.pow_(-temper.boost).mul_(change)
-            change = boosted.mul_(change.norm() / boosted.norm().add_(1e-30))
+            mean = self.power.sum() / math.prod(change.shape)
+            boosted = change * (self.power / (mean + TINY) + DAMPING) ** -temper.boost
+            change = boosted * (_norm(change) / (_norm(boosted) + TINY))
         for axis, basis in self.bases.items():
             change = change @ basis.T if axis else basis @ change
-        self.matrix.addcmul_(change, rate, value=-1)
+        self.matrix -= self._own(rate) * change
 
     def refresh(self) -> None:
         for axis, basis in self.bases.items():
             # Small eigenproblems are faster on the CPU, wherever the network is.
-            covariance = self.covariances[axis].to("cpu", torch.float64).nan_to_num(0, 0, 0)
-            fresh = torch.linalg.eigh(covariance).eigenvectors.to(basis)
+            covariance = torch.as_tensor(self.covariances[axis]).to("cpu", torch.float64)
+            vectors = torch.linalg.eigh(covariance.nan_to_num(0, 0, 0)).eigenvectors
+            fresh = self._own(vectors.to(self.parameter))
             turn = basis.T @ fresh
-            for moment, mixing in ((self.momentum, turn), (self.power, turn.square())):
-                moment.copy_(moment @ mixing if axis else mixing.T @ moment)
-            basis.copy_(fresh)
+            for moment, mixing in ((self.momentum, turn), (self.power, turn * turn)):
+                moment[:] = moment @ mixing if axis else mixing.T @ moment
+            basis[:] = fresh
+
+    def _own(self, values: Tensor) -> Any:
+        return values.numpy() if self.in_numpy else values
+
+
+def _norm(matrix: Any) -> Any:
+    return (matrix * matrix).sum() ** 0.5

@@ -19,7 +19,6 @@ LearningCurve = list[tuple[int, float]]
 """The validation score after each of several numbers of updates."""
 
 MAX_EPOCHS = 20
-REFRESH_EVERY = 20
 WARM_UP = 0.02
 
 
@@ -97,7 +96,7 @@ def train(
         if update:
             rate.fill_(training.rate(update) * optimizer.bias_correction(update))
             step(*next(minibatches))
-            if update % REFRESH_EVERY == 0 or update in (2, 5, 10):
+            if update % training.temper.refresh_every == 0 or update in (2, 5, 10, 20):
                 optimizer.refresh()
                 progress("training", update / training.updates)
         if (
