@@ -55,8 +55,8 @@ def refuse_overlaps(source: str, values: NDArray[Any], order: NDArray[Any]) -> N
     """If paths start inside other paths, at whatever level and scale."""
     # Where every path overlaps another, the first sample holds some sixty of the pairs.
     sizes = max(2000, 8 * math.isqrt(len(order))), max(2**19 // values.shape[1], 1000)
-    few, many = (np.asarray(values[np.sort(order[:size]), :, 0], float) for size in sizes)
-    moves = np.diff(few)
+    few, many = (np.asarray(values[np.sort(order[:size]), :, 0]) for size in sizes)
+    moves = np.subtract(few[:, 1:], few[:, :-1], dtype=float)
     # Rounding or a lattice also leave few first values, but not so many fewer than last ones.
     trunks, ends = (len(np.unique(few[:, step])) for step in (1, -1))
     if 1 < trunks < ends / (4 * math.sqrt(moves.shape[1])) and ends > 0.9 * len(few):
@@ -66,7 +66,7 @@ def refuse_overlaps(source: str, values: NDArray[Any], order: NDArray[Any]) -> N
         )
     if _correlation(moves - moves.mean(0)) > SMOOTH:
         return
-    if _share_stretches(moves) or _share_last_steps(many):
+    if _share_stretches(moves) or _share_last_steps(many.astype(float)):
         raise InputError(
             f"{source}: its paths share stretches, as overlapping windows of one history do, so "
             "the test paths would repeat the training paths; give the whole series to model=history"
@@ -108,7 +108,8 @@ def _agree_by_chance(values: NDArray[Any], rows: NDArray[Any], counts: NDArray[A
 
 def _correlation(moves: NDArray[Any]) -> float:
     """Of each move with the next, about zero."""
-    return float((moves[:, 1:] * moves[:, :-1]).sum() / ((moves[:, :-1] ** 2).sum() or 1))
+    following, own = (np.einsum("ps,ps", moves[:, :-1], m) for m in (moves[:, 1:], moves[:, :-1]))
+    return float(following / (own or 1))
 
 
 def _share_stretches(moves: NDArray[Any]) -> bool:
@@ -133,7 +134,9 @@ def _share_stretches(moves: NDArray[Any]) -> bool:
 def _recurrences(starts: NDArray[Any], stretches: NDArray[Any]) -> NDArray[Any]:
     """For each tolerance, how many distinct starts recur among the stretches of other paths."""
     # Few stretches rise and fall as some start does, and only those need a search.
-    path, shift = np.nonzero(np.isin(_ups_and_downs(stretches), _ups_and_downs(starts)))
+    occurs = np.zeros(2 ** max(STRETCHES), bool)
+    occurs[_ups_and_downs(starts)] = True
+    path, shift = np.nonzero(occurs[_ups_and_downs(stretches)])
     distances, found = _two_nearest(
         _shapes(stretches[path, shift]), _shapes(starts), max(TOLERANCES)
     )
