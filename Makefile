@@ -13,7 +13,7 @@ INSTALLED := $(VENV)/.installed-$(TORCH)
 DEVELOPED := $(VENV)/.developed-$(TORCH)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint smoke headlines audit reference bench commands peers table1 table2 tables signatory
+.PHONY: help install run test lint smoke headlines audit reference bench commands peers scaling table1 table2 tables signatory
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -58,6 +58,9 @@ peers: signatory ## Time the kernels, the simulators and a price beside other li
 	$(BIN)/python -m benchmarks.reader
 	$(BIN)/python -m benchmarks.calibration
 	$(BIN)/python -m benchmarks.hedging
+
+scaling: $(DEVELOPED) ## Time each feature at one size and at ten times that; ARGS="swing heston"
+	$(BIN)/python -m benchmarks.scaling $(ARGS)
 
 table1: $(INSTALLED) ## Regenerate the paper's Table 1
 	$(BIN)/sigcli run experiment=table1 $(ARGS)
