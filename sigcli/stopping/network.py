@@ -16,7 +16,7 @@ from sigcli.core.progress import Progress
 from sigcli.core.source import Source
 from sigcli.core.vectors import LANES
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
-from sigcli.solving.approximators.perceptron import Perceptron
+from sigcli.solving.approximators.perceptron import Perceptron, fuses
 from sigcli.solving.approximators.soap import Temper
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.stopping.exercise import Rewards, StoppingSetup, coarser_grid
@@ -178,7 +178,7 @@ class NetworkValuer(Valuer):
     def _fused(self) -> Fused | None:
         """None where the kernels do not serve."""
         network = self.network
-        if isinstance(network, Perceptron) and network.fuses(self.clock) and self.rights.count == 1:
+        if isinstance(network, Perceptron) and fuses(self.clock) and self.rights.count == 1:
             return Fused(self, network)
         return None
 

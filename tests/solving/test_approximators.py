@@ -5,11 +5,11 @@ import torch
 
 import sigcli
 from sigcli.core.progress import silent
-from sigcli.solving.approximators.base import Dense
+from sigcli.solving.approximators.perceptron import Dense
 from sigcli.solving.approximators.training import Training, train
 
 
-def test_the_convolution_is_the_linear_layer():
+def test_the_kernel_is_the_linear_layer():
     torch.manual_seed(0)
     layer, inputs = Dense(5, 3), torch.randn(4096, 5)
     torch.testing.assert_close(layer(inputs), inputs @ layer.weight.T + layer.bias)

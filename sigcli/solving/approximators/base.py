@@ -73,28 +73,6 @@ class Network(Approximator):
         )
 
 
-class Dense(nn.Linear):
-    """`nn.Linear`, run as a 1×1 convolution on large CPU batches.
-
-    torch gives convolutions to oneDNN, which on AMD processors is twice as fast as its BLAS.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not input.is_cpu or input.dtype != torch.float32 or len(input) < 2048:
-            return super().forward(input)
-        image = input.reshape(1, len(input), 1, -1).permute(0, 3, 1, 2)
-        output = nn.functional.conv2d(image, self.weight[:, :, None, None], self.bias)
-        return output.permute(0, 2, 3, 1).reshape(len(input), -1)
-
-
-def zero_output(inputs: int, outputs: int) -> Dense:
-    """A last layer that starts at zero, so that training starts from the solver's plain guess."""
-    layer = Dense(inputs, outputs)
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
-
-
 def network_inputs(clock: Tensor, features: Tensor) -> Tensor:
     """(rows, clock size) and (rows, features, paths) to (rows, paths, clock size + features)."""
     rows, size, paths = features.shape

@@ -1,12 +1,13 @@
 """The multilayer perceptron."""
 
+import math
 from itertools import pairwise
 
 import torch
 from torch import nn
 
-from sigcli.solving.approximators.base import Dense, Network, zero_output
-from sigcli.solving.approximators.perceptron import Perceptron
+from sigcli.solving.approximators.base import Network
+from sigcli.solving.approximators.perceptron import Dense, Perceptron, zero_output
 
 
 class MLP(Network):
@@ -16,8 +17,8 @@ class MLP(Network):
         assert self.width and self.layers
         hidden = [Dense(*pair) for pair in pairwise([inputs] + [self.width] * self.layers)]
         with torch.no_grad():
-            # torch's own start leaves deeper units nearly linear, and slow to learn a bend.
+            # He's start. With torch's own, deeper units are nearly linear and slow to learn a bend.
             for layer in hidden:
-                layer.weight.mul_(1 if layer is hidden[0] else 2.5)
+                layer.weight.mul_(1 if layer is hidden[0] else math.sqrt(6))
                 layer.bias.mul_(2)
         return Perceptron(*hidden, zero_output(self.width, outputs))

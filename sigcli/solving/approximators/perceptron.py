@@ -16,8 +16,13 @@ from sigcli.solving.approximators.layers import BLOCK_LANES, TILE, Array
 
 PART_PRODUCTS = 2**23
 """About 0.1 ms of work, which is what it can take to wake a thread."""
-WIDEST = 256
-"""Wider layers do not stay in the cache, and torch's products do better."""
+
+
+class Dense(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not fuses(input):
+            return super().forward(input)
+        return _run(shape_of((self.in_features, self.out_features)), self, input)
 
 
 class Perceptron(nn.Sequential):
@@ -28,18 +33,22 @@ class Perceptron(nn.Sequential):
         super().__init__(*[part for layer in linear for part in (nn.SiLU(), layer)][1:])
         self.shape = shape_of((linear[0].in_features, *(layer.out_features for layer in linear)))
 
-    def fuses(self, like: Tensor) -> bool:
-        is_narrow = max(self.shape.sizes[1:-1]) <= WIDEST
-        return like.is_cpu and like.dtype == torch.float32 and is_narrow
-
     def forward(self, input: Tensor) -> Tensor:
-        if not self.fuses(input):
-            outputs: Tensor = super().forward(input)  # type: ignore[no-untyped-call]
-        elif torch.is_grad_enabled():
-            outputs = _Pass.apply(self.shape, input, *self.parameters())  # type: ignore[no-untyped-call]
-        else:
-            outputs = _forward(self.shape, joined([*self.parameters()]), input, 0)[0]
-        return outputs
+        if not fuses(input):
+            return super().forward(input)  # type: ignore[no-untyped-call, no-any-return]
+        return _run(self.shape, self, input)
+
+
+def zero_output(inputs: int, outputs: int) -> Dense:
+    """A last layer that starts at zero, so that training starts from the solver's plain guess."""
+    layer = Dense(inputs, outputs)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def fuses(like: Tensor) -> bool:
+    return like.is_cpu and like.dtype == torch.float32
 
 
 class Shape:
@@ -85,6 +94,13 @@ def scratch(size: int) -> Array:
 
 def _padded(units: int) -> int:
     return -(-units // BLOCK_LANES) * BLOCK_LANES
+
+
+def _run(shape: Shape, module: nn.Module, input: Tensor) -> Tensor:
+    if not torch.is_grad_enabled():
+        return _forward(shape, joined([*module.parameters()]), input, 0)[0]
+    outputs: Tensor = _Pass.apply(shape, input, *module.parameters())  # type: ignore[no-untyped-call]
+    return outputs
 
 
 def _forward(

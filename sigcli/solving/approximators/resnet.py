@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from sigcli.solving.approximators.base import Dense, Network, zero_output
+from sigcli.solving.approximators.base import Network
+from sigcli.solving.approximators.perceptron import Dense, Perceptron, zero_output
 
 SQUEEZE_RATIO = 4
 
@@ -23,7 +24,7 @@ class _GatedBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         narrow = max(width // SQUEEZE_RATIO, 1)
-        self.transform = nn.Sequential(Dense(width, width), nn.SiLU(), Dense(width, width))
+        self.transform = Perceptron(Dense(width, width), Dense(width, width))
         self.gate = nn.Sequential(
             Dense(width, narrow), nn.ReLU(), Dense(narrow, width), nn.Sigmoid()
         )

@@ -16,8 +16,8 @@ MAX_IN_NUMPY = 72
 """For longer axes, NumPy would wake threads of its own."""
 DAMPING = 4e-4
 """No direction is boosted as if it were flatter than this share of the mean."""
-MAX_ROTATED = 256
-"""Longer axes are not rotated, since their eigenvectors would cost more than they bring."""
+MAX_ROTATED = 257
+"""256 units and a bias. Longer axes are not rotated, as that would cost more than it brings."""
 
 
 class Temper(NamedTuple):
