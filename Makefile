@@ -84,6 +84,9 @@ $(INSTALLED): pyproject.toml | $(BIN)/python
 	$(PIP) "torch==$(TORCH)" --editable ".[data]"
 	@# pip compiles no editable package, and Python may be told not to keep what it compiles.
 	$(BIN)/python -m compileall -q sigcli
+	@# Two tiny jobs compile the common kernels, which the first real job would otherwise wait for.
+	@for model in gbm heston; do $(BIN)/sigcli run model=$$model paths.train=256 paths.test=256 \
+		hydra.run.dir=$(VENV)/warm/$$model >/dev/null 2>&1; done; rm -rf $(VENV)/warm
 	@rm -f $(VENV)/.installed-*; echo "$(TORCH)" > $(VENV)/.torch; touch $@
 
 $(DEVELOPED): $(INSTALLED)

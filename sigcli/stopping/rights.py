@@ -11,6 +11,7 @@ from bisect import bisect_left
 import torch
 from torch import Tensor, nn
 
+from sigcli.core.linalg import running_sum
 from sigcli.stopping.exercise import OPTION, Rewards, first_true
 from sigcli.stopping.schedule import Schedule
 
@@ -109,7 +110,7 @@ class Rights(nn.Module):
         # What exercise on each date leads to: its reward, and all that the later rights earn.
         lower = upper = rewards.values
         for used in reversed(range(1, self.count)):
-            earned = _padded((-by_rights[used][:, 0]).cumsum(0), before=1)
+            earned = running_sum(-by_rights[used][:, 0])
             chosen = dates[:, None].where(stops[:, used], len(dates) - 1).flip(0).cummin(0).values
             best = (upper + earned).masked_fill(barred, -torch.inf).flip(0).cummax(0).values
             until_free = rewards.values
@@ -117,10 +118,10 @@ class Rights(nn.Module):
                 passed = by_rights[used][:, wait][(ends - wait).clamp(min=0)]
                 until_free = until_free - passed * (wait <= self.waits)[:, None]
             lower, upper = (
-                until_free + _padded(later[1:] - earned[:-1], after=1)[ends]
+                until_free + _padded(later[1:] - earned[:-1])[ends]
                 for later in ((lower + earned).gather(0, chosen.flip(0)), best.flip(0))
             )
-        earned = _padded((rewards.carry[:-1] - by_rights[0][:, 0]).cumsum(0), before=1)
+        earned = running_sum(rewards.carry[:-1] - by_rights[0][:, 0])
         best = (upper + earned).masked_fill(barred, -torch.inf)[first:].amax(0)
         return (lower + earned)[first:].gather(0, first_true(stops[first:, 0]))[0], best
 
@@ -143,8 +144,8 @@ class Rights(nn.Module):
         if self.phases > 1:
             later = later.unflatten(1, (-1, self.phases))
             later = later.take_along_dim(waits[:, None, None, None], 2)[:, :, 0]
-        return nn.functional.pad(later, (0, 0, 0, 1))
+        return _padded(later)
 
 
-def _padded(series: Tensor, before: int = 0, after: int = 0) -> Tensor:
-    return nn.functional.pad(series, (0, 0, before, after))
+def _padded(series: Tensor) -> Tensor:
+    return nn.functional.pad(series, (0, 0, 0, 1))
