@@ -58,6 +58,7 @@ peers: signatory ## Time the kernels, the simulators and a price beside other li
 	$(BIN)/python -m benchmarks.reader
 	$(BIN)/python -m benchmarks.calibration
 	$(BIN)/python -m benchmarks.hedging
+	$(BIN)/python -m benchmarks.many_assets
 
 scaling: $(DEVELOPED) ## Time each feature at one size and at ten times that; ARGS="swing heston"
 	$(BIN)/python -m benchmarks.scaling $(ARGS)

@@ -59,3 +59,13 @@ def test_the_heston_hedge_has_the_published_error(cli):
     risk = sigcli.run("experiment=heston_hedge", "plots=false").estimates["risk"]
     assert risk.value == pytest.approx(2.55e-4, rel=0.03)
     assert risk.stderr < 0.005 * risk.value
+
+
+@pytest.mark.parametrize(
+    ("experiment", "assets", "gap"), [("max_call", 5, 0.0005), ("unequal_max_call", 50, 0.0006)]
+)
+def test_many_assets_meet_their_published_intervals(cli, experiment, assets, gap):
+    result = sigcli.run(f"experiment={experiment}", f"model.assets={assets}", "plots=false")
+    assert relative_gap(result.estimates) < gap
+    assert result.interval["low"] < result.published["upper"]
+    assert result.interval["high"] > result.published["lower"]

@@ -50,20 +50,16 @@ def pooling_of(setup: StoppingSetup, martingale: Martingale) -> dict[str, Any]:
     """How the reward depends on the assets, from its slope in each on a few training paths."""
     assets, payoff = setup.model.underlyings, setup.payoff
     count = min(max(PROBED // assets, 32), 256)
-    batch = setup.sampler.example(
-        min(count, setup.with_paths(count, 2, 2).paths.count(Stream.TRAIN))
-    )
+    count = min(count, setup.with_paths(count, 2, 2).paths.count(Stream.TRAIN))
+    batch = setup.sampler.example(count)
     values = underlying_of(setup, batch.channels).double()
-    logarithmic = setup.model.traded and bool(values.min() > 0)
+    starts, logarithmic = values[0].mean(1), setup.model.traded and bool(values.min() > 0)
     if isinstance(payoff, Contract) and not is_users(payoff):
         # The price has slopes even where few paths are in the money.
-        starts, values = values[0].mean(1), values[-1:]
+        values = values[-1:]
         slopes = _slopes(payoff.price, values)
     else:
-        starts, slopes = (
-            values[0].mean(1),
-            _slopes(partial(payoff.rewards, grid=setup.grid), values),
-        )
+        slopes = _slopes(partial(payoff.rewards, grid=setup.grid), values)
         values = payoff.schedule(setup.grid).on_dates(values)
 
     def share(weights: Tensor) -> float:
@@ -97,6 +93,7 @@ class PooledFeatures(Features):
 
     def __init__(self, setup: StoppingSetup, every: int, hedged: bool) -> None:
         self.first_state: int | None = 0
+        """Of the model's states, the first that the view does not replace, if there is one."""
         pooling, layout = Pooling(**setup.layout["pooling"]), setup.layout
         super().__init__(
             *(setup.signature, setup.signature.words, setup.model, setup.payoff, setup.grid),
@@ -112,11 +109,10 @@ class PooledFeatures(Features):
         states = len(self.model.state(flat, self.grid))
         self.first_state = None if states == assets else assets * (states > assets)
         noise = flat.new_zeros(self.grid.steps, pooling.sources, 2) if hedged else None
-        self.viewed, self.terms_a_step, self.normals_a_step = (
-            part.shape[1] for part in self._seen(flat, noise)
-        )
+        self.viewed, *self.noise_counts = (part.shape[1] for part in self._seen(flat, noise))
         others = sum(map(len, self.state_and_shapes(flat)))
         self.size += self.viewed + others - self.first_word
+        # A regression has splines in the view's first two features.
         self.states, self.first_word = 2, self.viewed + others
 
     def fit_forecasts(self, sampler: Sampler) -> None:
@@ -175,10 +171,7 @@ class Pooled(Valuer):
     def __init__(self, setup: StoppingSetup, martingale: Martingale) -> None:
         super().__init__(setup, martingale)
         self.features = PooledFeatures(setup, self.features.every, self.hedged)
-        self.term_count, self.normal_count = (
-            self.features.terms_a_step,
-            self.features.normals_a_step,
-        )
+        self.term_count, self.normal_count = self.features.noise_counts
 
     def inputs(self, setup: StoppingSetup, batch: Batch) -> tuple[Tensor, StepNoise, Tensor]:
         return *self.features.with_noise(batch), self.alive(batch.channels)
