@@ -58,7 +58,6 @@ def descend(
     with torch.no_grad():
         scale = _start(setup, policy)
     hindsight = Hindsight(setup, dynamics.controls)
-
     training = training.limited_to(setup.paths.count(Stream.TRAIN))
     from_guess = policy.is_stepwise and linearised.suits(dynamics)
     guessed = max(min(UPDATES_A_GUESS * training.batch_paths, WIDE), training.batch_paths)
@@ -66,10 +65,8 @@ def descend(
     def epoch() -> Iterator[Sample]:
         for whole in setup.sampler.batches(Stream.TRAIN, policy.features.size):
             for batch in whole.split(guessed if from_guess else len(whole)):
-                inputs, (start, moves) = (
-                    policy.inputs(batch.channels),
-                    dynamics.drive(batch.channels),
-                )
+                inputs = policy.inputs(batch.channels)
+                start, moves = dynamics.drive(batch.channels)
                 if from_guess:
                     with torch.no_grad():
                         start = policy.steer(inputs, start, moves).states

@@ -114,6 +114,7 @@ def fit_time_varying(
         )
         policy.weights.add_(weights - solve(slope, TOLERANCES[1]), alpha=len(paths) / count)
         progress("fitting", paths.stop / count)
+        # It holds this group, which would stay in memory beside the next.
         del solve
 
 

@@ -12,6 +12,7 @@ from sigcli.core.noise import Stream
 from sigcli.solving.setup import Setup
 
 MOST_NEWS = 64
+"""Sums of normals that a gradient is regressed on."""
 SLOWNESS = 4
 """In descent, the slopes remember about so many paths for each item of news."""
 RIDGE = 1e-2

@@ -34,8 +34,8 @@ Control = Setup[ControlProblem]
 DEFAULT_DEPTH = 3
 MAX_FEATURES = 1100
 TIME_VARYING_TERMS = 8
-PATHS_PER_TERM = 64
-"""The least that a time-varying policy is solved on at once."""
+PATHS_PER_TERM, LEAST_PATHS_PER_TERM = 256, 64
+"""What a time-varying policy is fitted on, and the least that it is solved on at once."""
 MAX_EXPECTED_WORDS = 2**15
 SCALING_COPIES = 32 * 3
 """The least number of paths that scales are fitted on, times the copies of their features."""
@@ -172,9 +172,10 @@ class LinearControl(ControlSolver):
         train = _paths(2**22, steps, 2048)
         if is_gaussian(setup):
             # `Hindsight` takes most of the noise out of these paths, and less with more channels.
-            train = min(train, _paths(2**20 * dynamics.drivers, steps, 1024 * dynamics.drivers))
+            enough = _paths(2**20, steps, 1024) * dynamics.drivers
+            train = min(train, max(enough, PATHS_PER_TERM * (1 + size) * self.time_varying))
         if self.time_varying:
-            least = PATHS_PER_TERM * (1 + size)
+            least = LEAST_PATHS_PER_TERM * (1 + size)
             job.hardware.require(
                 direct.time_varying_bytes(steps, size, dynamics.controls, least),
                 f"steps={steps}",
