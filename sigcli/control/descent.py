@@ -25,6 +25,9 @@ NO_STEP = 1e-9
 UPDATES_A_GUESS, WIDE = 4, 512
 """One loop over the steps gives the states of so many minibatches, or of fewer that make so many
 paths. On more paths its overhead no longer matters."""
+FEW_TERMS = 32
+"""More have tails that a short, bold descent does not see. They also cost more than the loop over
+the steps, so that a guess of the states saves nothing."""
 QUIET = Temper(momentum=0.85, memory=0.95)
 """Gradients with little noise shrink fast, and a long memory of them would stall the descent."""
 
@@ -34,6 +37,10 @@ def is_gaussian(setup: Setup[ControlProblem]) -> bool:
     return getattr(type(setup.model), "gaussian_law", Model.gaussian_law) is not Model.gaussian_law
 
 
+def _has_few_terms(setup: Setup[ControlProblem]) -> bool:
+    return len(setup.signature.words) <= FEW_TERMS
+
+
 def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: float) -> Training:
     """A loop over the steps costs the same for few paths as for many, so it takes fewer, larger
     minibatches, at twice the learning rate. `Hindsight` allows both fewer and smaller ones."""
@@ -41,7 +48,11 @@ def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: floa
     is_stepwise = closed_loop or not dynamics.integrable
     if objective := risk_measure(setup):
         return Training(400, 2 * rate, objective.least_paths)
-    if is_gaussian(setup) and (linearised.suits(dynamics) or not is_stepwise):
+    if (
+        is_gaussian(setup)
+        and _has_few_terms(setup)
+        and (linearised.suits(dynamics) or not is_stepwise)
+    ):
         samples = 2**13 if payoff.linear_quadratic and not payoff.control_bounds else 2**14
         # Feedback amplifies a step, which the guess of the states then lags behind.
         rate *= 1.5 if closed_loop else 3
@@ -59,7 +70,7 @@ def descend(
         scale = _start(setup, policy)
     hindsight = Hindsight(setup, dynamics.controls)
     training = training.limited_to(setup.paths.count(Stream.TRAIN))
-    from_guess = policy.is_stepwise and linearised.suits(dynamics)
+    from_guess = policy.is_stepwise and linearised.suits(dynamics) and _has_few_terms(setup)
     guessed = max(min(UPDATES_A_GUESS * training.batch_paths, WIDE), training.batch_paths)
 
     def epoch() -> Iterator[Sample]:

@@ -132,7 +132,7 @@ def test_the_recorded_learning_rate_is_the_one_used(monkeypatch, rate):
     )
     problem = sigcli.FBM(), sigcli.Tracking(), sigcli.DeepControl(closed_loop=True), "cpu", 64, 64
     _, rule = solve(*problem, steps=4, approximator=MLP(learning_rate=rate))
-    assert used == [rule.job.approximator.learning_rate] == [rate or 0.02]
+    assert used == [rule.job.approximator.learning_rate] == [rate or 0.015]
 
 
 @pytest.mark.parametrize("number", [0, 1, 3, 4])
