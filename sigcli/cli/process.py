@@ -3,7 +3,6 @@
 import atexit
 import ctypes
 import gc
-import os
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -11,9 +10,6 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def prepare_process() -> None:
-    # Idle OpenMP threads spin for milliseconds by default, which makes runs that share a machine
-    # several times slower. This must be set before torch loads.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # Imports make most of a million objects and no garbage. Searching them for cycles, at the start
     # and again at the exit, would take half a second.
     gc.set_threshold(1_000_000)

@@ -9,6 +9,7 @@ import torch
 from sigcli.core.cores import granted_cores
 from sigcli.core.errors import InputError
 from sigcli.core.settings import Settings, within
+from sigcli.core.threads import without_spinning
 
 CPU_MEMORY_GB = 1.5
 
@@ -58,7 +59,9 @@ class Hardware(Settings):
         with ExitStack() as stack:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             # More threads than cores only spin against each other.
-            torch.set_num_threads(min(self.threads or torch.get_num_threads(), granted_cores()))
+            threads = min(self.threads or torch.get_num_threads(), granted_cores())
+            stack.enter_context(without_spinning(threads))
+            torch.set_num_threads(threads)
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(torch.float32)
             stack.enter_context(torch.inference_mode(False))

@@ -69,9 +69,29 @@ def ahead(work: Callable[[Item], Found], items: Iterable[Item], threads: int) ->
 
 def _go_alone(with_gradients: bool) -> None:
     torch.set_grad_enabled(with_gradients)
+    _take_threads(1)
+
+
+def _take_threads(count: int) -> None:
     # torch sets a thread up when it is first asked, which would undo an earlier setting.
     torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
+
+
+@contextmanager
+def without_spinning(threads: int) -> Iterator[None]:
+    """Idle OpenMP threads spin for milliseconds, which makes runs that share a machine many times
+    slower. Once torch has loaded, GNU OpenMP stops that only while it has more threads than there
+    are processors. So a second team, which does nothing, joins the caller's `threads`."""
+
+    def form_team() -> None:
+        _take_threads(max((os.cpu_count() or 1) - threads, 0) + 2)
+        torch.ones(2**16)
+
+    with ThreadPoolExecutor(1, "sigcli") as idler:
+        if threads > 1:
+            idler.submit(form_team).result()
+        yield
 
 
 @cache

@@ -211,7 +211,12 @@ class TradedModel(Model):
     def _grown(self, excess_returns: Tensor, asset: int, grid: Grid) -> Tensor:
         curves = self.rate, self.dividends[asset]
         rate, paid = (step_integrals(curve, grid, excess_returns) for curve in curves)
-        return running_sum(excess_returns + (rate - paid)).exp_().mul_(self.spots[asset])
+        return (
+            running_sum(excess_returns + (rate - paid))
+            .clamp_(min=LEAST_LOG_GROWTH)
+            .exp_()
+            .mul_(self.spots[asset])
+        )
 
     def _payments(self, horizon: float) -> list[tuple[float, float]]:
         """A dividend at the horizon comes after the last exercise."""

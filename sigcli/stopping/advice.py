@@ -4,7 +4,7 @@ from sigcli.core.checks import is_users
 from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
 from sigcli.solving.approximators.base import Network
-from sigcli.stopping.bounds import rarely_pays
+from sigcli.stopping.bounds import rarely_pays, size_of
 from sigcli.stopping.exercise import StoppingSetup
 from sigcli.stopping.valuer import Valuer
 
@@ -36,7 +36,7 @@ def advice(
         return notes
     price, gap = max(map(abs, interval.values())), estimates["gap"].value
     underlying = setup.sampler.example(64).channels[:, 0]
-    size = underlying[0].abs().max() if setup.model.traded else underlying[-1].std()
+    size = size_of(setup) or underlying[-1].std()
     bound = max(abs(lower.value), abs(estimates["upper"].value))
     if setup.target_gap and gap > setup.target_gap * abs(estimates["upper"].value):
         notes.append(

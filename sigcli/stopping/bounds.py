@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.checks import is_users
 from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
@@ -24,7 +25,7 @@ from sigcli.stopping.exercise import (
     share_yields,
     underlying_of,
 )
-from sigcli.stopping.options import Call, Put
+from sigcli.stopping.options import BasketCall, Call, Put
 from sigcli.stopping.rights import Rights
 from sigcli.stopping.valuer import Valuer
 
@@ -154,6 +155,22 @@ def limits(setup: StoppingSetup) -> tuple[float, float]:
     return floor, math.inf
 
 
+def size_of(setup: StoppingSetup) -> float:
+    """Today's value of what the contract is written on, or 0 if the model has no prices."""
+    payoff, model = setup.payoff, setup.model
+    if not isinstance(model, TradedModel):
+        return 0.0
+    spots = torch.tensor(model.spots, dtype=torch.float64)
+    if is_users(payoff):
+        # Its reward may carry any notional, which shows where prices are far from today's.
+        flat = (spots[:, None] * spots.new_tensor([1 / 4, 4])).repeat(setup.grid.steps + 1, 1, 1)
+        if reach := payoff.rewards(flat, setup.grid).nan_to_num(0, 0, 0).abs().max().item():
+            return reach
+    if isinstance(payoff, BasketCall):
+        return payoff.price(spots.diag()[None]).abs().sum().item()
+    return spots.max().item()
+
+
 def rarely_pays(setup: StoppingSetup, found: dict[str, Estimate]) -> bool:
     """Whether an option's value rests on so few test paths that its standard error means little."""
     return setup.payoff.nonnegative and found["lower"].value <= 3 * found["lower"].stderr
@@ -162,7 +179,7 @@ def rarely_pays(setup: StoppingSetup, found: dict[str, Estimate]) -> bool:
 def unseen_value(setup: StoppingSetup, found: Evaluation) -> float:
     """What an option that `rarely_pays` may be worth on paths that no test has drawn. At 95%,
     their probability is below three over the number of paths."""
-    size = min(limits(setup)[1], max(getattr(setup.model, "spots", [0])))
+    size = min(limits(setup)[1], size_of(setup))
     return 3 * size / found.paths if rarely_pays(setup, found.estimates) else 0.0
 
 

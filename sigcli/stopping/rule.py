@@ -59,9 +59,7 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
         estimates, interval = bounds.with_plain_choices(found.estimates, floor, cap), None
         if valuer.hedged:
             lower, upper, bias = in_the_limit(setup, valuer, found.estimates, estimates, progress)
-            rounding = torch.finfo(setup.hardware.torch_dtype).eps * max(
-                getattr(setup.model, "spots", [0])
-            )
+            rounding = torch.finfo(setup.hardware.torch_dtype).eps * bounds.size_of(setup)
             rare = bounds.unseen_value(setup, found)
             ends = (
                 lower.value - Z_95 * lower.stderr - rounding,

@@ -231,7 +231,8 @@ class StoppingSolver(Solver):
         with torch.random.fork_rng(devices=[]):
             rule = _valuer(setup)(setup, self.increments)
         assert isinstance(rule, RegressionValuer)
-        affordable = max(HELD_NUMBERS // rule.stored_per_path // 1024, 4) * 1024
+        room = int(setup.hardware.budget_bytes() // rule.bytes_per_training_path)
+        affordable = max(min(HELD_NUMBERS // rule.stored_per_path, room) // 1024, 4) * 1024
         train, test = (HEDGED_PATHS, 2**16) if hedged else (2**18, 2**20)
         if hedged and _keeps_a_calendar(setup):
             train, test = train // 2, test // 2

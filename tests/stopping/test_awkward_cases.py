@@ -6,7 +6,7 @@ import pytest
 
 import sigcli
 from sigcli import GBM, Call, Dual, Primal, Put
-from tests.helpers import assert_brackets, assert_close, estimates, relative_gap
+from tests.helpers import assert_brackets, assert_close, estimates, relative_gap, solve
 
 NEGATIVE_RATE = GBM(rate=-0.05, volatility=0.03)
 
@@ -69,3 +69,43 @@ def test_a_month_of_daily_dates(device):
         GBM(rate=0), Put(exercise_dates=29), Dual(), device, 8192, 4096, horizon=29 / 365, steps=29
     )
     assert_brackets(found, 100 * (2 * statistics.NormalDist().cdf(0.1 * (29 / 365) ** 0.5) - 1))
+
+
+def test_a_price_that_falls_below_the_range_of_float32(device):
+    """Some of these paths lose all but e^−200 of their value."""
+    model, network = sigcli.RoughBergomi(hurst=0.3), sigcli.MLP(width=16, updates=100)
+    problem = model, Put(exercise_dates=5), Dual(), device, 8192, 4096
+    found = estimates(*problem, horizon=5, steps=20, approximator=network)
+    assert 5.5 < found["lower"].value < found["upper"].value < 8
+
+
+class LargePut(Put):
+    def reward(self, underlying):
+        return 1e4 * super().reward(underlying)
+
+
+@pytest.mark.parametrize(
+    ("model", "payoff", "european"),
+    [
+        (GBM(spot=(1, 1)), sigcli.BasketPut(weights=(5e3, 5e3), strike=5800), 0.003178),
+        (GBM(spot=1), LargePut(strike=0.42), 0.000567),
+    ],
+)
+def test_the_allowance_for_rare_events_has_the_size_of_the_contract(model, payoff, european):
+    keys = {"steps": 1, "approximator": sigcli.Linear()}
+    payoff = payoff.model_copy(update={"exercise_dates": 1})
+    assert solve(model, payoff, Dual(), "cpu", 1024, 4096, **keys)[0].interval["high"] > european
+
+
+def test_a_dear_asset_with_a_small_weight_does_not_widen_the_interval():
+    payoff = sigcli.BasketPut(weights=(5e-6, 0.5), strike=1, exercise_dates=5)
+    keys = {"steps": 10, "approximator": sigcli.MLP(width=16, updates=200)}
+    interval = solve(GBM(spot=(1e5, 1)), payoff, Dual(), "cpu", None, 4096, **keys)[0].interval
+    assert 0.037 < interval["low"] < 0.03838 < interval["high"] < 0.04
+
+
+def test_the_default_training_paths_keep_to_a_small_budget():
+    job = sigcli.Job(
+        model=GBM(), payoff=Put(), solver=Dual(), hardware=sigcli.Hardware(memory_gb=0.1)
+    )
+    assert 4096 < Dual().plan(job).paths.train < 49152

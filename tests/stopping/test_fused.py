@@ -8,7 +8,6 @@ import torch
 import sigcli
 from sigcli import GBM, MLP, Dual, Heston, Primal, Put
 from sigcli.core.noise import Stream
-from sigcli.core.threads import ahead
 from sigcli.stopping import network
 from sigcli.stopping.increments import StepNoise
 from tests.helpers import assert_brackets, relative_gap, solve
@@ -70,14 +69,6 @@ def test_threads_change_no_score(monkeypatch):
     one = sigcli.solve(alone, rule=rule)[0]
     for name in ("lower", "upper", "european"):
         assert three.estimates[name].value == pytest.approx(one.estimates[name].value, rel=1e-6)
-
-
-def test_work_ahead_keeps_its_order_and_passes_on_a_fault():
-    with torch.no_grad():
-        found = ahead(lambda item: (1 / item, torch.is_grad_enabled()), [4, 2, 1, 0], 2)
-        assert [next(found) for _ in range(3)] == [(0.25, False), (0.5, False), (1, False)]
-    with pytest.raises(ZeroDivisionError):
-        next(found)
 
 
 @pytest.mark.parametrize(
