@@ -178,7 +178,8 @@ class Sampler:
 
     def scaling_sample(self, features: int) -> Batch:
         """Enough training paths to fit the scale of so many features a step."""
-        affordable = max(2**24 // (self.grid.steps * max(features, self.source.underlyings)), 32)
+        numbers = min(max(int(self.hardware.budget_bytes()) // 48, 2**22), 2**24)
+        affordable = max(numbers // (self.grid.steps * max(features, self.source.underlyings)), 32)
         return self.sample(Stream.TRAIN, min(self.paths.count(Stream.TRAIN), 4096, affordable))
 
     def example(self, paths: int = 2) -> Batch:
