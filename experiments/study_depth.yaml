@@ -5,7 +5,7 @@ defaults:
   - override /approximator: mlp
 
 approximator:
-  updates: 1000 # a third of the default, as there are twelve jobs
+  updates: 1000 # the same for all, where the default depends on the features
 labels:
   price: value
 sweeps:

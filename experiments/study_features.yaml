@@ -4,7 +4,7 @@ defaults:
   - override /approximator: mlp
 
 approximator:
-  updates: 1500 # about a third of the default, as there are 21 jobs
+  updates: 1500 # the same for all, where the default depends on the features
 paths:
   test: 16384
 panels: [gap]
