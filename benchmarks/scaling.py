@@ -92,7 +92,7 @@ CASES = {
     "dual regression, dates": Case(100, f"{PUT} {DATES}"),
     "primal regression, training paths": Case(50_000, f"{PUT} solver=primal {TRAIN}"),
     "primal regression, dates": Case(100, f"{PUT} solver=primal {DATES}"),
-    "dual network, training paths": Case(50_000, f"{PUT} {NETWORK} {TRAIN}"),
+    "dual network, updates": Case(500, f"{PUT} approximator=mlp approximator.updates={{n}}"),
     "dual network, test paths": Case(20_000, f"{PUT} {NETWORK} {TEST}"),
     "dual network, dates": Case(100, f"{PUT} {NETWORK} {DATES}"),
     "primal network, dates": Case(100, f"{PUT} solver=primal {NETWORK} {DATES}"),

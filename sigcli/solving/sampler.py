@@ -24,6 +24,8 @@ PathCount = Annotated[int, within("[2, 1e10]")]
 # Path-steps simulated at once, and numbers worked on at once. The CPU's sizes suit its caches.
 SIMULATED = {"cpu": 2**21, "cuda": 2**26}
 WORKED_ON = {"cpu": 2**22, "cuda": 2**29}
+LEAST_WORKED_ON = 256
+"""Paths. With fewer, what a batch costs for each step would grow with the square of the steps."""
 SHARED = 2**18
 """The path-steps that a thread takes at a time."""
 SIMULATION_COPIES = 12
@@ -124,7 +126,9 @@ class Sampler:
         budget, block = self.hardware.budget_bytes(), BLOCK_PATHS[device]
         simulated = int(min(SIMULATED[device] / steps, budget / 4 / self._simulation_bytes))
         simulated = max(simulated // block, 1) * block
-        worked_on = max(int(min(WORKED_ON[device], budget / 64) / (steps * max(footprint, 1))), 1)
+        numbers = steps * max(footprint, 1)
+        cached = max(WORKED_ON[device] / numbers, LEAST_WORKED_ON)
+        worked_on = max(int(min(cached, budget / 64 / numbers)), 1)
         # A power of two divides blocks and minibatches evenly.
         worked_on = 1 << (worked_on.bit_length() - 1)
         for first in range(paths.start // block * block, paths.stop, simulated):
