@@ -30,6 +30,8 @@ FEW_TERMS = 32
 the steps, so that a guess of the states saves nothing."""
 QUIET = Temper(momentum=0.85, memory=0.95)
 """Gradients with little noise shrink fast, and a long memory of them would stall the descent."""
+BOOSTED = Temper(momentum=0.8, memory=0.95, boost=0.15, clip=2, refresh_every=40)
+"""For a network whose steps no feedback amplifies."""
 
 
 def is_gaussian(setup: Setup[ControlProblem]) -> bool:
@@ -41,7 +43,9 @@ def _has_few_terms(setup: Setup[ControlProblem]) -> bool:
     return len(setup.signature.words) <= FEW_TERMS
 
 
-def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: float) -> Training:
+def default_training(
+    setup: Setup[ControlProblem], closed_loop: bool, rate: float, is_deep: bool
+) -> Training:
     """A loop over the steps costs the same for few paths as for many, so it takes fewer, larger
     minibatches, at twice the learning rate. `Hindsight` allows both fewer and smaller ones."""
     steps, dynamics, payoff = setup.grid.steps, Dynamics(setup), setup.payoff
@@ -56,7 +60,8 @@ def default_training(setup: Setup[ControlProblem], closed_loop: bool, rate: floa
         samples = 2**13 if payoff.linear_quadratic and not payoff.control_bounds else 2**14
         # Feedback amplifies a step, which the guess of the states then lags behind.
         rate *= 1.5 if closed_loop else 3
-        return Training(500, rate, Training.paths_for(samples, steps), QUIET)
+        temper = QUIET if is_stepwise or not is_deep else BOOSTED
+        return Training(500, rate, Training.paths_for(samples, steps), temper, validations=4)
     if is_stepwise:
         return Training(400, 2 * rate, 512 if steps <= 256 else 128)
     return Training(1200, rate, Training.paths_for(2**14, steps))

@@ -229,7 +229,7 @@ class LinearControl(ControlSolver):
         return not obstacle and self.fit != "sgd"
 
     def _training(self, setup: Control) -> Training:
-        training = default_training(setup, self.closed_loop, rate=0.08)
+        training = default_training(setup, self.closed_loop, rate=0.08, is_deep=False)
         rate = self.learning_rate or training.learning_rate
         return replace(training, updates=self.updates or training.updates, learning_rate=rate)
 
@@ -270,7 +270,7 @@ class DeepControl(ControlSolver):
                 f"solver=deep_control cannot use approximator={network.label()}: it takes a "
                 "network; solver=linear_control is the linear policy"
             )
-        training = default_training(setup, self.closed_loop, rate=0.01)
+        training = default_training(setup, self.closed_loop, rate=0.01, is_deep=True)
         network = network.with_defaults(
             width=30 + len(setup.signature.words),
             layers=2,
@@ -298,7 +298,7 @@ class DeepControl(ControlSolver):
         network = setup.approximator
         assert isinstance(network, Network) and network.updates and network.learning_rate
         self._prepare(setup, policy, whiten=True)
-        training = default_training(setup, self.closed_loop, rate=0)
+        training = default_training(setup, self.closed_loop, rate=0, is_deep=True)
         training = replace(training, updates=network.updates, learning_rate=network.learning_rate)
         return descend(setup, policy, training, progress)
 

@@ -1,9 +1,9 @@
 """One network for the continuation value and the martingale on all steps."""
 
 import math
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -32,6 +32,7 @@ HINGE_SHIFTS = (-2.0, -2.0, 0.0)
 SAMPLES_PER_UPDATE, MOST_SAMPLES = 2**11, 2**16
 LEAST_PATHS = 32
 COARSER, LEAST_STEPS = 4, 24
+"""The first grid has so many times fewer steps, but no fewer than so many."""
 COARSE_SHARE = 0.7
 """The share of the updates that is spent on the first grid."""
 ADAPTING_RATE = 0.4
@@ -109,61 +110,56 @@ class NetworkValuer(Valuer):
         steps to travel."""
         network = self.setup.approximator
         assert isinstance(network, Network) and network.updates and network.learning_rate
-        updates, rate = network.updates, network.learning_rate
-        if start is not None:
+        temper = BOLD if self.martingale == "full" else Temper()
+        whole = Training(network.updates, network.learning_rate, 0, temper)
+        gentle = replace(whole, learning_rate=whole.learning_rate * ADAPTING_RATE, validations=3)
+        # A user's features may be as many as the steps in some window.
+        if start is not None and start.features.size == self.features.size:
             return self._train(
-                math.ceil(updates * ADAPTING), rate * ADAPTING_RATE, progress, start, 2
+                replace(gentle, updates=math.ceil(whole.updates * ADAPTING)), progress, start
             )
-        early = math.floor(updates * COARSE_SHARE)
-        if not (early and self.hedged and (grid := first_grid(self.setup))):
-            return self._train(updates, rate, progress, None, 10)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.setup.seed)
-            first = type(self)(replace(self.setup, grid=grid), self.martingale).to(self.clock)
-        curve = first._train(early, rate, _part(progress, 0, 0.5), None, 6)
-        later = self._train(
-            updates - early, rate * ADAPTING_RATE, _part(progress, 0.5, 1), first, 3
-        )
+        early, first = math.floor(whole.updates * COARSE_SHARE), self._on_first_grid()
+        if not early or first is None or first.features.size != self.features.size:
+            return self._train(whole, progress)
+        curve = first._train(replace(whole, updates=early, validations=6), _part(progress, 0, 0.5))
+        rest = replace(gentle, updates=whole.updates - early)
+        later = self._train(rest, _part(progress, 0.5, 1), first)
         return curve[:-1] + [(curve[-1][0] + update, score) for update, score in later]
 
+    def _on_first_grid(self) -> Self | None:
+        if not (self.hedged and (grid := first_grid(self.setup))):
+            return None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.setup.seed)
+            return type(self)(replace(self.setup, grid=grid), self.martingale).to(self.clock)
+
     def _train(
-        self, updates: int, rate: float, progress: Progress, start: Self | None, validations: int
+        self, training: Training, progress: Progress, start: Self | None = None
     ) -> LearningCurve:
+        """On minibatches that suit this grid."""
         self._fit_scales(self.sampler.scaling_sample(self.features.size + self.term_count))
         if start is not None:
             self._inherit(start)
-        paths, fused = self.setup.paths.count(Stream.TRAIN), self._fused()
-        temper = BOLD if self.martingale == "full" else Temper()
-        training = Training(updates, rate, batch_paths(self.features.rows), temper).limited_to(
-            paths
-        )
-        if training.updates * training.batch_paths <= paths:
-            # Fresh paths cannot be learnt by heart, so a few checks will do.
-            training = replace(training, validations=validations)
-        fused = None if training.batch_paths % LANES else fused
+        paths = self.setup.paths.count(Stream.TRAIN)
+        training = replace(training, batch_paths=batch_paths(self.features.rows)).limited_to(paths)
+        used = range(min(paths, training.updates * training.batch_paths))
+        fused = None if training.batch_paths % LANES else self._fused()
         size = self.features.size + self.term_count + self.normal_count + 4
 
         def prepared(batch: Batch) -> Sample:
             sample = self.training_sample(batch)
             return fused.packed(sample) if fused else sample
 
-        def epoch() -> Iterator[Sample]:
-            used = range(min(paths, training.updates * training.batch_paths))
-            return self.sampler.mapped(prepared, Stream.TRAIN, size, used, kept=size)
-
         def shortfall(batch: Batch) -> Tensor:
             return self._shortfall(*self._valued(*self.training_sample(batch)))
 
         def validate() -> Tensor:
-            return torch.cat(
-                [*self.setup.sampler.mapped(shortfall, Stream.VALIDATION, self.footprint)]
-            )
+            parts = self.setup.sampler.mapped(shortfall, Stream.VALIDATION, self.footprint)
+            return torch.cat([*parts])
 
-        with (
-            fused.descent(training.batch_paths, self._aims)
-            if fused
-            else nullcontext(self._loss) as loss
-        ):
+        epoch = partial(self.sampler.mapped, prepared, Stream.TRAIN, size, used, kept=size)
+        descent = fused and fused.descent(training.batch_paths, self._aims)
+        with descent or nullcontext(self._loss) as loss:
             return train(self, epoch, loss, validate, training, progress, float(self.value_scale))
 
     @property

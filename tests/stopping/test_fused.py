@@ -10,7 +10,7 @@ from sigcli import GBM, MLP, Dual, Heston, Primal, Put
 from sigcli.core.noise import Stream
 from sigcli.stopping import network
 from sigcli.stopping.increments import StepNoise
-from tests.helpers import assert_brackets, relative_gap, solve
+from tests.helpers import assert_brackets, assert_close, relative_gap, solve
 
 CASES = {
     "heston": (Heston(), Put(exercise_dates=5), Dual(), 15),
@@ -85,6 +85,22 @@ def test_a_fit_starts_on_a_coarser_grid_that_meets_the_dates(payoff, steps, firs
         Dual().plan(sigcli.Job(model=Heston(), payoff=payoff, solver=Dual(), steps=steps))
     )
     assert (grid and grid.steps) == first
+
+
+class WithLags(Put):
+    def state(self, underlying, grid):
+        prices = underlying[:, 0]
+        return [
+            prices[(torch.arange(len(prices)) - lag).clamp(min=0)]
+            for lag in range(grid.steps // 16)
+        ]
+
+
+def test_features_whose_number_follows_the_grid():
+    keys = {"approximator": MLP(width=16, updates=100), "steps": 48}
+    result, _ = solve(Heston(), WithLags(exercise_dates=4), Dual(), "cpu", None, 2048, **keys)
+    assert relative_gap(result.estimates) < 0.05
+    assert_close(result.estimates["grid_bias"], 0)
 
 
 def test_a_target_gap_is_reached_by_more_training(device, tmp_path):

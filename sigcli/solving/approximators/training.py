@@ -19,6 +19,7 @@ LearningCurve = list[tuple[int, float]]
 """The validation score after each of several numbers of updates."""
 
 MAX_EPOCHS = 20
+VALIDATIONS = 10
 WARM_UP = 0.02
 
 
@@ -28,7 +29,8 @@ class Training:
     learning_rate: float
     batch_paths: int
     temper: Temper = Temper()  # noqa: RUF009
-    validations: int = 10
+    validations: int = VALIDATIONS
+    """Fewer will do on fresh paths, which cannot be learnt by heart."""
 
     @staticmethod
     def paths_for(samples: int, steps: int) -> int:
@@ -39,7 +41,8 @@ class Training:
         """No more than MAX_EPOCHS passes over the training paths, after which it only memorises."""
         batch_paths = min(self.batch_paths, paths)
         updates = min(self.updates, MAX_EPOCHS * (paths // batch_paths))
-        return replace(self, updates=updates, batch_paths=batch_paths)
+        validations = VALIDATIONS if updates * batch_paths > paths else self.validations
+        return replace(self, updates=updates, batch_paths=batch_paths, validations=validations)
 
     def rate(self, update: int) -> float:
         """A short ramp up, then a straight line down to zero."""
