@@ -195,7 +195,12 @@ class StoppingSolver(Solver):
         # Jumps and the small stakes of exercise on each step ask for two scales at once.
         is_hard = states > 2 or (setup.payoff.is_american and getattr(setup.model, "jumps", False))
         is_full = self.increments == "full"
-        updates = (1500 if is_hard else 1200) if is_full else 3600 if hedged and is_hard else 2400
+        first = first_grid(setup) if hedged else None
+        if is_full:
+            # An update on a coarser first grid teaches more.
+            updates = (1500 if first else 2400) if is_hard else 1200
+        else:
+            updates = 3600 if hedged and is_hard else 2400
         if "pooling" in setup.layout:
             affordable = round(POOLED_UPDATES / math.sqrt(setup.model.underlyings))
             updates = min(updates, max(affordable, LEAST_POOLED_UPDATES))
@@ -206,7 +211,6 @@ class StoppingSolver(Solver):
         # Extrapolating from a second grid multiplies the sampling error.
         test = (3 * 2**14 if second_grid(setup) else 2**15) if hedged else 2**19
         test //= 4 if hedged and _keeps_a_calendar(setup) else 1
-        first = first_grid(setup) if hedged else None
         train = network.updates * batch_paths(first.steps if first else rows)
         validation = 1024 if hedged else 2**14
         if setup.model.underlyings > CROWD:
