@@ -47,6 +47,8 @@ LOOK_AHEAD = {"full": 0.01, "brownian": 0.05, "none": 0.1}
 The better the martingale, the more a short reach gains from being free of other steps' errors."""
 GAP_WEIGHT = {"full": 0.12, "brownian": 5.0, "none": 0.0}
 """α·ΔW cannot hedge a step well, and the coefficients that fit best then do not bound best."""
+PARTIAL_GAP_WEIGHT = 0.5
+"""Nor can a full martingale whose features only approximate the state."""
 
 
 class NetworkValuer(Valuer):
@@ -167,9 +169,15 @@ class NetworkValuer(Valuer):
         return math.exp(-1 / (LOOK_AHEAD[self.martingale] * self.features.rows))
 
     @property
+    def _gap_weight(self) -> float:
+        signature = self.setup.signature
+        is_partial = self.martingale == "full" and (signature.fading or not signature.with_state)
+        return PARTIAL_GAP_WEIGHT if is_partial else GAP_WEIGHT[self.martingale]
+
+    @property
     def _aims(self) -> tuple[float, ...]:
         """`_loss`, as `kernels.descend` takes it."""
-        return self._decay, 1, EUROPEAN_WEIGHT, GAP_WEIGHT[self.martingale]
+        return self._decay, 1, EUROPEAN_WEIGHT, self._gap_weight
 
     def _fused(self) -> Fused | None:
         """None where the kernels do not serve."""
@@ -228,7 +236,7 @@ class NetworkValuer(Valuer):
         loss = errors[:options].mean() + EUROPEAN_WEIGHT * errors[options:].sum()
         if self.hedged:
             gap = self._shortfall(valuation, rewards).mean() / self.value_scale
-            loss = loss + GAP_WEIGHT[self.martingale] * gap
+            loss = loss + self._gap_weight * gap
         return loss
 
     def _shortfall(self, valuation: Valuation, rewards: Rewards) -> Tensor:
