@@ -9,12 +9,12 @@ from tests.helpers import relative_gap
 # Each price is that of the model: from finite differences, from a published interval, or where the
 # bounds go as the steps are doubled again and again.
 CASES = [
-    ("rough_bergomi_put", 0.0032, 13.35, 0.0075),
-    ("rough_heston_put", 0.0017, 6.26, 0.0035),
-    ("heston_put", 0.0024, 0.51936, 0.004),
+    ("rough_bergomi_put", 0.0024, 13.35, 0.006),
+    ("rough_heston_put", 0.0015, 6.26, 0.003),
+    ("heston_put", 0.0014, 0.51936, 0.003),
     ("fbm_stopping", 0.0001, 1.04935, 0.0002),
-    ("max_call", 0.0013, 13.902, 0.0025),
-    ("asian_put", 0.0008, 3.633, 0.002),
+    ("max_call", 0.0005, 13.902, 0.001),
+    ("asian_put", 0.0004, 3.633, 0.001),
     ("gbm_put", 0.00025, 4.4778, 0.0004),
 ]
 
@@ -39,6 +39,16 @@ def test_gap_without_state_features(cli, repository, overrides, gap):
     words = ("solver=dual", *overrides.split(), "plots=false")
     result = sigcli.run(*words, config_dir=repository / "docs/examples")
     assert relative_gap(result.estimates) < gap
+
+
+@pytest.mark.parametrize(
+    ("experiment", "assets", "gap", "low", "high"),
+    [("max_call", 5, 0.0008, 26.138, 26.174), ("unequal_max_call", 20, 0.001, 149.480, 150.053)],
+)
+def test_many_assets_agree_with_the_published_intervals(cli, experiment, assets, gap, low, high):
+    result = sigcli.run(f"experiment={experiment}", f"model.assets={assets}", "plots=false")
+    assert relative_gap(result.estimates) < gap
+    assert max(low, result.interval["low"]) < min(high, result.interval["high"])
 
 
 def test_thirty_years_of_fast_reversion(cli):
