@@ -25,7 +25,8 @@ from sigcli.data.table import AMBIGUOUS_NUMBER, Column, Table
 
 HEAD_ROWS = 40
 PART_ROWS = 2**18
-PART_CELLS = 2**22
+WIDE_COLUMNS = 16
+"""A wider table is little more than its paths, which are held in memory in any case."""
 HELD_BYTES = 2**26
 """What is parsed of a text file beyond this goes to a temporary file."""
 SUMMARY = re.compile(
@@ -109,6 +110,8 @@ def _from_text(
     titles, start = header_and_start(head)
     width = max(len(titles or ()), *(len(cells) for cells in records[start - 1 :] or [[]]))
 
+    is_wide = width > WIDE_COLUMNS
+
     def frames(mark: str | None) -> Iterator[pd.DataFrame]:
         with pd.read_csv(
             file,
@@ -122,7 +125,7 @@ def _from_text(
             keep_default_na=False,
             na_values=[""],
             compression="gzip" if packed else None,
-            chunksize=min(PART_ROWS, max(PART_CELLS // width, 2048)),
+            chunksize=PART_ROWS,
         ) as reader:
             for frame in reader:
                 frame.index += start
@@ -131,10 +134,10 @@ def _from_text(
 
     cells = [(row.number, cell) for row in head if row.number >= start for cell in row.filled]
     mark = decimal or spelling.decimal_mark([*(cell for _, cell in cells), *(titles or ())])
-    shelf = Shelf(frames(mark), store)
+    shelf = Shelf(frames(mark), None if is_wide else store)
     texts = (shelf.parts(n) for n, kind in enumerate(shelf.ends.dtypes) if kind.kind == "O")
     if not mark and (mark := _mark_of_text(chain.from_iterable(texts))) == ",":
-        shelf = Shelf(frames(mark), store)
+        shelf = Shelf(frames(mark), None if is_wide else store)
     # Semicolons come from the locales in which 1.234 is over a thousand.
     for number, cell in cells if separator == ";" and not mark else ():
         if "." in cell and spelling.marks_of(cell):
