@@ -7,7 +7,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -113,7 +113,7 @@ def _from_text(
     is_wide = width > WIDE_COLUMNS
 
     def frames(mark: str | None) -> Iterator[pd.DataFrame]:
-        with pd.read_csv(
+        parsed = pd.read_csv(
             file,
             sep=r"\s+" if separator == " " else separator,
             decimal=mark or ".",
@@ -125,8 +125,10 @@ def _from_text(
             keep_default_na=False,
             na_values=[""],
             compression="gzip" if packed else None,
-            chunksize=PART_ROWS,
-        ) as reader:
+            # pandas parses on several threads only if it is asked for the whole.
+            chunksize=None if is_wide else PART_ROWS,
+        )
+        with nullcontext([parsed]) if is_wide else parsed as reader:
             for frame in reader:
                 frame.index += start
                 unfilled = frame[frame[0].isna()].isna().all(axis=1)
