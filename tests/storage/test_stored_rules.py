@@ -14,9 +14,7 @@ from sigcli.core.noise import Stream
 from tests import oracles
 from tests.helpers import TINY, gbm_paths
 
-RELEASED = sorted(
-    path.parent for path in (Path(__file__).parent / "released").glob("*/*/result.json")
-)
+RELEASED = sorted((Path(__file__).parent / "released/format1").iterdir())
 FEW_DATES = "payoff.exercise_dates=4 steps=8"
 KINDS = [
     *(
