@@ -14,6 +14,7 @@ class Execution(ControlProblem):
     """Sell an inventory Q at the rate U and the price X. The cost is minus the proceeds,
     ∫ X U − impact · U² dt + Q_T X_T − terminal_penalty · Q_T²."""
 
+    trusted = thread_safe = True
     linear_quadratic = True
     benchmark_name = "TWAP"
 

@@ -14,6 +14,8 @@ class Harvest(ControlProblem):
     stock_value · Y_T.
     """
 
+    trusted = thread_safe = True
+
     control_bounds: tuple[Real | None, Real | None] | None = (0.0, 2.0)
     """The effort stays in [low, high]. None leaves an end open."""
     y0: Positive = 0.5

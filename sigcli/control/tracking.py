@@ -10,6 +10,7 @@ from sigcli.core.settings import Positive, Real
 class Tracking(ControlProblem):
     """Follow the driver at a cost in speed: dY = U dt − dX, with cost ½ ∫ |Y|² + κ |U|² dt."""
 
+    trusted = thread_safe = True
     linear_quadratic = True
     default_steps = 1000
 

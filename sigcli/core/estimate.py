@@ -1,5 +1,6 @@
 """A Monte Carlo mean with its standard error."""
 
+import math
 from dataclasses import dataclass, field
 
 Z_95 = 1.96
@@ -12,6 +13,23 @@ Table = dict[str, list[float | None]]
 class Estimate:
     value: float
     stderr: float
+    """All that makes the value wrong: the error of sampling and the allowance, in quadrature."""
+    allowance: float = 0.0
+    """The part of `stderr` that allows for bias, and that more paths would not remove."""
+
+    @property
+    def sampling(self) -> float:
+        """The part of `stderr` that falls with the root of the paths."""
+        return math.sqrt(max(self.stderr**2 - self.allowance**2, 0))
+
+    def allowing(self, *biases: float) -> "Estimate":
+        """With further allowances, each the typical size of one cause of bias."""
+        return Estimate(
+            self.value, math.hypot(self.stderr, *biases), math.hypot(self.allowance, *biases)
+        )
+
+    def is_above(self, level: float, errors: float = 2.0) -> bool:
+        return self.value - errors * self.stderr > level
 
     def percent_of(self, base: "Estimate") -> "Estimate":
         """In percent of the size of `base`. Adding the two errors covers any correlation."""

@@ -7,14 +7,17 @@ from torch import Tensor
 
 from sigcli.core.curve import Curve, check_reaches, integral
 from sigcli.core.grid import Grid
-from sigcli.core.settings import Settings
+from sigcli.core.traits import Component, trait
 
 
-class Source(Settings):
+class Source(Component):
     """The base of `Model` and `DataSet`."""
 
     traded: ClassVar[bool] = False
     """Whether the underlying channels are prices."""
+    sufficient_state: ClassVar[bool] = trait(False, "simulate", "state")
+    """Whether `state` holds all that the past says of the future. If not, planning looks for
+    memory in the paths."""
 
     @property
     def channel_names(self) -> tuple[str, ...]:

@@ -40,6 +40,8 @@ class History(FileSource):
     The training, validation and test periods follow each other in time and share no row.
     """
 
+    trusted = True
+
     rate: Rate = 0.0
     """The interest rate that discounts payoffs and gains."""
     file: Path | str

@@ -36,6 +36,8 @@ class Recorded(FileSource):
     seed, file format and order of rows.
     """
 
+    trusted = True
+
     def __hash__(self) -> int:
         return hash(self.model_dump_json())
 

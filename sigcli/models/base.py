@@ -17,6 +17,7 @@ from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import NonNegative, Positive
 from sigcli.core.source import Source
+from sigcli.core.traits import trait
 
 KEPT_GRIDS = 8
 """A job alternates between a few grids, and a model caches its tables for so many."""
@@ -38,10 +39,10 @@ class Model(Source):
 
     proportional: ClassVar[bool] = False
     """Whether scaling `spot` scales every price path, but for cash dividends."""
-    restartable: ClassVar[bool] = False
+    restartable: ClassVar[bool] = trait(False, "simulate")
     """Whether `spot` is only where paths start, and no parameter of their moves. Delta and gamma
     need this or `proportional`."""
-    follows_market: ClassVar[bool] = False
+    follows_market: ClassVar[bool] = trait(False, "simulate")
     """Whether `simulate` keeps to curves and cash dividends, as it does if it ends in `prices`.
     A model that does not is refused them."""
     jumps: ClassVar[bool] = False
@@ -50,22 +51,14 @@ class Model(Source):
     step_matrices: ClassVar[int] = 0
     """How many (steps, steps) float64 matrices it holds at once, for the memory budget."""
 
-    weak_order: ClassVar[tuple[float, float] | None] = (0.4, 2.0)
+    weak_order: ClassVar[tuple[float, float] | None] = trait((0.4, 2.0), "simulate")
     """The scheme's error in a price falls like a power of the step, within this range. None says
     that the scheme is exact."""
-    risk_neutral: ClassVar[bool] = False
+    risk_neutral: ClassVar[bool] = trait(False, "simulate", "prices")
     """Whether simulated prices grow at exactly `rate − dividend` on average, between any cash
     dividends."""
-    assets_apart: ClassVar[bool] = False
+    assets_apart: ClassVar[bool] = trait(False, "simulate")
     """Whether each asset of a `proportional` model scales with its own first price."""
-
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        """No check could tell whether a new `simulate` keeps these claims, so they lapse."""
-        super().__init_subclass__(**keywords)
-        if "simulate" in vars(cls):
-            claims = {"weak_order", "risk_neutral", "assets_apart", "restartable", "follows_market"}
-            for claim in claims - vars(cls).keys():
-                setattr(cls, claim, getattr(Model, claim))
 
     @abstractmethod
     def simulate(self, noise: Noise, grid: Grid) -> Batch:

@@ -28,6 +28,7 @@ class FBM(Model):
     circulant embedding it reveals one normal a step, as a martingale needs.
     """
 
+    trusted = thread_safe = sufficient_state = True
     weak_order = None
     step_matrices = 2
 

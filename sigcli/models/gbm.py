@@ -39,6 +39,7 @@ Correlations = Annotated[
 class GBM(TradedModel):
     """dS = (rate − dividend) S dt + volatility · S dW for each asset, simulated exactly."""
 
+    trusted = thread_safe = sufficient_state = True
     proportional = risk_neutral = assets_apart = follows_market = True
     weak_order = None
 

@@ -39,6 +39,7 @@ class Heston(TradedModel):
     The `variance` channel is the mean of V over the coming step, given the past.
     """
 
+    trusted = thread_safe = sufficient_state = True
     proportional = risk_neutral = follows_market = True
     weak_order = (0.6, 1.5)
 
@@ -120,6 +121,8 @@ class Heston(TradedModel):
 
 class RoughHeston(Heston):
     """Heston with the variance's drift and diffusion convolved with t^(H−1/2) / Γ(H+1/2)."""
+
+    trusted = thread_safe = sufficient_state = True
 
     kappa: Annotated[float, within("[0, 1000]")] = 0.3
     """The speed of mean reversion: El Euch and Rosenbaum's λ. Their λν is `vol_of_vol`."""

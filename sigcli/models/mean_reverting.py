@@ -21,6 +21,7 @@ class MeanReverting(TradedModel):
     This is the law under which prices are taken, so `rate` only discounts.
     """
 
+    trusted = thread_safe = sufficient_state = True
     restartable = follows_market = True
     weak_order = None
 

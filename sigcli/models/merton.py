@@ -29,6 +29,7 @@ class Merton(TradedModel):
     less their means. With them a martingale hedges the jumps, which no share could.
     """
 
+    trusted = thread_safe = sufficient_state = True
     proportional = risk_neutral = follows_market = jumps = True
     weak_order = None
 

@@ -36,6 +36,7 @@ class RoughBergomi(TradedModel):
     The `brownian` channel is W, which the forecasts of the variance need.
     """
 
+    trusted = thread_safe = sufficient_state = True
     proportional = risk_neutral = follows_market = True
 
     forward_variance: VarianceCurve = 0.04

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from sigcli.core.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,14 +17,16 @@ from sigcli.core.noise import Stream
 from sigcli.data.dataset import DataSet
 from sigcli.data.history import History
 from sigcli.data.seen import Seen
-from sigcli.runs import format1
+from sigcli.runs import migrations
 from sigcli.runs.answers import answer
 from sigcli.runs.config import config_of, job_from
-from sigcli.runs.files import DamagedFileError
+from sigcli.runs.files import DamagedFileError, checked
 from sigcli.runs.imports import check_allowed, make_importable
+from sigcli.runs.migrations import format1
 from sigcli.runs.plan import flattened
 from sigcli.runs.rolling import rolled
 from sigcli.runs.tensors import RULE_FILE, SAMPLES_FILE, load_arrays, load_rule, save_arrays
+from sigcli.solving.features import Encoding
 from sigcli.solving.job import Job
 from sigcli.solving.rule import Rule
 from sigcli.solving.sampler import Paths
@@ -150,7 +152,8 @@ class FittedRule:
         description = {
             "config": config_of(self.job),
             "channels": setup.channel_names,
-            "layout": setup.layout,
+            "encoding": asdict(setup.encoding),
+            "layout": setup.layout if isinstance(setup.layout, dict) else asdict(setup.layout),
             "fingerprint": self.seen and self.seen.fingerprint,
         }
         save_arrays(Path(folder) / RULE_FILE, arrays, description)
@@ -235,10 +238,9 @@ def load(folder: str | Path | None, config_dir: str | Path | None = None) -> Fit
     path = Path(folder) / RULE_FILE
     arrays, description = load_rule(Path(folder))
     check_allowed(path, description["config"], own)
-    if description["format"] == 1:
-        arrays, description = format1.rule(
-            arrays, description, samples=lambda: load_arrays(Path(folder) / SAMPLES_FILE)[0]
-        )
+    arrays, description = migrations.rule(
+        arrays, description, samples=lambda: load_arrays(Path(folder) / SAMPLES_FILE)[0]
+    )
     fingerprint, record = description["fingerprint"], arrays.pop(RECORD, np.empty(0))
     job = job_from(description["config"])
     assert job.steps and job.approximator
@@ -246,7 +248,9 @@ def load(folder: str | Path | None, config_dir: str | Path | None = None) -> Fit
     setup = job.setup(
         job.payoff, job.steps, signature, job.approximator, tuple(description["channels"])
     )
-    setup = _on_cpu(replace(setup, layout=description["layout"]))
+    encoding = checked(path, Encoding, description["encoding"])
+    layout = checked(path, job.solver.layout_type, description["layout"])
+    setup = _on_cpu(replace(setup, encoding=encoding, layout=layout))
     with setup.hardware.activate():
         rule = job.solver.new_rule(setup)
     training_range = TrainingRange(torch.from_numpy(arrays.pop(RANGE)), job.model.underlyings)

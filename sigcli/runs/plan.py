@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from sigcli.core.errors import InputError
 from sigcli.core.numbers import number_or_text
-from sigcli.runs import format1
-from sigcli.runs.files import DamagedFileError, checked, read_json, write_json
+from sigcli.runs import migrations
+from sigcli.runs.files import FORMAT, DamagedFileError, checked, read_json, write_json
 from sigcli.runs.results import RESULT_FILE, Result
 
 if TYPE_CHECKING:
@@ -94,9 +94,9 @@ class Plan:
         path = folder / PLAN_FILE
         if path.exists():
             content = read_json(path)
-            is_old = content.pop("format") == 1
+            version = int(content.pop("format"))
         elif config := Result.load(folder).config:
-            is_old = False
+            version = FORMAT
             job = {"folder": ".", "labels": {}, "values": {}, "overrides": [], "config": config}
             path, content = folder / RESULT_FILE, {"jobs": [job]}
         else:
@@ -107,8 +107,8 @@ class Plan:
         plan = checked(path, cls, content)
         if fault := next(plan._faults(), None):
             raise DamagedFileError(f"{path}: is damaged, since {fault}")
-        for old in plan.jobs if is_old else ():
-            format1.settled(old.config)
+        for planned in plan.jobs:
+            migrations.config(planned.config, version)
         return plan
 
     def _faults(self) -> Iterator[str]:

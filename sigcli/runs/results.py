@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from sigcli.core.estimate import Estimate, Quantity, Table, main_estimates
-from sigcli.runs import format1, tables
+from sigcli.runs import migrations, tables
 from sigcli.runs.files import DamagedFileError, checked, read_json, write_atomically, write_json
 
 if TYPE_CHECKING:
@@ -52,8 +52,7 @@ class Result:
         folder = Path(folder)
         try:
             content = read_json(folder / RESULT_FILE)
-            if content.pop("format") == 1:
-                content = format1.result(content)
+            content = migrations.result(content, int(content.pop("format")))
             result = checked(folder / RESULT_FILE, cls, content | {"folder": folder})
             if result.status == "failed" or result._is_whole():
                 return result

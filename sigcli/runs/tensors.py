@@ -13,8 +13,8 @@ from safetensors.numpy import save
 
 from sigcli.core.errors import InputError
 from sigcli.core.figures import Figures, Panel, Series
-from sigcli.runs import format1
 from sigcli.runs.files import FORMAT, DamagedFileError, check_format, write_atomically
+from sigcli.runs.migrations import format1
 from sigcli.runs.results import Result
 
 RULE_FILE = "rule.safetensors"

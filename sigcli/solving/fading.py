@@ -10,8 +10,6 @@ from sigcli.core.grid import Grid
 from sigcli.core.linalg import inverse_root, running_sum
 from sigcli.signatures.stream import stream
 
-FINER = 4
-"""Forecasts draw on so many times the half-lives that a rule sees itself, for one channel."""
 CUTOFF = 1e-13
 """Terms with close half-lives are nearly dependent, and it is their small differences that tell
 one age from the next."""
@@ -19,7 +17,7 @@ one age from the next."""
 
 @dataclass(frozen=True)
 class Memory:
-    """What training paths showed of the past that matters. It is part of a rule's layout.
+    """What training paths showed of the past that matters. It is part of a rule's `Encoding`.
 
     Channels are counted among those of the signature.
     """
@@ -34,6 +32,8 @@ class Memory:
     """Each forecast averages over about (steps left) ** window steps."""
     reward: bool = False
     """Whether the reward depends on the past, so that the rule needs to see it."""
+    finer: int = 4
+    """On one channel, forecasts draw on this multiple of the half-lives that a rule sees."""
 
 
 def ladder(shortest: float, longest: float, count: int) -> tuple[float, ...]:
@@ -71,7 +71,7 @@ class Fading(nn.Module):
     ) -> None:
         super().__init__()
         self.half_lives, self.memory, self.grid = half_lives, memory, grid
-        finer = max(FINER // channels, 2)
+        finer = max(memory.finer // channels, 2)
         self.bank = ladder(min(half_lives), max(half_lives), finer * len(half_lives))
         self.letters = [*range(channels), *memory.clustered]
         forecasts = len(memory.foreseen) * len(memory.windows)

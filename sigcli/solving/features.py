@@ -1,6 +1,6 @@
 """Paths to signature and state features."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import torch
@@ -112,6 +112,17 @@ def powered(values: Tensor, power: float) -> Tensor:
     return values.relu() ** power if power else values.clamp(min=1e-38).log()
 
 
+@dataclass(frozen=True)
+class Encoding:
+    """What planning found of the paths, and a rule needs in order to compute its features."""
+
+    powers: tuple[float, ...] = ()
+    """The signature and plain state features are of these powers of the first channels."""
+    bounded: bool = False
+    """Whether the value is bounded. Shape features that grow with the price are then flattened."""
+    memory: Memory = field(default_factory=Memory)
+
+
 class Features(nn.Module):
     """At the start of every `every`-th step: state, shape, signature and fading features.
 
@@ -131,20 +142,11 @@ class Features(nn.Module):
         every: int,
         channel_names: tuple[str, ...],
         hardware: Hardware,
-        logarithmic: bool = False,
-        bounded: bool = False,
-        powers: Sequence[float] = (),
-        memory: dict[str, Any] | None = None,
+        encoding: Encoding,
     ) -> None:
-        """The last four come from the layout. The signature and plain state features are of the
-        `powers` of the channels, or if `logarithmic` of the logarithms of the prices. If the value
-        is `bounded`, it has no use for shape features that grow with the price, and they are
-        flattened too. `memory` holds the keys of a `Memory`."""
         super().__init__()
-        self.bounded, self.memory = bounded, Memory(**memory or {})
-        self.powers = list(powers) or [1.0] * len(channel_names)
-        if logarithmic:
-            self.powers[: model.underlyings] = [0.0] * model.underlyings
+        self.bounded, self.memory = encoding.bounded, encoding.memory
+        self.powers = [*encoding.powers] + [1.0] * (len(channel_names) - len(encoding.powers))
         self.signature, self.words, self.every = signature, words, every
         self.model, self.payoff, self.grid = model, payoff, grid
         self.channel_names, self.memory_gb = channel_names, hardware.memory_gb

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import torch
 from pydantic import field_validator
 
-from sigcli.core.checks import blaming, is_users
+from sigcli.core.checks import blaming
 from sigcli.core.dates import OR_DATE, Date
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid, fewest_steps
@@ -37,6 +37,8 @@ class Solver(Settings):
 
     gives_both_bounds: ClassVar[bool] = False
     """Whether its rules bracket a price. If not, `sensitivities` and `target_gap` are refused."""
+    layout_type: ClassVar[type] = dict
+    """The dataclass of its `Setup.layout`, which a stored rule is checked against."""
 
     def method(self, setup: Setup[Any]) -> str:
         """Its block in a table with the paper's layout."""
@@ -203,21 +205,21 @@ class Job(Settings):
         return setup.with_fading() if signature.fading is True else setup
 
     def check_own_classes(self) -> None:
-        """Try the user's own classes before any work, so that a mistake names its method."""
+        """Try the classes that are not `trusted`, so that a mistake names its method."""
         model, payoff = self.model, self.payoff
-        if is_users(model) or is_users(payoff):
+        if not (model.trusted and payoff.trusted):
             if isinstance(model, DataSet):
                 grid = Grid(self.horizon, model.steps)
             else:
                 grid = Grid(self.horizon, self._meeting_the_times(payoff.trial_steps))
             payoff.check(model, grid)
-            if isinstance(model, Model) and is_users(model):
+            if isinstance(model, Model) and not model.trusted:
                 check_model(model, grid, self.hardware.torch_dtype)
             batch = Sampler(model, grid, self.paths, self.hardware, 0).example(PATHS)
             payoff.check_methods(batch.channels[:, : model.underlyings], grid)
-        if self.objective is not None and is_users(self.objective):
+        if self.objective is not None and not self.objective.trusted:
             with blaming(self.objective, "risk"):
                 self.objective.check_methods()
-        if self.approximator is not None and is_users(self.approximator):
+        if self.approximator is not None and not self.approximator.trusted:
             with blaming(self.approximator, "build"), torch.random.fork_rng(devices=[]):
                 self.approximator.check_methods()

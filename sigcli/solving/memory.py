@@ -1,13 +1,12 @@
 """What a few paths show of a process's memory, and the fading features that follow from it."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from sigcli.core.checks import is_users
 from sigcli.core.linalg import inverse_root
 from sigcli.core.noise import Stream
 from sigcli.data.dataset import DataSet
@@ -41,8 +40,8 @@ def with_memory(
     """
     signature, model = setup.signature, setup.model
     # Overlapping windows would show any chance pattern as significant.
-    is_unknown = not model.overlap if isinstance(model, DataSet) else is_users(model)
-    is_unknown |= reward or (is_users(setup.payoff) and not signature.with_state)
+    is_unknown = not (model.sufficient_state or setup.overlap)
+    is_unknown |= reward or not (setup.payoff.trusted or signature.with_state)
     if not (signature.fading or (by_default and is_unknown and signature.depth)):
         return setup
     fading, remembers = _surveyed(
@@ -58,7 +57,8 @@ def _surveyed(setup: SetupT, linear: bool, reward: bool) -> tuple[SetupT, bool]:
         count = min(count, setup.with_paths(count, 2, 2).paths.count(Stream.TRAIN))
     batch = setup.sampler.example(count)
     channels, underlyings = batch.channels.double(), setup.model.underlyings
-    powers = [1.0] * underlyings + [_power(c) for c in channels[:, underlyings:].unbind(1)]
+    powers = [*setup.encoding.powers] or [1.0] * underlyings
+    powers += [_power(c) for c in channels[:, underlyings:].unbind(1)]
     setup, memory = _with_powers(setup, powers), Memory(reward=reward)
     # A reward remembers the moves as they are.
     if not (linear or reward) and _volatilities(setup.features(1, ()).path(channels)):
@@ -75,11 +75,11 @@ def _surveyed(setup: SetupT, linear: bool, reward: bool) -> tuple[SetupT, bool]:
 
 
 def _with_powers(setup: SetupT, powers: list[float]) -> SetupT:
-    return replace(setup, layout=setup.layout | {"powers": powers})
+    return replace(setup, encoding=replace(setup.encoding, powers=tuple(powers)))
 
 
 def _with(setup: SetupT, memory: Memory) -> SetupT:
-    return replace(setup, layout=setup.layout | {"memory": asdict(memory)})
+    return replace(setup, encoding=replace(setup.encoding, memory=memory))
 
 
 def _kurtosis(moves: Tensor) -> float:

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from sigcli.core.checks import Fault, expect
-from sigcli.core.settings import Positive, Settings, within
+from sigcli.core.settings import Positive, within
+from sigcli.core.traits import Component
 
 LEAST_PATHS = 512
 TAIL_PATHS = 24
 
 
-class Objective(Settings):
+class Objective(Component):
     """One number that sums up a distribution of losses. Lower is better."""
 
     @abstractmethod
@@ -65,6 +66,8 @@ class Objective(Settings):
 class Mean(Objective):
     """The expected loss."""
 
+    trusted = thread_safe = True
+
     def risk(self, losses: Tensor, weights: Tensor) -> Tensor:
         return weights @ losses
 
@@ -72,12 +75,16 @@ class Mean(Objective):
 class Variance(Objective):
     """The variance of the loss: its mean square when the best premium is charged."""
 
+    trusted = thread_safe = True
+
     def risk(self, losses: Tensor, weights: Tensor) -> Tensor:
         return weights @ (losses - weights @ losses).square()
 
 
 class CVaR(Objective):
     """The conditional value at risk: the mean of the losses beyond their `level` quantile."""
+
+    trusted = thread_safe = True
 
     level: Annotated[float, within("[0, 0.999]", "the worst 5% are beyond 0.95")] = 0.95
     """The share of the outcomes that is left out."""
@@ -100,6 +107,8 @@ class CVaR(Objective):
 
 class Entropic(Objective):
     """log E[exp(aversion · loss)] / aversion: the sure loss that is as bad as the random one."""
+
+    trusted = thread_safe = True
 
     aversion: Positive = 0.1
     """The risk aversion, for each unit of money."""

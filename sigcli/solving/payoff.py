@@ -7,11 +7,11 @@ from torch import Tensor
 
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.settings import Settings
 from sigcli.core.source import Source
+from sigcli.core.traits import Component
 
 
-class Payoff(Settings):
+class Payoff(Component):
     """What is being optimised. Each family of problems has its own subclass."""
 
     references: ClassVar[str | None] = None

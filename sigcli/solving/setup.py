@@ -1,9 +1,10 @@
 """A job with every default settled."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self
 
-from sigcli.core.checks import is_users
+from typing_extensions import TypeVar
+
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.hardware import Hardware
@@ -12,16 +13,23 @@ from sigcli.data.dataset import DataSet
 from sigcli.models.base import GaussianLaw, Model
 from sigcli.signatures.words import Word
 from sigcli.solving.approximators.base import Approximator
-from sigcli.solving.features import HALF_LIVES, Features, SettledSignature, default_half_lives
+from sigcli.solving.features import (
+    HALF_LIVES,
+    Encoding,
+    Features,
+    SettledSignature,
+    default_half_lives,
+)
 from sigcli.solving.objectives import Objective
 from sigcli.solving.payoff import Payoff
 from sigcli.solving.sampler import Paths, Sampler
 
 PayoffT = TypeVar("PayoffT", bound=Payoff, covariant=True)
+LayoutT = TypeVar("LayoutT", default=Any)
 
 
 @dataclass(frozen=True)
-class Setup(Generic[PayoffT]):
+class Setup(Generic[PayoffT, LayoutT]):
     """What a solver's `plan` makes of a job, and what its rule is built from."""
 
     model: Model | DataSet
@@ -34,8 +42,11 @@ class Setup(Generic[PayoffT]):
     seed: int
     tolerance: float | None
     channel_names: tuple[str, ...]
-    layout: dict[str, Any] = field(default_factory=dict)
-    """Plain data that planning found and `Solver.build` needs. It is stored with the rule."""
+    layout: LayoutT = field(default_factory=dict)  # type: ignore[assignment]
+    """What planning found and `Solver.build` needs: plain data, or the solver's `layout_type`. It
+    is stored with the rule."""
+    encoding: Encoding = field(default_factory=Encoding)
+    """How channels become features. It is stored too."""
     claim: Payoff | None = None
     objective: Objective | None = None
     sensitivities: tuple[str, ...] = ()
@@ -44,7 +55,7 @@ class Setup(Generic[PayoffT]):
     @property
     def training_paths(self) -> int:
         """`paths.train`, times any further `effort` that the layout says `target_gap` took."""
-        effort: int = self.layout.get("effort", 1)
+        effort: int = self.layout.get("effort", 1) if isinstance(self.layout, dict) else 1
         return effort * self.paths.count(Stream.TRAIN)
 
     @property
@@ -54,9 +65,8 @@ class Setup(Generic[PayoffT]):
 
     @property
     def sampler(self) -> Sampler:
-        # A user's class may keep a buffer or a counter between calls.
         parts = self.model, self.payoff, self.approximator, self.claim, self.objective
-        concurrent = isinstance(self.model, Model) and not any(map(is_users, filter(None, parts)))
+        concurrent = all(part.thread_safe for part in parts if part is not None)
         return Sampler(self.model, self.fine_grid, self.paths, self.hardware, self.seed, concurrent)
 
     @property
@@ -98,9 +108,7 @@ class Setup(Generic[PayoffT]):
         """Those of every `every`-th simulated step, with all the signature's words or these."""
         words = self.signature.words if words is None else words
         parts = self.model, self.claim or self.payoff, self.fine_grid, every, self.channel_names
-        keys = self.layout.keys() & {"logarithmic", "bounded", "powers", "memory"}
-        found = {key: self.layout[key] for key in keys}
-        return Features(self.signature, words, *parts, self.hardware, **found)
+        return Features(self.signature, words, *parts, self.hardware, self.encoding)
 
     def gaussian_law(self) -> GaussianLaw | None:
         return self.model.gaussian_law(self.fine_grid) if isinstance(self.model, Model) else None

@@ -99,6 +99,8 @@ class Contract(StoppingPayoff):
 class Option(Contract):
     """Pays (sign · (level − strike))⁺, where `level` is by default the price."""
 
+    trusted = thread_safe = True
+
     sign: ClassVar[int] = 1
 
     strike: Strikes = 100.0
@@ -182,6 +184,7 @@ class Put(Option):
 class MaxCall(Option):
     """A call on the dearest of several assets."""
 
+    trusted = thread_safe = True
     many_assets = True
     level_name = "highest price"
 
@@ -203,6 +206,7 @@ class MaxCall(Option):
 class BasketCall(Option):
     """A call on a weighted sum of several assets."""
 
+    trusted = thread_safe = True
     many_assets = True
     level_name = "basket's value"
 

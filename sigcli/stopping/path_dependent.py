@@ -18,6 +18,7 @@ MOST_MEANS = 12
 class AsianCall(Option):
     """A call on the mean of the price today and on each date so far."""
 
+    trusted = thread_safe = True
     level_name = "mean price"
 
     with_today: bool = True
@@ -73,6 +74,7 @@ class AsianPut(AsianCall):
 class LookbackCall(Contract):
     """The price, less the lowest price today and on each date so far."""
 
+    trusted = thread_safe = True
     level_name = "price over its lowest"
     sign: ClassVar[int] = 1
 
@@ -108,6 +110,7 @@ class LookbackPut(LookbackCall):
 class MovingAverage(Contract):
     """(S − the mean of the last `window` prices on the dates)⁺, once there are that many."""
 
+    trusted = thread_safe = True
     level_name = "price less its mean"
 
     window: Steps = 10

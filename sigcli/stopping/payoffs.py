@@ -227,6 +227,8 @@ class StoppingPayoff(Payoff):
 class Identity(StoppingPayoff):
     """The reward is the process itself."""
 
+    trusted = thread_safe = True
+
     exercise_dates: Dates = 100
 
     def reward(self, underlying: Tensor) -> Tensor:

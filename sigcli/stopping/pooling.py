@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -94,11 +94,11 @@ class PooledFeatures(Features):
     def __init__(self, setup: StoppingSetup, every: int, hedged: bool) -> None:
         self.first_state: int | None = 0
         """Of the model's states, the first that the view does not replace, if there is one."""
-        pooling, layout = Pooling(**setup.layout["pooling"]), setup.layout
+        pooling = Pooling(**setup.layout["pooling"])
         super().__init__(
             *(setup.signature, setup.signature.words, setup.model, setup.payoff, setup.grid),
             *(every, setup.channel_names, setup.hardware),
-            **{key: layout[key] for key in layout.keys() & {"logarithmic", "powers", "memory"}},
+            replace(setup.encoding, bounded=False),
         )
         assets, self.hedged = self.model.underlyings, hedged
         leaders = NETWORK_LEADERS if isinstance(setup.approximator, Network) else BASIS_LEADERS

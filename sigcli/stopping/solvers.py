@@ -21,6 +21,7 @@ from sigcli.solving.approximators.base import Approximator, Basis, Network
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve
+from sigcli.solving.features import Encoding
 from sigcli.solving.job import MAX_DEFAULT_STEPS, Job, Solver
 from sigcli.solving.memory import with_memory
 from sigcli.solving.payoff import event_times
@@ -113,7 +114,10 @@ class StoppingSolver(Solver):
             )
         # The source texts' methods have no state features, and stay as they are.
         by_default = job.signature.fading is None and setup.signature.with_state
-        setup = replace(setup, layout=survey(setup) | pooling)
+        found = survey(setup)
+        powers = (0.0,) * (setup.model.underlyings * found.pop("logarithmic", False))
+        encoding = Encoding(powers, found.pop("bounded", False))
+        setup = replace(setup, layout=found | pooling, encoding=encoding)
         setup = with_memory(setup, by_default, reward=_reward_remembers(setup))
         states, layout = setup.features(every=1, words=()).states, setup.layout
         signature = signature.model_copy(update={"fading": setup.signature.fading})
@@ -125,7 +129,7 @@ class StoppingSolver(Solver):
         approximator = job.approximator or (Linear() if is_simple else MLP())
         is_network = isinstance(approximator, Network)
         signature = signature.with_defaults(kind="logsignature" if is_network else "signature")
-        setup = job.setup(payoff, steps, signature, approximator)
+        setup = replace(job.setup(payoff, steps, signature, approximator), encoding=setup.encoding)
         setup = replace(setup, layout=self.noise_layout(setup) | layout | {"clip": SIGNATURE_CLIP})
         if (claims := _claims(setup)) > MAX_CLAIMS:
             raise InputError(

@@ -23,7 +23,7 @@ def test_a_run_leaves_its_folder(cli):
     outcome = cli(f"run {TINY} model.spot=95")
     (folder,) = Path("outputs").iterdir()
     result = json.loads((folder / "result.json").read_bytes())
-    assert (result["format"], result["status"], result["provenance"]["seed"]) == (2, "ok", 0)
+    assert (result["format"], result["status"], result["provenance"]["seed"]) == (3, "ok", 0)
     assert list(result["estimates"]) == ["lower", "upper", "gap", "european", "delta", "gamma"]
     assert set(result["seconds"]) == {"fit", "evaluate", "total"}
     config = yaml.safe_load((folder / ".hydra/config.yaml").read_text())

@@ -1,5 +1,7 @@
 """Fading features in rules, on classes that are written as a user would write them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,7 +43,7 @@ def test_only_memory_brings_fading_terms_and_a_network(model, payoff, remembers)
     assert bool(job.signature.fading) == remembers
     assert isinstance(job.approximator, MLP if remembers else Linear)
     again, same = settle(job)
-    assert (again, same.layout) == (job, setup.layout)
+    assert (again, same.encoding) == (job, setup.encoding)
 
 
 @pytest.mark.parametrize(
@@ -62,13 +64,13 @@ def test_a_files_memory_is_found_in_the_sizes_of_its_moves(tmp_path):
     assert not settled(recorded(tmp_path, gbm_paths(4096, 50)), Put(), Primal())[0].signature.fading
     prices = settled(sigcli.Heston(vol_of_vol=0.6), Put(), steps=50)[1].sampler.example(4097)
     hidden = recorded(tmp_path, prices.channels[:, 0].T.numpy())
-    assert settled(hidden, Put(), Primal())[1].layout["memory"]["clustered"] == [0]
+    assert settled(hidden, Put(), Primal())[1].encoding.memory.clustered == [0]
 
 
 def test_a_variance_is_seen_by_its_logarithm_and_steadies_the_price():
-    layout = settled(RoughVolatility(), Put(exercise_dates=5), steps=20)[1].layout
-    ((letter, coefficients),) = layout["memory"]["volatilities"]
-    assert (layout["powers"], layout["memory"]["foreseen"], letter) == ([0, 0], [1], 0)
+    encoding = settled(RoughVolatility(), Put(exercise_dates=5), steps=20)[1].encoding
+    ((letter, coefficients),) = encoding.memory.volatilities
+    assert (encoding.powers, encoding.memory.foreseen, letter) == ((0, 0), [1], 0)
     assert coefficients[2] == pytest.approx(0.5, abs=0.05)
 
 
@@ -90,7 +92,8 @@ def test_the_next_move_of_fbm_is_forecast_to_a_percent(device, hurst):
 def test_no_feature_sees_the_future(device, model, payoff):
     payoff = payoff.model_copy(update={"exercise_dates": 5})
     _, setup = settled(model, payoff, steps=20, hardware=sigcli.Hardware(device=device))
-    setup.layout["memory"]["clustered"] = [0]
+    memory = replace(setup.encoding.memory, clustered=[0])
+    setup = replace(setup, encoding=replace(setup.encoding, memory=memory))
     features = setup.features(1).to(device)
     features.fit_forecasts(setup.sampler)
     channels = setup.sampler.sample(Stream.TEST, 16).channels

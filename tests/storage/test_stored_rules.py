@@ -129,9 +129,9 @@ def test_damaged_and_newer_files(cli):
     file = Path("fit/rule.safetensors")
     file.write_bytes(file.read_bytes()[:-10])
     assert "truncated" in cli("evaluate fit", status=2).err
-    save_file({"weights": np.zeros(1)}, file, {"format": "3"})
+    save_file({"weights": np.zeros(1)}, file, {"format": "99"})
     assert "newer release" in cli("evaluate fit", status=2).err
-    Path("fit/result.json").write_text(json.dumps({"format": 3}))
+    Path("fit/result.json").write_text(json.dumps({"format": 99}))
     assert "newer release" in cli("resume fit", status=2).err
 
 

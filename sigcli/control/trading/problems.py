@@ -17,6 +17,8 @@ class Trading(Bounded):
     unwound.
     """
 
+    trusted = thread_safe = True
+
     benchmark_name: ClassVar[str] = "the smallest position"
 
     trading_cost: Annotated[float, within("[0, 0.2]", "10 basis points is 0.001")] = 0.0
@@ -48,6 +50,7 @@ class Trading(Bounded):
 class Hedge(Trading):
     """Trade against a `claim` that you have sold: its discounted payoff is added to the loss."""
 
+    trusted = thread_safe = True
     takes = ("claim", "objective")
     benchmark_name = "the delta hedge"
 

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from sigcli.core.checks import expect
-from sigcli.core.settings import Settings, within
+from sigcli.core.settings import within
+from sigcli.core.traits import Component
 
 
-class Approximator(Settings):
+class Approximator(Component):
     """The base of `Basis` and `Network`."""
 
     @abstractmethod

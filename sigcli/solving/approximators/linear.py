@@ -15,6 +15,8 @@ class Linear(Basis):
     Without state features this is the plain linear functional of the signature.
     """
 
+    trusted = thread_safe = True
+
     knots: Annotated[int, within("[0, 1000]")] | None = None
     """The cells of each spline, or 0 for no splines."""
     smoothing: Annotated[float, within("[0, 1e12]")] = 1.0

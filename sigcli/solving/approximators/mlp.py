@@ -13,6 +13,8 @@ from sigcli.solving.approximators.perceptron import Dense, Perceptron, zero_outp
 class MLP(Network):
     """`layers` hidden layers of `width` SiLU units."""
 
+    trusted = thread_safe = True
+
     def build(self, inputs: int, outputs: int) -> nn.Module:
         assert self.width and self.layers
         hidden = [Dense(*pair) for pair in pairwise([inputs] + [self.width] * self.layers)]

@@ -11,6 +11,8 @@ SQUEEZE_RATIO = 4
 class Resnet(Network):
     """An input layer, then `layers − 1` gated residual blocks of `width` units, at least one."""
 
+    trusted = thread_safe = True
+
     def build(self, inputs: int, outputs: int) -> nn.Module:
         assert self.width and self.layers
         blocks = [_GatedBlock(self.width) for _ in range(max(self.layers - 1, 1))]

@@ -16,6 +16,8 @@ class RFF(Basis):
     The kernel is exp(−|x − y|² / (2 n bandwidth²)) on the n standardised inputs.
     """
 
+    trusted = thread_safe = True
+
     features: Annotated[int, within("[1, 8192]")] = 128
     """The number of random cosines."""
     bandwidth: Positive = 0.7

@@ -1,7 +1,4 @@
-"""The files of format 1, turned into those of the present format as they are read.
-
-Format 1 knew two families, and left to the code what later formats store.
-"""
+"""From format 1, which knew two families, and left to the code what format 2 stores."""
 
 import hashlib
 from collections.abc import Callable
@@ -28,15 +25,14 @@ METHODS = {
 WINDOWS = [0, 1 / 3, 2 / 3, 1]
 
 
-def settled(config: Any) -> None:
+def config(content: Any) -> None:
     """A key that did not exist must not be left to today's solvers."""
     with suppress(KeyError, TypeError):
-        config["signature"]["fading"] = False
+        content["signature"]["fading"] = False
 
 
 def result(content: dict[str, Any]) -> dict[str, Any]:
     estimates, solver = content["estimates"], content["config"]["solver"]
-    settled(content["config"])
     known = QUANTITIES | quantities("improvement" in estimates)
     name = solver["_target_"].removeprefix("sigcli.")
     content["method"] = (
@@ -69,7 +65,6 @@ def rule(
     from sigcli.stopping.solvers import StoppingSolver
 
     config, facts = stored["config"], stored["model"]
-    settled(config)
     job = job_from(config)
     assert job.approximator
     if hasattr(job.model, "windows"):

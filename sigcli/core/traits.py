@@ -1,0 +1,72 @@
+"""What a class declares about itself, so that a solver can rely on it."""
+
+from dataclasses import dataclass
+from inspect import isfunction
+from typing import Any, ClassVar, TypeVar, cast
+
+from sigcli.core.settings import Settings
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class _Trait:
+    undeclared: Any
+    describes: tuple[str, ...]
+
+    def is_outdated_by(self, cls: type) -> bool:
+        if self.describes:
+            return any(method in vars(cls) for method in self.describes)
+        return any(
+            isfunction(member) or isinstance(member, property)
+            for name, member in vars(cls).items()
+            # pydantic gives a class with private attributes a `model_post_init` of its own.
+            if not name.startswith(("__", "model_"))
+        )
+
+
+def trait(undeclared: Value, *describes: str) -> Value:
+    """Defines a class attribute that states a fact about these methods, or about all methods.
+
+    A subclass inherits the fact until it overrides one of them. The attribute then has the
+    `undeclared` value again, unless the subclass states the fact itself.
+    """
+    return cast(Value, _Trait(undeclared, describes))
+
+
+class Component(Settings):
+    """The base of models, payoffs, objectives and approximators, which have traits."""
+
+    trusted: ClassVar[bool] = trait(False)
+    """Whether it has tests of its own. If not, each job first tries its methods for mistakes."""
+    thread_safe: ClassVar[bool] = trait(False)
+    """Whether its methods keep nothing between calls, so that threads may share the paths."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        _settle_traits(cls)
+
+
+_TRAITS: dict[tuple[type, str], _Trait] = {}
+_LAPSED: set[tuple[type, str]] = set()
+
+
+def _settle_traits(cls: type) -> None:
+    for name, member in list(vars(cls).items()):
+        if isinstance(member, _Trait):
+            _TRAITS[cls, name] = member
+            setattr(cls, name, member.undeclared)
+    for (owner, name), rule in _TRAITS.items():
+        if not issubclass(cls, owner):
+            continue
+        # Methods may come from a mixin, so the nearest of the parents that has a say decides.
+        for parent in cls.__mro__:
+            if name in vars(parent) and (parent, name) not in _LAPSED:
+                break
+            if rule.is_outdated_by(parent):
+                setattr(cls, name, rule.undeclared)
+                _LAPSED.add((cls, name))
+                break
+
+
+_settle_traits(Component)
