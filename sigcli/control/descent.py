@@ -16,7 +16,7 @@ from sigcli.control.problem import ControlProblem
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.models.base import Model
-from sigcli.solving.approximators.soap import Temper
+from sigcli.solving.approximators.soap import OptimiserSettings
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.solving.setup import Setup
 
@@ -28,9 +28,9 @@ paths. On more paths its overhead no longer matters."""
 FEW_TERMS = 32
 """More have tails that a short, bold descent does not see. They also cost more than the loop over
 the steps, so that a guess of the states saves nothing."""
-QUIET = Temper(momentum=0.85, memory=0.95)
+QUIET = OptimiserSettings(momentum=0.85, memory=0.95)
 """Gradients with little noise shrink fast, and a long memory of them would stall the descent."""
-BOOSTED = Temper(momentum=0.8, memory=0.95, boost=0.15, clip=2, refresh_every=40)
+BOOSTED = OptimiserSettings(momentum=0.8, memory=0.95, boost=0.15, clip=2, refresh_every=40)
 """For a network whose steps no feedback amplifies."""
 
 
@@ -60,8 +60,8 @@ def default_training(
         samples = 2**13 if payoff.linear_quadratic and not payoff.control_bounds else 2**14
         # Feedback amplifies a step, which the guess of the states then lags behind.
         rate *= 1.5 if closed_loop else 3
-        temper = QUIET if is_stepwise or not is_deep else BOOSTED
-        return Training(500, rate, Training.paths_for(samples, steps), temper, validations=4)
+        optimiser = QUIET if is_stepwise or not is_deep else BOOSTED
+        return Training(500, rate, Training.paths_for(samples, steps), optimiser, validations=4)
     if is_stepwise:
         return Training(400, 2 * rate, 512 if steps <= 256 else 128)
     return Training(1200, rate, Training.paths_for(2**14, steps))

@@ -113,7 +113,7 @@ def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 @intrinsic
-def spread(_: Any, number: Any) -> Any:
+def broadcast(_: Any, number: Any) -> Any:
     """A float32 vector with the number in every lane."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -188,12 +188,12 @@ def exp(x: Vector) -> Vector:
     """To the precision of float32, between e^±40. Squares of these are still normal numbers."""
     x = smaller(larger(x, -40), 40)
     # At this size a float32 has no room for a fraction, so the sum rounds to an integer.
-    rounder = spread(1.5 * 2**23 + 127)
-    rounded = fma(x, spread(1 / math.log(2)), rounder)
-    rest = fma(rounded - rounder, spread(-math.log(2)), x)
-    series = fma(rest, spread(1 / 720), spread(1 / 120))
+    rounder = broadcast(1.5 * 2**23 + 127)
+    rounded = fma(x, broadcast(1 / math.log(2)), rounder)
+    rest = fma(rounded - rounder, broadcast(-math.log(2)), x)
+    series = fma(rest, broadcast(1 / 720), broadcast(1 / 120))
     for coefficient in (1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
-        series = fma(series, rest, spread(coefficient))
+        series = fma(series, rest, broadcast(coefficient))
     return series * _as_exponent(rounded)
 
 
@@ -249,3 +249,27 @@ def shuffle(lanes: Iterable[int]) -> Callable[[Any, Any], Any]:
 
     picker: Callable[[Any, Any], Any] = pick
     return picker
+
+
+@intrinsic
+def transpose(_: Any, out: Any, out_pitch: Any, square: Any, pitch: Any) -> Any:
+    """Of a LANES by LANES square, whose rows lie `pitch` apart. `out` may be the square itself."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        element, half = context.get_value_type(square.dtype), LANES // 2
+
+        def places(memory: Any, down: Any) -> list[Any]:
+            offsets = (builder.mul(down, down.type(row)) for row in range(LANES))
+            return [_address(builder, memory, offset, element) for offset in offsets]
+
+        rows = [builder.load(place, align=4) for place in places(*arguments[2:])]
+        zipped = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
+        masks = [ir.VectorType(INT32, LANES)(part) for part in (zipped[:LANES], zipped[LANES:])]
+        # Four perfect shuffles of its rows transpose a square of 16.
+        for _ in range(4):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        for row, place in zip(rows, places(*arguments[:2]), strict=True):
+            builder.store(row, place, align=4)
+
+    return types.void(out, types.intp, square, types.intp), generate

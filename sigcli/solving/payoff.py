@@ -8,7 +8,7 @@ from torch import Tensor
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.source import Source
-from sigcli.core.traits import Component
+from sigcli.core.traits import Component, trait
 
 
 class Payoff(Component):
@@ -19,6 +19,8 @@ class Payoff(Component):
     imported only once a rule is scored, so that no solver can read one."""
     takes: ClassVar[tuple[str, ...]] = ()
     """Which of a job's `claim` and `objective` have a meaning for it."""
+    memoryless: ClassVar[bool] = trait(False, "reward", "path_reward", "level", "price")
+    """Whether its reward is a function of the present prices alone."""
 
     @property
     def trial_steps(self) -> int:

@@ -9,24 +9,22 @@ and each of its functions then costs one operation.
 from functools import cache
 from typing import Any
 
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from sigcli.core.compiling import compile_kernel
 from sigcli.core.vectors import (
-    INT32,
     LANES,
     Pointer,
     advance,
     block_product,
+    broadcast,
     fma,
     helper,
     load,
     pointer,
-    spread,
     store,
+    transpose,
 )
 
 Array = NDArray[Any]
@@ -71,7 +69,7 @@ def predict(
             for column in range(0, columns, LANES):
                 table = _at(weights, row, 0, column)
                 for lane in range(LANES):
-                    store(tile, lane * LANES, spread(0))
+                    store(tile, lane * LANES, broadcast(0))
                 _add_to_tile(tile, values, table, (LANES, 1, paths, pitch), functions)
                 for state in range(states):
                     places, band = (
@@ -84,10 +82,10 @@ def predict(
                             advance(table, places[lane] * pitch),
                         )
                         for shift in range(BAND):
-                            weight = spread(band[shift * paths + lane])
+                            weight = broadcast(band[shift * paths + lane])
                             total = fma(weight, load(splines, shift * pitch), total)
                         store(tile, lane * LANES, total)
-                _transpose(tile)
+                transpose(tile, LANES, tile, LANES)
                 total = load(sums, 0)
                 for lane in range(min(columns - column, LANES)):
                     factor = load(_at(noise, row, term, path), 0)
@@ -95,7 +93,7 @@ def predict(
                     store(sums, 0, total)
                     term += 1
                     if term == terms:
-                        term, sums, total = 0, advance(sums, paths), spread(0)
+                        term, sums, total = 0, advance(sums, paths), broadcast(0)
 
 
 def correlate(
@@ -117,13 +115,13 @@ def correlate(
         for column in range(0, columns, LANES):
             table = advance(pointer(out), column)
             for lane in range(LANES):
-                product = spread(0)
+                product = broadcast(0)
                 if column + lane < columns:
                     product = load(pointer(errors), claim * error_pitch + path)
                     product = product * load(pointer(noise), term * noise_pitch + path)
                     claim, term = (claim + 1, 0) if term + 1 == terms else (claim, term + 1)
                 store(tile, lane * LANES, product)
-            _transpose(tile)
+            transpose(tile, LANES, tile, LANES)
             for function in range(0, functions, GROUP):
                 group, strides = advance(table, function * pitch), (pitch, paths, 1, LANES)
                 _add_to_group(group, _at(plain, 0, function, path), tile, strides, LANES)
@@ -132,7 +130,7 @@ def correlate(
                 for lane in range(LANES):
                     product, sums = load(tile, lane * LANES), advance(table, places[lane] * pitch)
                     for shift in range(BAND):
-                        weight = spread(band[shift * paths + lane])
+                        weight = broadcast(band[shift * paths + lane])
                         store(sums, shift * pitch, fma(weight, product, load(sums, shift * pitch)))
 
 
@@ -165,23 +163,3 @@ def _at(array: Array, row: int, middle: int, last: int) -> Pointer:
     """Into a three-dimensional array of four-byte numbers, whose last axis is contiguous."""
     offset = (row * array.strides[0] + middle * array.strides[1]) >> 2
     return advance(pointer(array), offset + last)
-
-
-@intrinsic
-def _transpose(_: Any, tile: Any) -> Any:
-    """Four perfect shuffles of its rows transpose a tile."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        kind, half = ir.VectorType(ir.FloatType(), LANES), LANES // 2
-        start = builder.bitcast(arguments[0], kind.as_pointer())
-        places = [builder.gep(start, [INT32(row)]) for row in range(LANES)]
-        rows = [builder.load(place, align=4) for place in places]
-        zipped = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
-        masks = [ir.VectorType(INT32, LANES)(part) for part in (zipped[:LANES], zipped[LANES:])]
-        for _ in range(4):
-            pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
-        for row, place in zip(rows, places, strict=True):
-            builder.store(row, place, align=4)
-
-    return types.void(tile), generate

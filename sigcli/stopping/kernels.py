@@ -17,6 +17,7 @@ from sigcli.core.vectors import (
     Pointer,
     Vector,
     advance,
+    broadcast,
     exceeds,
     exp,
     fma,
@@ -24,7 +25,6 @@ from sigcli.core.vectors import (
     larger,
     load,
     pointer,
-    spread,
     sqrt,
     store,
 )
@@ -91,7 +91,7 @@ def _total(vector: Vector, spare: Pointer) -> float:
 def _normal_law(x: Vector) -> tuple[Vector, Vector]:
     """The distribution function and the density, to 1e-7 (Abramowitz and Stegun, 26.2.17)."""
     density = exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
-    t, series = 1 / (1 + 0.2316419 * larger(x, 0 - x)), spread(0)
+    t, series = 1 / (1 + 0.2316419 * larger(x, 0 - x)), broadcast(0)
     for coefficient in (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530):
         series = (series + coefficient) * t
     tail = density * series
@@ -103,7 +103,7 @@ def _hinge(net: Net, sample: Sample, row: int, path: int, hinge: int, out: Point
     """Its centred value. Its size, shift and direction in `out` give way to the derivatives."""
     start, down = net.hinge_start, net.hinge_start.shape[1] * TILE
     size, shift = load(out, 0) + start[0, hinge], load(out, down) + start[1, hinge]
-    level, variance = shift, spread(1e-12)
+    level, variance = shift, broadcast(1e-12)
     for normal in range(sample.normals.shape[1]):
         direction = load(out, (2 + normal) * down) + start[2 + normal, hinge]
         level = fma(direction, _at(sample.normals, row, normal, path), level)
@@ -138,7 +138,7 @@ def _value_tile(
     for offset in range(TILE_ROWS):
         row, place = min(first + offset, rows - 1), advance(inputs, offset * LANES)
         for index in range(times):
-            store(place, index * TILE, spread(net.clock[row, index]))
+            store(place, index * TILE, broadcast(net.clock[row, index]))
         for index in range(len(net.centres)):
             centred = _at(sample.features, row, index, path) - net.centres[index]
             store(place, (times + index) * TILE, centred * net.scales[index])
@@ -146,7 +146,7 @@ def _value_tile(
     for row in range(first, min(first + TILE_ROWS, rows)):
         alive, slots = _at(sample.alive, row, 0, path), advance(found, (row - first) * SLOTS)
         out, gain = advance(tile, (row - first) * LANES), alive * _gain(net, row)
-        bends = spread(0)
+        bends = broadcast(0)
         for hinge in range(net.hinge_start.shape[1]):
             place = advance(out, (net.claims * (1 + terms) + hinge) * TILE)
             bends = bends + _hinge(net, sample, row, path, hinge, place)
@@ -185,7 +185,7 @@ def _errors(found: Pointer, rewards: Array, path: int, claims: int, decay: float
     """By how much each row's value and increment fall short of their target."""
     rows = len(rewards) - 1
     for claim in range(claims):
-        following, ahead = _at(rewards, rows, 0, path), spread(0)
+        following, ahead = _at(rewards, rows, 0, path), broadcast(0)
         for row in range(rows - 1, -1, -1):
             slots = advance(found, row * SLOTS + claim * LANES)
             holding = load(slots, CONTINUATION)
@@ -203,7 +203,7 @@ def _errors(found: Pointer, rewards: Array, path: int, claims: int, decay: float
 def _ends(found: Pointer, rewards: Array, path: int) -> tuple[Vector, Vector]:
     """The rows on which each path's lower and upper bound are reached."""
     rows = len(rewards) - 1
-    lower, upper, best, earned = spread(rows), spread(0), spread(-1e30), spread(0)
+    lower, upper, best, earned = broadcast(rows), broadcast(0), broadcast(-1e30), broadcast(0)
     for row in range(rows + 1):
         offer, slots = _at(rewards, row, 0, path) + earned, advance(found, row * SLOTS)
         beats = _at(rewards, row, 2, path) * exceeds(offer, best)
@@ -230,7 +230,7 @@ def descend(
     _errors(found, rewards, path, net.claims, aims[0])
     lower, upper = _ends(found, rewards, path)
     for claim in range(net.claims):
-        squares = spread(0)
+        squares = broadcast(0)
         for row in range(rows):
             error = load(found, row * SLOTS + ERROR + claim * LANES) / net.value_scale
             squares = fma(error, error, squares)
@@ -247,7 +247,7 @@ def descend(
         for row in range(first, min(first + TILE_ROWS, rows)):
             slots, alive = advance(found, row * SLOTS), _at(sample.alive, row, 0, path)
             gap = (exceeds(lower, row) - exceeds(upper, row)) * (aims[3] / LANES)
-            gain, in_gain = alive * (_gain(net, row) / net.value_scale), spread(0)
+            gain, in_gain = alive * (_gain(net, row) / net.value_scale), broadcast(0)
             for claim in range(net.claims):
                 in_value = load(slots, ERROR + claim * LANES)
                 in_increment = in_value + gap * (claim == 0)

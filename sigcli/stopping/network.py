@@ -17,7 +17,7 @@ from sigcli.core.source import Source
 from sigcli.core.vectors import LANES
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.approximators.perceptron import Perceptron, fuses
-from sigcli.solving.approximators.soap import Temper
+from sigcli.solving.approximators.soap import OptimiserSettings
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.stopping.exercise import Rewards, StoppingSetup, coarser_grid
 from sigcli.stopping.fused import Fused
@@ -37,7 +37,7 @@ COARSE_SHARE = 0.7
 """The share of the updates that is spent on the first grid."""
 ADAPTING_RATE = 0.4
 """The learning rate on each grid after the first, over that on the first."""
-BOLD = Temper(momentum=0.7, memory=0.92, boost=0.28, clip=2, refresh_every=40)
+BOLD = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2, refresh_every=40)
 """A full martingale leaves so little noise in the targets that descent can be nearly Newton's."""
 ADAPTING = 1 / 6
 """The share of the updates that adapts a network to another grid."""
@@ -112,8 +112,8 @@ class NetworkValuer(Valuer):
         steps to travel."""
         network = self.setup.approximator
         assert isinstance(network, Network) and network.updates and network.learning_rate
-        temper = BOLD if self.martingale == "full" else Temper()
-        whole = Training(network.updates, network.learning_rate, 0, temper)
+        optimiser = BOLD if self.martingale == "full" else OptimiserSettings()
+        whole = Training(network.updates, network.learning_rate, 0, optimiser)
         gentle = replace(whole, learning_rate=whole.learning_rate * ADAPTING_RATE, validations=3)
         # A user's features may be as many as the steps in some window.
         if start is not None and start.features.size == self.features.size:

@@ -99,7 +99,7 @@ class Contract(StoppingPayoff):
 class Option(Contract):
     """Pays (sign · (level − strike))⁺, where `level` is by default the price."""
 
-    trusted = thread_safe = True
+    trusted = thread_safe = memoryless = True
 
     sign: ClassVar[int] = 1
 
@@ -184,7 +184,7 @@ class Put(Option):
 class MaxCall(Option):
     """A call on the dearest of several assets."""
 
-    trusted = thread_safe = True
+    trusted = thread_safe = memoryless = True
     many_assets = True
     level_name = "highest price"
 
@@ -206,7 +206,7 @@ class MaxCall(Option):
 class BasketCall(Option):
     """A call on a weighted sum of several assets."""
 
-    trusted = thread_safe = True
+    trusted = thread_safe = memoryless = True
     many_assets = True
     level_name = "basket's value"
 

@@ -20,14 +20,14 @@ from sigcli.core.vectors import (
     Pointer,
     advance,
     block_product,
+    broadcast,
     exp,
     fma,
     helper,
     load,
     pointer,
-    shuffle,
-    spread,
     store,
+    transpose,
 )
 
 Array: TypeAlias = NDArray[Any]
@@ -39,8 +39,6 @@ BLOCK_ROWS = 8 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple(
 _add_block = block_product(BLOCK_ROWS, BLOCK_LANES)
 _add_half_block = block_product(BLOCK_ROWS // 2, BLOCK_LANES)
 _add_row = block_product(1, BLOCK_LANES)
-_weave_low = shuffle(lane // 2 + lane % 2 * LANES for lane in range(LANES))
-_weave_high = shuffle(lane // 2 + lane % 2 * LANES for lane in range(LANES, 2 * LANES))
 
 
 @helper
@@ -73,7 +71,7 @@ def add_product(
 @helper
 def fill(memory: Pointer, count: int, value: float) -> None:
     for place in range(0, count, LANES):
-        store(memory, place, spread(value))
+        store(memory, place, broadcast(value))
 
 
 @helper
@@ -81,29 +79,21 @@ def aligned(array: Array) -> Pointer:
     return advance(pointer(array), -np.intp(array.ctypes.data) % CACHE_LINE_BYTES // 4)
 
 
-@helper
-def _padded(units: int) -> int:
+def padded(units: int) -> int:
+    """Rounded up to whole blocks."""
     return -(-units // BLOCK_LANES) * BLOCK_LANES
 
 
+_padded = helper(padded)
+
+
 @helper
-def _transpose(out: Pointer, tile: Pointer, units: int, spare: Pointer) -> None:
-    """From (units, TILE) to (TILE, units). Weaving a square's halves four times transposes it."""
-    other = advance(spare, LANES * LANES)
+def _transpose(out: Pointer, tile: Pointer, units: int) -> None:
+    """From (units, TILE) to (TILE, units)."""
     for unit in range(0, units, LANES):
         for sample in range(0, TILE, LANES):
-            _weave(spare, LANES, advance(tile, unit * TILE + sample), TILE)
-            _weave(other, LANES, spare, LANES)
-            _weave(spare, LANES, other, LANES)
-            _weave(advance(out, sample * units + unit), units, spare, LANES)
-
-
-@helper
-def _weave(out: Pointer, out_down: int, square: Pointer, down: int) -> None:
-    for row in range(LANES // 2):
-        upper, lower = load(square, row * down), load(square, (row + LANES // 2) * down)
-        store(out, 2 * row * out_down, _weave_low(upper, lower))
-        store(out, (2 * row + 1) * out_down, _weave_high(upper, lower))
+            square = advance(tile, unit * TILE + sample)
+            transpose(advance(out, sample * units + unit), units, square, TILE)
 
 
 @helper
@@ -152,7 +142,7 @@ def backward_tile(
         weights, gradients = advance(weights, -units * depth), advance(gradients, -depth * pitch)
         tile = advance(tile, -(2 * depth - 1 if layer > 1 else depth) * TILE)
         fill(advance(here, units * TILE), (pitch - units) * TILE, 0)
-        _transpose(before, here, pitch, advance(work, 2 * widest * TILE))
+        _transpose(before, here, pitch)
         add_product(gradients, tile, before, (depth, TILE, pitch), (TILE, 1))
         if layer > least:
             fill(before, (depth - 1) * TILE, 0)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sigcli.core.threads import share
 from sigcli.core.vectors import LANES
 from sigcli.solving.approximators import layers
-from sigcli.solving.approximators.layers import BLOCK_LANES, TILE, Array
+from sigcli.solving.approximators.layers import TILE, Array, padded
 
 PART_PRODUCTS = 2**23
 """About 0.1 ms of work, which is what it can take to wake a thread."""
@@ -57,8 +57,8 @@ class Shape:
     def __init__(self, sizes: tuple[int, ...]) -> None:
         self.sizes = np.array(sizes, np.intp)
         self.tile = (sizes[0] + 1 + sum(2 * units + 1 for units in sizes[1:-1])) * TILE
-        self.work = (2 * _padded(max(sizes) + 1) + LANES) * TILE
-        self.gradients = [(before + 1, _padded(units)) for before, units in pairwise(sizes)]
+        self.work = 2 * padded(max(sizes) + 1) * TILE
+        self.gradients = [(before + 1, padded(units)) for before, units in pairwise(sizes)]
         self.products = sum(rows * columns for rows, columns in self.gradients)
 
     def parts(self, samples: int, rows: int = 1) -> list[slice]:
@@ -90,10 +90,6 @@ def joined(parameters: Sequence[Tensor]) -> Array:
 def scratch(size: int) -> Array:
     """With room to align it."""
     return np.empty(size + LANES, np.float32)
-
-
-def _padded(units: int) -> int:
-    return -(-units // BLOCK_LANES) * BLOCK_LANES
 
 
 def _run(shape: Shape, module: nn.Module, input: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ MAX_ROTATED = 257
 """256 units and a bias. Longer axes are not rotated, as that would cost more than it brings."""
 
 
-class Temper(NamedTuple):
+class OptimiserSettings(NamedTuple):
     momentum: float = 0.95
     memory: float = 0.99
     boost: float = 0.0
@@ -34,15 +34,15 @@ class Temper(NamedTuple):
 class Soap:
     """`step` never waits for the device, so that it can be part of a CUDA graph."""
 
-    def __init__(self, parameters: Iterable[Tensor], temper: Temper) -> None:
-        self.temper, self._states = temper, [_State(parameter) for parameter in parameters]
+    def __init__(self, parameters: Iterable[Tensor], settings: OptimiserSettings) -> None:
+        self.settings, self._states = settings, [_State(parameter) for parameter in parameters]
 
     @torch.no_grad()
     @np.errstate(all="ignore")
     def step(self, rate: Tensor) -> None:
         """`rate` is the learning rate times `bias_correction`."""
         for state in self._states:
-            state.step(rate, self.temper)
+            state.step(rate, self.settings)
 
     @torch.no_grad()
     @np.errstate(all="ignore")
@@ -52,7 +52,7 @@ class Soap:
             state.refresh()
 
     def bias_correction(self, count: int) -> float:
-        return float((1 - self.temper.memory**count) ** 0.5 / (1 - self.temper.momentum**count))
+        return float((1 - self.settings.memory**count) ** 0.5 / (1 - self.settings.momentum**count))
 
 
 class _State:
@@ -69,27 +69,29 @@ class _State:
         self.covariances = {axis: self._own(matrix.new_zeros(n, n)) for axis, n in sizes.items()}
         self.bases = {axis: self._own(torch.eye(n).to(matrix)) for axis, n in sizes.items()}
 
-    def step(self, rate: Tensor, temper: Temper) -> None:
+    def step(self, rate: Tensor, settings: OptimiserSettings) -> None:
         if self.parameter.grad is None:
             return
         gradient = self._own(self.parameter.grad).reshape(self.matrix.shape)
-        if temper.clip:
+        if settings.clip:
             size = _norm(gradient)
             self.usual += size * (self.usual == 0)
-            gradient = gradient * (share := 1 / (size / (temper.clip * self.usual + TINY)).clip(1))
+            gradient = gradient * (
+                share := 1 / (size / (settings.clip * self.usual + TINY)).clip(1)
+            )
             self.usual += 0.1 * (share * size - self.usual)
         for axis, covariance in self.covariances.items():
             # Only its eigenvectors matter, so its scale does not.
-            covariance *= temper.memory
+            covariance *= settings.memory
             covariance += gradient.T @ gradient if axis else gradient @ gradient.T
         for axis, basis in self.bases.items():
             gradient = gradient @ basis if axis else basis.T @ gradient
-        self.momentum += (1 - temper.momentum) * (gradient - self.momentum)
-        self.power += (1 - temper.memory) * (gradient * gradient - self.power)
+        self.momentum += (1 - settings.momentum) * (gradient - self.momentum)
+        self.power += (1 - settings.memory) * (gradient * gradient - self.power)
         change = self.momentum / (self.power + TINY) ** 0.5
-        if temper.boost and len(self.bases) == 2:
+        if settings.boost and len(self.bases) == 2:
             mean = self.power.sum() / math.prod(change.shape)
-            boosted = change * (self.power / (mean + TINY) + DAMPING) ** -temper.boost
+            boosted = change * (self.power / (mean + TINY) + DAMPING) ** -settings.boost
             change = boosted * (_norm(change) / (_norm(boosted) + TINY))
         for axis, basis in self.bases.items():
             change = change @ basis.T if axis else basis @ change

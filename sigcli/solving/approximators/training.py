@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sigcli.core.errors import NumericalError
 from sigcli.core.progress import Progress
-from sigcli.solving.approximators.soap import Soap, Temper
+from sigcli.solving.approximators.soap import OptimiserSettings, Soap
 
 Sample = tuple[Tensor, ...]
 """Tensors with paths along their last axis."""
@@ -28,7 +28,7 @@ class Training:
     updates: int
     learning_rate: float
     batch_paths: int
-    temper: Temper = Temper()  # noqa: RUF009
+    optimiser: OptimiserSettings = OptimiserSettings()  # noqa: RUF009
     validations: int = VALIDATIONS
     """Fewer will do on fresh paths, which cannot be learnt by heart."""
 
@@ -79,7 +79,7 @@ def train(
     several rises in a row say nothing about overfitting.
     """
     optimizer = Soap(
-        loss.parameters if isinstance(loss, Gradient) else module.parameters(), training.temper
+        loss.parameters if isinstance(loss, Gradient) else module.parameters(), training.optimiser
     )
     rate = next(module.parameters()).new_zeros(())
 
@@ -99,7 +99,7 @@ def train(
         if update:
             rate.fill_(training.rate(update) * optimizer.bias_correction(update))
             step(*next(minibatches))
-            if update % training.temper.refresh_every == 0 or update in (2, 5, 10, 20):
+            if update % training.optimiser.refresh_every == 0 or update in (2, 5, 10, 20):
                 optimizer.refresh()
                 progress("training", update / training.updates)
         if (
