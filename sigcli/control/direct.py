@@ -9,19 +9,13 @@ import torch
 from torch import Tensor
 
 from sigcli.control.evaluation import batch_footprint
-from sigcli.control.gram import gram
 from sigcli.control.hindsight import Hindsight
-from sigcli.control.policies import (
-    SPECTRAL_CUTOFF,
-    Policy,
-    TimeVaryingPolicy,
-    with_constant,
-)
+from sigcli.control.policies import SPECTRAL_CUTOFF, Policy, TimeVaryingPolicy
 from sigcli.control.problem import ControlProblem
 from sigcli.control.quadratic import Quadratic
 from sigcli.core.batch import Batch
 from sigcli.core.errors import NumericalError
-from sigcli.core.linalg import inverse_root
+from sigcli.core.linalg import conjugate_gradients, gram, inverse_root, with_constant
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.setup import Setup
@@ -139,7 +133,7 @@ def _total(terms: Iterator[Tensor]) -> Tensor:
 
 def _factorised(quadratic: Quadratic, features: list[Tensor]) -> Solve:
     (steps, size, _), controls = features[0].shape, quadratic.dynamics.controls
-    moments = _total(gram(part.flatten(0, 1)[None]) for part in features)
+    moments = _total(gram(part.flatten(0, 1)) for part in features)
     hessian = quadratic.hessian(moments).view(steps, controls, 1, steps, controls, 1)
     normal = (hessian * moments.view(steps, 1, size, steps, 1, size)).flatten(3).flatten(0, 2)
     diagonal = normal.diagonal()
@@ -154,19 +148,13 @@ def _iterative(quadratic: Quadratic, features: list[Tensor]) -> Solve:
     """Conjugate gradients. The features are whitened, so the normal matrix is no worse conditioned
     than K, however many the steps."""
 
+    def product(weights: Tensor) -> Tensor:
+        image = _total(quadratic.product(weights[0] @ part) @ part.mT for part in features)
+        if not (weights * image).sum() > 0:
+            raise NumericalError(NOT_CONVEX)
+        return image[None]
+
     def solve(slope: Tensor, tolerance: float) -> Tensor:
-        solution, residual, direction = torch.zeros_like(slope), slope, slope
-        first = square = float(slope.square().sum())
-        for _ in range(MOST_ITERATIONS):
-            if square <= tolerance * first:
-                break
-            bent = _total(quadratic.product(direction @ part) @ part.mT for part in features)
-            if not (curvature := float((direction * bent).sum())) > 0:
-                raise NumericalError(NOT_CONVEX)
-            solution += square / curvature * direction
-            residual = residual - square / curvature * bent
-            before, square = square, float(residual.square().sum())
-            direction = residual + square / before * direction
-        return solution
+        return conjugate_gradients(product, slope[None], MOST_ITERATIONS, tolerance)[0]
 
     return solve

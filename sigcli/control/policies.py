@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sigcli.control.dynamics import Dynamics, Feedback, Trajectory
 from sigcli.control.problem import ControlProblem
-from sigcli.core.linalg import inverse_root, sum_of_products, whitening
+from sigcli.core.linalg import gram, inverse_root, whitening, with_constant
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.features import Features
 from sigcli.solving.setup import Setup
@@ -134,8 +134,8 @@ class LinearPolicy(Policy):
 
     def fit_scaling(self, channels: Tensor) -> None:
         values = with_constant(self.inputs(channels))
-        gram = sum_of_products(values, values) / (len(values) * values.shape[2])
-        self.basis.copy_(inverse_root(gram, 1e3 * SPECTRAL_CUTOFF).T)
+        moments = gram(values) / (len(values) * values.shape[2])
+        self.basis.copy_(inverse_root(moments, 1e3 * SPECTRAL_CUTOFF).T)
 
     def outputs(self, inputs: Tensor) -> Tensor:
         own, gain = self.weights.split(self.columns, 1)
@@ -207,10 +207,6 @@ class DeepPolicy(Policy):
     def feedback(self, inputs: Tensor) -> Feedback:
         known = network_inputs(self.clock, inputs).unbind()
         return lambda step, state: self.network(torch.cat([known[step], state.T], dim=1)).T
-
-
-def with_constant(features: Tensor) -> Tensor:
-    return nn.functional.pad(features, (0, 0, 1, 0), value=1.0)
 
 
 def _affine(coefficients: Tensor, features: Tensor) -> Tensor:

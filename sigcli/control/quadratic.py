@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.gram import gram
 from sigcli.control.recursion import linear_recursion
 from sigcli.core.errors import InputError
-from sigcli.core.linalg import running_sum, sum_of_products
+from sigcli.core.linalg import gram, running_sum, sum_of_products
 
 
 class Quadratic:

@@ -1,5 +1,6 @@
 """Linear algebra that several packages need."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,6 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sigcli.core.memory import empty
+
+PATHS_AT_ONCE = {"cpu": 2**13, "cuda": 2**18}
+"""Sums of products take the paths in blocks, whose copies in float64 stay in the cache."""
+STRIP = 128
+"""The rows of a Gram matrix that are computed together."""
 
 
 def inverse_root(gram: Tensor, cutoff: float) -> Tensor:
@@ -77,9 +83,73 @@ def whitening(covariance: Tensor, ridge: float) -> Tensor:
 
 
 def sum_of_products(first: Tensor, second: Tensor) -> Tensor:
-    """Σ over steps of first · secondᵀ, for (steps, size, paths), in no more memory than theirs."""
-    _, size, paths = first.shape
-    if size <= paths:
-        return (first @ second.mT).sum(0)
-    products: Tensor = torch.tensordot(first, second, dims=([0, 2], [0, 2]))
-    return products
+    """Σ first · secondᵀ in float64, for (size, paths), or over the steps of (steps, size, paths).
+
+    In float32, the rounding of such a sum can outweigh the ridge of a regression.
+    """
+    if first.ndim == 2:
+        first, second = first[None], second[None]
+    total = first.new_zeros(first.shape[1], second.shape[1], dtype=torch.float64)
+    paths = PATHS_AT_ONCE["cpu" if first.is_cpu else "cuda"]
+    for left, right in zip(first.split(paths, 2), second.split(paths, 2), strict=True):
+        total.addbmm_(left.double(), right.double().mT)
+    return total
+
+
+def gram(values: Tensor) -> Tensor:
+    """`sum_of_products(values, values)`. Of a large matrix, only the lower half is computed."""
+    size = values.shape[-2]
+    total = values.new_zeros(size, size, dtype=torch.float64)
+    for first in range(0, size, STRIP):
+        last = first + STRIP
+        strip, earlier = values[..., first:last, :], values[..., :last, :]
+        total[first:last, :last] = sum_of_products(strip, earlier)
+    return total.tril() + total.tril(-1).T
+
+
+def with_constant(features: Tensor) -> Tensor:
+    """(…, size, paths) features, after a first one that is 1."""
+    return torch.nn.functional.pad(features, (0, 0, 1, 0), value=1.0)
+
+
+def conjugate_gradients(
+    product: Callable[[Tensor], Tensor],
+    targets: Tensor,
+    steps: int,
+    tolerance: float = 0.0,
+    precondition: Callable[[Tensor], Tensor] = torch.clone,
+) -> Tensor:
+    """Solves product(x) = target from x = 0, for each target along the first axis.
+
+    `product` is symmetric and positive semi-definite, and `precondition` is near its inverse. Both
+    act on all the systems at once. A system is solved once its squared residual, in the metric of
+    the preconditioner, has fallen to the share `tolerance` or to rounding error. Without a
+    tolerance it takes all its `steps`, and never waits for the device.
+    """
+
+    def inner(first: Tensor, second: Tensor) -> Tensor:
+        return (first * second).sum(2, keepdim=True, dtype=torch.float64)
+
+    residual = targets.reshape(len(targets), 1, -1).clone()
+    solution = torch.zeros_like(residual)
+    directions = images = residual[:, :0]
+    share = max(tolerance, (16 * torch.finfo(targets.dtype).eps) ** 2)
+    for step in range(steps):
+        direction = precondition(residual.view(targets.shape)).reshape(residual.shape)
+        size = inner(residual, direction)
+        if step == 0:
+            enough = share * size
+        unsolved = size > enough
+        if tolerance and not unsolved.any():
+            break
+        # The textbook does this for the last direction only, and rounding then grows at each step.
+        direction = direction - direction @ images.mT @ directions
+        image = product(direction.view(targets.shape)).reshape(residual.shape)
+        curvature = inner(direction, image)
+        unit = torch.where(unsolved & (curvature > 0), curvature.rsqrt(), 0).to(targets.dtype)
+        direction, image = unit * direction, unit * image
+        length = inner(residual, direction).to(targets.dtype)
+        solution += length * direction
+        residual -= length * image
+        directions, images = torch.cat([directions, direction], 1), torch.cat([images, image], 1)
+    return solution.view(targets.shape)

@@ -2,7 +2,15 @@ import pytest
 import torch
 
 from sigcli.core.causal import CausalFilter, toeplitz_strips
-from sigcli.core.linalg import inverse_root, lower_toeplitz, running_sum, whitening
+from sigcli.core.linalg import (
+    conjugate_gradients,
+    gram,
+    inverse_root,
+    lower_toeplitz,
+    running_sum,
+    sum_of_products,
+    whitening,
+)
 
 
 @pytest.fixture
@@ -21,6 +29,45 @@ def test_whitening_leaves_the_identity_on_what_is_independent(singular):
     matrix = whitening(singular, 1e-10)
     variances = (matrix @ singular @ matrix.T).diagonal().tolist()
     assert [variances[i] for i in (0, 1, 2, 4)] == pytest.approx([1, 0, 1, 1], abs=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 9000), (4, 130, 7), (2, 0), (0, 5)])
+def test_products_of_float32_are_summed_in_float64(device, shape):
+    values = (1000 + torch.randn(shape, generator=torch.Generator().manual_seed(0))).to(device)
+    rows = values.double().movedim(-2, 0).flatten(1)
+    torch.testing.assert_close(gram(values), rows @ rows.T, rtol=1e-12, atol=0)
+    torch.testing.assert_close(sum_of_products(values, -values), -rows @ rows.T, rtol=1e-12, atol=0)
+
+
+def systems(device, rank=12):
+    """A matrix with a condition of 1e4 on its range, and four targets of unlike sizes in that."""
+    generator = torch.Generator().manual_seed(0)
+    vectors = torch.linalg.qr(torch.randn(12, rank, generator=generator).double()).Q
+    matrix = vectors * torch.logspace(-2, 2, rank) @ vectors.T
+    solutions = torch.randn(4, rank, generator=generator).double() @ vectors.T
+    solutions *= torch.tensor([1, 1e-9, 1e9, 0])[:, None]
+    return matrix.to(device), solutions.to(device)
+
+
+@pytest.mark.parametrize(("steps", "rank"), [(12, 12), (200, 12), (200, 7)])
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 0.02), (torch.float64, 1e-9)])
+def test_conjugate_gradients_end_at_the_solution_and_stay_there(device, steps, rank, dtype, error):
+    matrix, solutions = systems(device, rank)
+    targets = (solutions @ matrix).to(dtype)
+    found = conjugate_gradients(lambda x: x @ matrix.to(dtype), targets, steps)
+    assert ((found - solutions).norm(dim=1) <= error * solutions.norm(dim=1)).all()
+
+
+def test_an_exact_preconditioner_meets_the_tolerance_in_one_step(device):
+    (matrix, solutions), calls = systems(device), []
+
+    def product(x):
+        calls.append(x)
+        return x @ matrix
+
+    found = conjugate_gradients(product, solutions @ matrix, 50, 1e-12, lambda r: r @ matrix.inverse())  # fmt: skip
+    torch.testing.assert_close(found, solutions)
+    assert len(calls) == 1
 
 
 def causal(kernels, dtype):

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from sigcli.control.policies import with_constant
-from sigcli.core.linalg import sum_of_products
+from sigcli.core.linalg import gram, with_constant
 
 DEPENDENT = 1e-6
 
@@ -26,8 +25,8 @@ class Forecast(nn.Module):
         A feature's spread below its floor is rounding error."""
         size, total = self.weights.shape[1], torch.zeros(())
         for features, targets in samples:
-            values = torch.cat([with_constant(features), targets], 1).double()
-            total = total + sum_of_products(values, values).cpu()
+            values = torch.cat([with_constant(features), targets], 1)
+            total = total + gram(values).cpu()
         moments = total / total[0, 0]
         # Centred features leave the constant to stand for the drift, which must earn its place too.
         centring = torch.eye(len(moments), dtype=torch.float64)
@@ -36,8 +35,8 @@ class Forecast(nn.Module):
         live = moments.diagonal()[:size] > nn.functional.pad(floors.cpu(), (1, 0)).square()
         for asset, weights in enumerate(self.weights):
             chosen = _select(moments, live, size + asset, moves)
-            gram, cross = moments[chosen][:, chosen], moments[chosen, size + asset]
-            fitted = torch.linalg.solve(gram, cross)
+            known, cross = moments[chosen][:, chosen], moments[chosen, size + asset]
+            fitted = torch.linalg.solve(known, cross)
             weights.copy_((fitted / (fitted @ cross).sqrt()) @ centring[chosen, :size])
 
     def forward(self, features: Tensor) -> Tensor:
