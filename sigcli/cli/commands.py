@@ -159,8 +159,8 @@ def _ask_hydra(composer: Composer, options: Namespace) -> None:
         with one_line():
             composer.hydra.shell_completion(composer.config_name, options.overrides)
         return
-    composer.compose(options.overrides)
-    overrides = composer.complete(options.overrides)
+    typed = composer.compose(options.overrides).hydra.overrides
+    overrides = [*typed.hydra, *typed.task]
     with one_line():
         if options.cfg:
             composer.hydra.show_cfg(

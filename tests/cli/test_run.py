@@ -141,3 +141,7 @@ def test_python_runs_many_times(cli):
     assert str(first.estimates["lower"]) in repr(first)
     with pytest.raises(sigcli.InputError, match="no such model"):
         sigcli.run("model=gmb")
+
+
+def test_the_shown_config_takes_a_key_that_its_yaml_file_leaves_out(cli):
+    assert "rights: 2" in cli("run payoff.rights=2 --cfg job").out
