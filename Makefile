@@ -13,7 +13,7 @@ INSTALLED := $(VENV)/.installed-$(TORCH)
 DEVELOPED := $(VENV)/.developed-$(TORCH)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint smoke headlines audit reference bench commands peers scaling table1 table2 tables signatory
+.PHONY: help install run test standin lint smoke headlines audit reference bench commands peers scaling table1 table2 tables signatory
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -25,6 +25,9 @@ run: $(INSTALLED) ## Price the default option; ARGS="model=heston" changes it
 
 test: $(DEVELOPED) ## Run the tests
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+standin: $(DEVELOPED) ## Run every class and command on a stand-in for a GPU; ARGS=tests adds the slow tests
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --standin -m gpu $(or $(ARGS),tests/gpu)
 
 lint: $(DEVELOPED) ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import torch
 from hypothesis import settings
 
 from sigcli.cli.main import main
+from tests import standin
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -16,10 +17,25 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
 
-GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+
+def pytest_addoption(parser):
+    parser.addoption("--standin", action="store_true", help="let tests/standin.py pose as a GPU")
 
 
-@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=GPU)])
+def pytest_configure(config):
+    if config.getoption("standin"):
+        standin.install()
+
+
+def pytest_runtest_setup(item):
+    if marker := item.get_closest_marker("gpu"):
+        if not torch.cuda.is_available():
+            pytest.skip("no GPU; --standin gives one")
+        if marker.kwargs.get("real") and item.config.getoption("standin"):
+            pytest.skip("needs a real GPU")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Gives a numerical test its twin on the GPU."""
     return request.param

@@ -58,6 +58,8 @@ def assert_kernels_agree_with_torch(
 )
 @pytest.mark.parametrize("resumed", [False, True])
 def test_the_kernels_agree_with_torch(device, kind, paths, steps, every, resumed):
+    if device == "cuda":
+        pytest.importorskip("triton")
     kernels = import_module(f"sigcli.signatures.{device}")
     assert_kernels_agree_with_torch(kernels, device, *kind, paths, steps, every, resumed)
 

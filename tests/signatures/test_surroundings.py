@@ -23,7 +23,6 @@ import sys, torch, sigcli
 path = torch.tensor([[[0.0, 0], [1, 0], [1, 1]]], device=sys.argv[1])
 print(sigcli.__file__, sigcli.signature(path, 2).tolist())
 """
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 @pytest.fixture
@@ -105,22 +104,20 @@ def test_work_is_done_once_on_no_more_threads_than_allowed(threads):
     assert sorted(items) == list(range(20)) and len(set(workers)) <= threads
 
 
-@pytest.mark.gpu
-@needs_gpu
+@pytest.mark.gpu(real=True)
 def test_a_gpu_without_a_c_compiler(tmp_path, repository):
     run = corner("cuda", repository, CC=tmp_path / "missing", TRITON_CACHE_DIR=tmp_path)
     assert "signatures run in torch" in run.stderr
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(real=True)
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_a_gpu_that_is_not_the_current_one(batches):
     path = batches[0].double()
     torch.testing.assert_close(depth_four(path.to("cuda:1")).cpu(), depth_four(path))
 
 
-@pytest.mark.gpu
-@needs_gpu
+@pytest.mark.gpu(real=True)
 def test_a_program_too_long_for_the_gpu_kernel_keeps_to_the_budget():
     path = torch.randn(101, 2, 2048, device="cuda") / 10
     torch.cuda.reset_peak_memory_stats()
