@@ -2,7 +2,11 @@
 
 import lazy_loader
 
+from sigcli.core.caches import redirect_unwritable_caches
+
 __version__ = "0.1.0"
+
+redirect_unwritable_caches()
 
 # `__init__.pyi` lists the public names. Each is imported on first use, since torch takes a second,
 # which `sigcli --help` should not pay.

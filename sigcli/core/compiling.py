@@ -24,7 +24,7 @@ def compile_kernel(kernel: Any, signature: Any, *called: str, **options: Any) ->
         try:
             return njit(signature, nogil=True, cache=True, **options)(kernel)
         except (RuntimeError, OSError):
-            # No folder can be written, so each process compiles for itself.
+            # No cache can be written, as on a full disk, so each process compiles for itself.
             return njit(signature, nogil=True, **options)(kernel)
 
 

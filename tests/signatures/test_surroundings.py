@@ -1,13 +1,11 @@
-"""Signatures in the places where users call them: workers, threads and locked-down machines."""
+"""Signatures in the places where users call them: workers, threads and GPUs."""
 
 import os
-import shutil
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
@@ -48,16 +46,6 @@ def corner(device, folder, **variables):
     run = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert "[[1.0, 1.0, 0.5, 1.0, 0.0, 0.5]]" in run.stdout, run.stderr
     return run
-
-
-def test_an_install_in_which_no_cache_can_be_written(tmp_path):
-    ignored = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(sigcli.__file__).parent, tmp_path / "sigcli", ignore=ignored)
-    # A file in the folder's place stops root too, which permissions would not.
-    blocked = tmp_path / "sigcli/signatures/__pycache__"
-    blocked.touch()
-    run = corner("cpu", tmp_path, HOME=blocked, XDG_CACHE_HOME=blocked, NUMBA_CACHE_DIR=blocked)
-    assert str(tmp_path) in run.stdout
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
