@@ -14,6 +14,8 @@ from typing import TypeVar
 
 import torch
 
+from sigcli.core.cores import granted_cores, visible_cores
+
 Item = TypeVar("Item")
 Found = TypeVar("Found")
 
@@ -53,7 +55,7 @@ def alone() -> Iterator[int]:
 
 
 def ahead(work: Callable[[Item], Found], items: Iterable[Item], threads: int) -> Iterator[Found]:
-    """`map`, with the next results on their way in so many threads, each with torch to itself."""
+    """`map`, with the next results computed ahead in `threads`, each with torch on one core."""
     pool = ThreadPoolExecutor(threads, "sigcli", _go_alone, (torch.is_grad_enabled(),))
     coming: deque[Future[Found]] = deque()
     try:
@@ -80,16 +82,20 @@ def _take_threads(count: int) -> None:
 
 @contextmanager
 def without_spinning(threads: int) -> Iterator[None]:
-    """Idle OpenMP threads spin for milliseconds, which makes runs that share a machine many times
-    slower. Once torch has loaded, GNU OpenMP stops that only while it has more threads than there
-    are processors. So a second team, which does nothing, joins the caller's `threads`."""
+    """Idle OpenMP threads spin for milliseconds, which slows all the jobs on a shared machine.
+
+    The command prevents that with `GOMP_SPINCOUNT`, which is read when torch loads. After that,
+    GNU OpenMP stops only while it has more threads than the process has processors. So an idle
+    team joins the caller's `threads`, unless it would outnumber the cores that are granted.
+    """
 
     def form_team() -> None:
-        _take_threads(max((os.cpu_count() or 1) - threads, 0) + 2)
+        _take_threads(max(visible_cores() - threads, 0) + 2)
         torch.ones(2**16)
 
+    spins = threads > 1 and "GOMP_SPINCOUNT" not in os.environ
     with ThreadPoolExecutor(1, "sigcli") as idler:
-        if threads > 1:
+        if spins and visible_cores() == granted_cores():
             idler.submit(form_team).result()
         yield
 
@@ -97,4 +103,4 @@ def without_spinning(threads: int) -> Iterator[None]:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process: a fork copies a pool without its threads."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sigcli")
+    return ThreadPoolExecutor(visible_cores(), thread_name_prefix="sigcli")
