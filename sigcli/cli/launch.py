@@ -21,7 +21,7 @@ from sigcli.report import console
 from sigcli.report.progress import ProgressDisplay
 from sigcli.runs.files import write_atomically
 from sigcli.runs.plan import Plan, PlannedJob
-from sigcli.runs.results import Result
+from sigcli.runs.results import RESULT_FILE, Result
 from sigcli.runs.tensors import holds_arrays
 
 LOG_FILE = "run.log"
@@ -58,7 +58,7 @@ def _hand_over(
         if name in QUEUES:
             _through_submitit(QUEUES[name], config, worker, pending, plan)
         else:
-            _through_hydra(composer, config, worker, pending)
+            _through_hydra(composer, config, worker, pending, plan)
     except Exception as error:
         # A dead worker must not cost the tables of the jobs that did finish.
         console.errors([f"hydra/launcher={name}: {type(error).__name__}: {error}"])
@@ -72,8 +72,19 @@ def _through_submitit(
 
     settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
     jobs = {number: Hardware(**plan.jobs[number].config["hardware"]) for number in pending}
-    for number, job in run_queued(cluster, settings, worker.run_apart, jobs):
-        result = Result.load(worker.folder / plan.jobs[number].folder)
+    folders = {number: worker.folder / plan.jobs[number].folder for number in pending}
+
+    def has_failed(number: int) -> bool:
+        return Result.load(folders[number]).status == "failed"
+
+    def has_result(number: int) -> bool:
+        return has_failed(number) or is_finished(folders[number])
+
+    # An earlier failure would be taken for the outcome of this attempt.
+    for number in filter(has_failed, pending):
+        (folders[number] / RESULT_FILE).unlink(missing_ok=True)
+    for number, job in run_queued(cluster, settings, worker.run_apart, has_result, jobs):
+        result = Result.load(folders[number])
         if result.status == "not run":
             cause = f"ended without a result, perhaps out of memory or time; see {job.paths.stderr}"
             console.errors([f"{_title(plan, number)}: {cause}"])
@@ -82,8 +93,12 @@ def _through_submitit(
 
 
 def _through_hydra(
-    composer: Composer, config: DictConfig, worker: "_Worker", pending: list[int]
+    composer: Composer, config: DictConfig, worker: "_Worker", pending: list[int], plan: Plan
 ) -> None:
+    on_gpu = any(job.config["hardware"]["device"] == "cuda" for job in plan.jobs)
+    if on_gpu and config.hydra.launcher.get("n_jobs") == -1:
+        # joblib would start a job on each core, and each would take half of the same GPU's memory.
+        config.hydra.launcher.n_jobs = 1
     # Hydra makes a folder for each job. The jobs have their own, so point it at one that exists.
     config.hydra.overrides.hydra = [
         "hydra.sweep.dir=.",

@@ -46,6 +46,9 @@ class Hardware(Settings):
 
     def require(self, needed_bytes: float, cause: str, remedy: str) -> None:
         """Refuse a size that is past the budget. `cause` is the `key=value` that sets it."""
+        if self.device == "cuda" and self.memory_gb is None and not torch.cuda.is_available():
+            # A login node cannot know the GPU's memory. The job is checked again on its own node.
+            return
         budget = self.budget_bytes()
         if needed_bytes > budget:
             raise InputError(

@@ -112,7 +112,7 @@ class Sampler:
         steps = self.grid.steps
         matrices = self.source.step_matrices if isinstance(self.source, Model) else 0
         self.hardware.require(
-            8 * matrices * steps**2 + BLOCK_PATHS["cpu"] * self._simulation_bytes,
+            8 * matrices * steps**2 + BLOCK_PATHS[self.hardware.device] * self._simulation_bytes,
             cause,
             f"model={self.source.label()} must simulate fewer than {steps} steps",
         )

@@ -149,6 +149,12 @@ def test_a_sweep_is_resumed(cli, tiny):
     assert sigcli.Result.load("out/1").estimates == before.estimates
 
 
+def test_joblib_runs_one_job_at_a_time_on_the_gpu(cli, tiny):
+    """It then starts no workers, to which the stand-in would be unknown."""
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    cli(f"run -m {tiny('solver=primal')} hardware=cuda seed=0,1 hydra/launcher=joblib")
+
+
 def test_calibrate_and_estimate_take_the_key(cli):
     quotes = [(t, k, 0.2) for t in (0.5, 1.0) for k in (90, 100, 110)]
     pd.DataFrame(quotes, columns=["expiry", "strike", "iv"]).to_csv("quotes.csv", index=False)
