@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from sigcli.calibration.european import forwards_and_discounts
+from sigcli.core.compiling import compiled_loop
 from sigcli.models.base import TradedModel
 
 STEPS = 256
@@ -20,16 +20,15 @@ def premiums(
     calls: NDArray[Any],
 ) -> NDArray[Any]:
     """With the spot and the curves of `market`. Both options share a tree, and so its error."""
-    found = np.empty(len(strikes))
+    trees, found = compiled_loop(_trees), np.empty(len(strikes))
     for horizon in np.unique(horizons):
         rows = horizons == horizon
         curves = forwards_and_discounts(market, np.linspace(0, horizon, STEPS + 1))
         moves = volatilities[rows] * np.sqrt(horizon / STEPS)
-        found[rows] = _trees(*curves, moves, strikes[rows], np.where(calls[rows], 1.0, -1.0))
+        found[rows] = trees(*curves, moves, strikes[rows], np.where(calls[rows], 1.0, -1.0))
     return found
 
 
-@numba.njit(cache=True, fastmath=True)
 def _trees(
     forwards: NDArray[Any],
     discounts: NDArray[Any],

@@ -12,8 +12,6 @@ from sigcli.calibration.fitting import Fit, fit
 from sigcli.calibration.parameters import MARKET_KEYS, Parameter, parameters_of, with_values
 from sigcli.calibration.smiles import Smiles, smiles_of
 from sigcli.calibration.study import Findings, Study
-from sigcli.calibration.transforms import has_transform
-from sigcli.core.checks import is_users
 from sigcli.core.dates import Date
 from sigcli.core.errors import InputError
 from sigcli.core.estimate import Estimate, Quantity
@@ -73,7 +71,7 @@ class Calibration(Study):
             notes.append("the model takes no curves, so its forward is right at the last expiry")
         if self.exercise == "american" and not chain.in_prices:
             notes.append("implied volatilities hold no early-exercise premium, and are as quoted")
-        statement = self._statement(chain, smiles, model, parameters)
+        statement = self._statement(chain, smiles, model)
         figures = {"smiles": _smiles(quotes, chain.two_sided)}
         return Findings(statement, estimates, quantities, notes, figures, model, quotes)
 
@@ -98,28 +96,28 @@ class Calibration(Study):
             )
         starts = [parameter.start for parameter in parameters]
         model = priceable(with_values(self.model.model_copy(update=keys), parameters, starts), last)
-        if is_users(model):
+        if not model.trusted:
             check_model(model, Grid(last, 16), self.hardware.torch_dtype)
         return chain, smiles, model, parameters
 
-    def _statement(
-        self, chain: Chain, smiles: Smiles, model: TradedModel, parameters: list[Parameter]
-    ) -> dict[str, str]:
+    def _statement(self, chain: Chain, smiles: Smiles, model: TradedModel) -> dict[str, str]:
         quotes, expiries = smiles.quotes, smiles.quotes.expiry
         kind = "prices" if chain.in_prices else "implied volatilities"
         data = [
-            f"{len(quotes):,} {'bid and ask ' * chain.two_sided}{kind}",
+            f"{len(quotes):,} {'bid and ask ' if chain.two_sided else ''}{kind}",
             f"{expiries.nunique()} expiries from {expiries.min():.3g} to {expiries.max():.3g} years"
             + (f" after {chain.today}" if chain.today else ""),
             f"strikes from {quotes.strike.min():g} to {quotes.strike.max():g}",
         ]
-        fitted = ["forward_variance" if p.piece else p.name for p in parameters]
+        fields = type(model).model_fields
+        usual = {key for key in fields if getattr(model, key) == fields[key].default}
+        unsaid = (usual | model.fitted_keys().keys()) - {*MARKET_KEYS, *self.fixed}
         curves = [key for key in ("rate", "dividend") if isinstance(getattr(model, key), tuple)]
-        kept = [model.summary(*fitted, *curves, "assets", "correlation")]
+        kept = [model.summary(*unsaid, *curves)]
         method = [
             "least squares in implied volatility",
             "weighted by the spreads" if chain.two_sided else "equal weights",
-            "Fourier prices" if has_transform(model) else "simulated prices",
+            "Fourier prices" if model.has_transform else "simulated prices",
         ]
         return {
             "problem": f"fit to the {self.exercise.title()} options in {self.file.name}",
@@ -178,6 +176,6 @@ def _smiles(quotes: pd.DataFrame, two_sided: bool) -> list[Panel]:
         fitted = 100 * smile.model.where(smile.resolved).to_numpy()
         series.append(Series("line" if len(smile) > 1 else "dots", strikes, fitted, "model", 6))
         count, unit = (f"{expiry * 365:.3g}", "day") if expiry < 1 else (f"{expiry:.3g}", "year")
-        title = f"{count} {unit}{'s' * (count != '1')}"
+        title = f"{count} {unit}{'' if count == '1' else 's'}"
         panels.append(Panel("strike", "implied volatility (%)", series, title))
     return panels

@@ -7,17 +7,13 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from sigcli.calibration.fourier import fourier_values
-from sigcli.calibration.transforms import has_transform
-from sigcli.core.black import black_price, black_vega, implied_volatility
-from sigcli.core.checks import is_users
+from sigcli.core.black import black_vega, implied_volatility
 from sigcli.core.dates import in_years
 from sigcli.core.errors import InputError
-from sigcli.core.grid import Grid
 from sigcli.core.hardware import Hardware
 from sigcli.core.source import Source
 from sigcli.models.base import TradedModel
-from sigcli.models.gbm import GBM
-from sigcli.models.rough_bergomi import RoughBergomi
+from sigcli.models.checks import check_characteristic_function
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,10 +72,15 @@ def surface(
     }
 
 
+def has_transform(model: Source) -> bool:
+    return isinstance(model, TradedModel) and model.has_transform
+
+
 def priceable(model: Source, horizon: float) -> TradedModel:
     """The model, if its European options up to the horizon can be priced."""
     name = f"model={model.label()}"
-    if not (isinstance(model, TradedModel) and (model.risk_neutral or is_users(model))):
+    # An untested model may leave `risk_neutral` unsaid, and is then tried as it is priced.
+    if not isinstance(model, TradedModel) or (model.trusted and not model.risk_neutral):
         raise InputError(f"{name}: must be a process whose price grows at rate − dividend")
     if model.underlyings > 1:
         raise InputError(f"{name}: must have one asset")
@@ -89,8 +90,8 @@ def priceable(model: Source, horizon: float) -> TradedModel:
             "options on a share with cash dividends"
         )
     model.check_curves(horizon)
-    if isinstance(model, RoughBergomi):
-        model.check(Grid(horizon, 1))
+    if not model.trusted:
+        check_characteristic_function(model, horizon)
     return model
 
 
@@ -105,10 +106,7 @@ def values_at(
     level: int, model: TradedModel, strikes: NDArray[Any], horizons: NDArray[Any], seed: int
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Out-of-the-money values for a forward of 1, and the errors that one level can tell."""
-    if type(model) is GBM:
-        values = black_price(model.volatilities[0], 1, strikes, horizons, call=strikes >= 1)
-        return values, np.zeros_like(values)
-    if has_transform(model):
+    if model.has_transform:
         return fourier_values(model, strikes, horizons, level)
     from sigcli.calibration.simulation import simulated_values
 
@@ -123,7 +121,7 @@ def accurate_values(
     top_level: int = TOP_LEVEL,
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """As `values_at`, at the first level at which each horizon's error is small at the money."""
-    count, exact = len(strikes), has_transform(model)
+    count, exact = len(strikes), model.has_transform
     distinct, places = np.unique(horizons, return_inverse=True)
     strikes, horizons = np.r_[strikes, np.ones(len(distinct))], np.r_[horizons, distinct]
     places, rows = np.r_[places, np.arange(len(distinct))], np.ones(len(strikes), bool)

@@ -14,16 +14,15 @@ from scipy.interpolate import PchipInterpolator
 from scipy.optimize import least_squares
 
 from sigcli.calibration.european import FOURIER_ERROR, accurate_values, values_at
+from sigcli.calibration.fourier import flat_volatilities
 from sigcli.calibration.parameters import Parameter, with_values
 from sigcli.calibration.smiles import LEAST_VALUE
-from sigcli.calibration.transforms import has_transform
 from sigcli.core.black import black_vega, implied_volatility
 from sigcli.core.progress import Progress
 from sigcli.models.base import TradedModel
-from sigcli.models.gbm import GBM
 
 SIMULATED_STRIKES = 16
-"""A simulation's cost grows with the strikes, so the search interpolates between so many."""
+"""A simulation's cost grows with the strikes, so the search interpolates between this many."""
 MOST_STEPS = 200
 
 Vector = NDArray[Any]
@@ -77,7 +76,7 @@ class _Search:
         self.strikes = (quotes.strike / quotes.forward).to_numpy()
         self.horizons, self.weights = quotes.expiry.to_numpy(), quotes.weight.to_numpy()
         self.targets = quotes.implied_volatility.to_numpy()
-        self.exact, self.steps = has_transform(model), 0
+        self.exact, self.steps = model.has_transform, 0
         self.smiles = [np.flatnonzero(self.horizons == t) for t in np.unique(self.horizons)]
         self.nodes = [self._thinned(rows) for rows in self.smiles]
 
@@ -128,13 +127,13 @@ class _Search:
         prices, errors = accurate_values(model, self.strikes, self.horizons, self.seed, top_level=2)
         found = self._volatilities(model, prices, slice(None))
         vegas = black_vega(found, 1, self.strikes, self.horizons)
-        unresolved = (prices - errors < LEAST_VALUE) & (type(model) is not GBM)
+        unresolved = (prices - errors < LEAST_VALUE) & (not model.lognormal)
         return found, errors / np.maximum(vegas, 1e-300), unresolved
 
     def _volatilities(self, model: TradedModel, prices: Vector, rows: Any) -> Vector:
         strikes, horizons = self.strikes[rows], self.horizons[rows]
-        if type(model) is GBM:
-            return np.full(len(strikes), model.volatility)
+        if model.lognormal:
+            return flat_volatilities(model, horizons)
         prices = np.nan_to_num(prices).clip(LEAST_VALUE, 0.999999 * np.minimum(strikes, 1))
         return implied_volatility(prices, 1, strikes, horizons, call=strikes >= 1)
 

@@ -1,21 +1,16 @@
 """The keys of a model that a fit may move, and the ranges that they move in."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sigcli.core.errors import InputError, suggest
-from sigcli.core.numbers import Range
 from sigcli.models.base import TradedModel
-from sigcli.models.gbm import GBM
-from sigcli.models.rough_bergomi import RoughBergomi
 
 MOST_PIECES = 12
-LEAST_HURST = 0.01
 MARKET_KEYS = ("spot", "rate", "dividend")
 
 
@@ -34,23 +29,18 @@ class Parameter:
 def parameters_of(
     model: TradedModel, fixed: Sequence[str], quotes: pd.DataFrame
 ) -> list[Parameter]:
-    unused = {*TradedModel.model_fields, *(["correlation"] if isinstance(model, GBM) else [])}
-    fields = {
-        key: field
-        for key, field in type(model).model_fields.items()
-        if key not in unused and (isinstance(getattr(model, key), float) or _is_curve(model, key))
-    }
-    for key in set(fixed) - fields.keys() - model.model_fields_set.intersection(MARKET_KEYS):
-        raise InputError(f"fixed: model={model.label()} fits no '{key}'; {suggest(key, fields)}")
+    ranges = model.fitted_keys()
+    for key in set(fixed) - ranges.keys() - model.model_fields_set.intersection(MARKET_KEYS):
+        raise InputError(f"fixed: model={model.label()} fits no '{key}'; {suggest(key, ranges)}")
     found: list[Parameter] = []
-    for key in (key for key in fields if key not in fixed):
-        low, high = next(_ranges(fields[key].rebuild_annotation()), (-math.inf, math.inf))
-        low = max(low, LEAST_HURST) if key == "hurst" else low
-        high = 0 if key == "rho" and isinstance(model, RoughBergomi) else high
-        if _is_curve(model, key):
-            found += _pieces(quotes, low, high)
+    for key, (low, high) in ranges.items():
+        if key in fixed:
+            continue
+        if key == model.variance_curve:
+            found += _pieces(key, quotes, low, high)
         else:
-            start, default = min(max(getattr(model, key), low), high), fields[key].default
+            start = min(max(getattr(model, key), low), high)
+            default = type(model).model_fields[key].default
             scale = abs(default if isinstance(default, float) and default else start) or 1
             found.append(Parameter(key, start, low, high, scale))
     if not found:
@@ -61,25 +51,13 @@ def parameters_of(
 def with_values(model: TradedModel, parameters: list[Parameter], values: Any) -> TradedModel:
     pairs = list(zip(parameters, map(float, values), strict=True))
     keys: dict[str, Any] = {p.name: value for p, value in pairs if not p.piece}
-    if curve := tuple((p.piece[1], value) for p, value in pairs if p.piece):
-        keys["forward_variance"] = curve
+    curve = tuple((p.piece[1], value) for p, value in pairs if p.piece)
+    if curve and model.variance_curve:
+        keys[model.variance_curve] = curve
     return model.model_copy(update=keys)
 
 
-def _is_curve(model: TradedModel, key: str) -> bool:
-    return key == "forward_variance" and isinstance(model, RoughBergomi)
-
-
-def _ranges(annotation: Any) -> Iterator[tuple[float, float]]:
-    """Those that `within` states, with the open ends moved inwards."""
-    for part in get_args(annotation):
-        if isinstance(check := getattr(part, "func", None), Range):
-            low, high = map(float, check.interval[1:-1].split(","))
-            yield low + 1e-6 * (check.interval[0] == "("), high - 1e-6 * (check.interval[-1] == ")")
-        yield from _ranges(part)
-
-
-def _pieces(quotes: pd.DataFrame, low: float, high: float) -> list[Parameter]:
+def _pieces(key: str, quotes: pd.DataFrame, low: float, high: float) -> list[Parameter]:
     """A piece up to each expiry, or to evenly many of them. They start at the money's variance."""
     nearest = np.log(quotes.strike / quotes.forward).abs().groupby(quotes.expiry).idxmin()
     groups = np.array_split(nearest.to_numpy(), min(len(nearest), MOST_PIECES))
@@ -89,6 +67,6 @@ def _pieces(quotes: pd.DataFrame, low: float, high: float) -> list[Parameter]:
     starts = starts.clip(variances / 2, 2 * variances).clip(low, high)
     spans = zip(times[:-1].tolist(), times[1:].tolist(), strict=True)
     return [
-        Parameter(f"forward_variance_{n + 1}", starts[n], low, high, variances[n], span)
+        Parameter(f"{key}_{n + 1}", starts[n], low, high, variances[n], span)
         for n, span in enumerate(spans)
     ]

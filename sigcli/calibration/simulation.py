@@ -12,12 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sigcli.calibration import bergomi
+from sigcli.calibration.mixing import COARSENING, mixing_batch
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.noise import Noise, Stream
 from sigcli.models.base import TradedModel
-from sigcli.models.rough_bergomi import RoughBergomi
 
 STEPS = (64, 256, 512, 1024)
 BATCHES = (4, 32, 96, 256)
@@ -33,12 +32,14 @@ def simulated_values(
     smiles = {float(horizon): strikes[horizons == horizon] for horizon in np.unique(horizons)}
     # A level's noise is its own, so that no fit is scored on the paths that it has seen.
     numbers = range(sum(BATCHES[:level]), sum(BATCHES[: level + 1]))
-    if type(model) is RoughBergomi:
-        batches = [bergomi.bergomi_batch(model, smiles, STEPS[level], seed, n) for n in numbers]
-        gain = bergomi.COARSENING ** min(3 * model.hurst + 0.5, 1)
+    slowest, fastest = model.weak_order or (1, 1)
+    if model.mixtures:
+        batches = [mixing_batch(model, smiles, STEPS[level], seed, n) for n in numbers]
+        # What happens within a step is integrated out, so the error falls at its fastest.
+        gain = COARSENING ** min(fastest, 1)
     else:
         batches = [_batch(model, smiles, STEPS[level] // 4, seed, n) for n in numbers]
-        gain = 2 ** min(sum(model.weak_order or [2]) / 2, 1)
+        gain = 2 ** min((slowest + fastest) / 2, 1)
     fine, coarse = np.stack(batches, 1)
     # As a factor, the correction leaves the smallest values positive.
     ratios = ((fine.mean(0) + 1e-300) / (coarse.mean(0) + 1e-300)).clip(0.5, 2)
@@ -52,7 +53,7 @@ def simulated_values(
 def _batch(
     model: TradedModel, smiles: dict[float, NDArray[Any]], steps: int, seed: int, number: int
 ) -> NDArray[Any]:
-    """As `bergomi_batch`, for a model of which only `simulate` is known."""
+    """As `mixing_batch`, for a model of which only `simulate` is known."""
     fine, coarse = [], []
     for horizon, strikes in smiles.items():
         grid = Grid(horizon, math.ceil(max(steps, model.least_steps(horizon) * steps / 64) / 2) * 2)

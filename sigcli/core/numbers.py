@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 
 def number_or_text(text: str) -> Any:
@@ -39,3 +39,17 @@ class Range:
         if not (above and below):
             raise ValueError(f"must be {self}")
         return number
+
+
+def bounds_of(annotation: Any) -> tuple[float, float]:
+    """The ends of the first `Range` in a key's annotation, with an open end moved inwards."""
+    for part in get_args(annotation):
+        if isinstance(check := getattr(part, "func", None), Range):
+            low, high = map(float, check.interval[1:-1].split(","))
+            return (
+                low + 1e-6 if check.interval[0] == "(" else low,
+                high - 1e-6 if check.interval[-1] == ")" else high,
+            )
+        if (inner := bounds_of(part)) != (-math.inf, math.inf):
+            return inner
+    return -math.inf, math.inf

@@ -2,9 +2,11 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import torch
+from numpy.typing import NDArray
 from pydantic import field_validator
 from torch import Tensor
 
@@ -15,12 +17,18 @@ from sigcli.core.grid import EXACT, Grid
 from sigcli.core.linalg import running_sum
 from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
+from sigcli.core.numbers import bounds_of
 from sigcli.core.settings import NonNegative, Positive
 from sigcli.core.source import Source
 from sigcli.core.traits import trait
+from sigcli.models.laws import Mixture, Transform
 
 KEPT_GRIDS = 8
 """A job alternates between a few grids, and a model caches its tables for so many."""
+LAW = ("simulate", "prices")
+"""The methods that decide the law of a traded model's prices."""
+LEAST_HURST = 0.01
+"""In a fit. Prices converge too slowly on any grid below this."""
 LEAST_LOG_GROWTH = -50.0
 """A price that rounded to zero would have no logarithm."""
 
@@ -54,7 +62,7 @@ class Model(Source):
     weak_order: ClassVar[tuple[float, float] | None] = trait((0.4, 2.0), "simulate")
     """The scheme's error in a price falls like a power of the step, within this range. None says
     that the scheme is exact."""
-    risk_neutral: ClassVar[bool] = trait(False, "simulate", "prices")
+    risk_neutral: ClassVar[bool] = trait(False, *LAW)
     """Whether simulated prices grow at exactly `rate − dividend` on average, between any cash
     dividends."""
     assets_apart: ClassVar[bool] = trait(False, "simulate")
@@ -87,6 +95,21 @@ class TradedModel(Model):
     """Prices that grow at `rate − dividend` on average."""
 
     traded = True
+
+    lognormal: ClassVar[bool] = trait(False, *LAW, "log_characteristic_function")
+    """Whether the characteristic function is that of a normal law, so that smiles are flat."""
+    log_characteristic_function: ClassVar[Callable[..., NDArray[Any]] | None] = trait(None, *LAW)
+    """An optional method of `(frequencies, horizon)`: log E exp(i u log(S_T / forward)), for a
+    NumPy array of complex u. With it, European prices come from a Fourier integral."""
+    transforms: ClassVar[Callable[..., list[Transform]] | None] = trait(None, *LAW)
+    """An optional method of `(horizons, level)` in place of that one, for a model that solves for
+    all horizons at once. Each level, from 0 to 3, is more accurate than the one before."""
+    mixtures: ClassVar[Callable[..., Iterable[Mixture]] | None] = trait(None, *LAW)
+    """An optional method of `(horizons, normals)`: the law at each horizon, given the (steps,
+    paths) standard normals that drive the variance up to it. It prices with less noise than
+    `simulate`, where no characteristic function is known."""
+    variance_curve: ClassVar[str | None] = None
+    """A key that holds forward variances. `calibrate` gives it a piece for each expiry."""
 
     spot: Positive = 100.0
     """Today's price."""
@@ -140,6 +163,20 @@ class TradedModel(Model):
     def has_known_forward(self) -> bool:
         """Whether the mean price is exactly that of `forwards`."""
         return self.risk_neutral and not self.cash_dividends
+
+    @property
+    def has_transform(self) -> bool:
+        return self.transforms is not None or self.log_characteristic_function is not None
+
+    def fitted_keys(self) -> dict[str, tuple[float, float]]:
+        """The keys that `calibrate` may move, each with its lowest and highest value. By default,
+        they are the model's own real numbers, in the ranges that `within` gives them."""
+        return {
+            key: bounds_of(field.rebuild_annotation())
+            for key, field in type(self).model_fields.items()
+            if key not in TradedModel.model_fields
+            and (isinstance(getattr(self, key), float) or key == self.variance_curve)
+        }
 
     def event_times(self, horizon: float) -> tuple[float, ...]:
         return tuple(time for time, _ in self._payments(horizon))

@@ -4,6 +4,7 @@ The statistical checks matter most: noise that is off centre or a step early giv
 tight and are wrong.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,6 +38,8 @@ def check_model(model: Model, grid: Grid, dtype: torch.dtype) -> None:
         if batch.normals is not None:
             _check_standard(batch.normals.double())
     _check_claims(model, batch, grid)
+    if isinstance(model, TradedModel):
+        check_characteristic_function(model, grid.horizon)
     with blaming(model, "state"):
         check_series(lambda channels: model.state(channels, grid), batch.channels)
     if batch.innovations is not None:
@@ -44,6 +47,19 @@ def check_model(model: Model, grid: Grid, dtype: torch.dtype) -> None:
             for term in model.extra_innovations(batch, grid):
                 expect(term, (grid.steps, PATHS), "each term as (steps, paths)", dtype)
                 _check_centred(term[:, None], batch.channels, "terms")
+
+
+def check_characteristic_function(model: TradedModel, horizon: float) -> None:
+    """The price over its forward has the moments 1 of orders 0 and 1."""
+    with blaming(model, "log_characteristic_function"):
+        if model.log_characteristic_function:
+            # Formulas often divide by zero at the very ends.
+            ends = model.log_characteristic_function(np.array([0, -1j]) + 1e-7, horizon)
+            if np.shape(ends) != (2,) or not (abs(ends) < 1e-4).all():
+                raise Fault(
+                    "must give log E exp(i u log(S_T / forward)) for each u of an array, which is "
+                    f"0 at u = 0 and at u = −i, but gave {np.round(ends, 4)} there"
+                )
 
 
 def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:

@@ -4,7 +4,9 @@ import math
 from functools import lru_cache
 from typing import Annotated, Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import field_validator, model_validator
 from torch import Tensor
 
@@ -40,7 +42,7 @@ class GBM(TradedModel):
     """dS = (rate − dividend) S dt + volatility · S dW for each asset, simulated exactly."""
 
     trusted = thread_safe = sufficient_state = True
-    proportional = risk_neutral = assets_apart = follows_market = True
+    proportional = risk_neutral = assets_apart = follows_market = lognormal = True
     weak_order = None
 
     spot: Spots = 100.0  # type: ignore[assignment]
@@ -140,6 +142,16 @@ class GBM(TradedModel):
             self.hedging_gains(batch.channels[:, asset], returns[:, asset], grid)
             for asset in range(self.assets)
         ]
+
+    def log_characteristic_function(
+        self, frequencies: NDArray[Any], horizon: float
+    ) -> NDArray[Any]:
+        variance = self.volatilities[0] ** 2 * horizon
+        return np.asarray(-variance / 2 * frequencies * (frequencies + 1j))
+
+    def fitted_keys(self) -> dict[str, tuple[float, float]]:
+        """Options on one asset say nothing of a correlation."""
+        return {key: ends for key, ends in super().fitted_keys().items() if key != "correlation"}
 
     def _each(self, key: str) -> tuple[Any, ...]:
         value = getattr(self, key)

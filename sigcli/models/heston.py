@@ -9,7 +9,7 @@ never negative, and the discounted price is an exact martingale.
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -25,8 +25,9 @@ from sigcli.core.grid import Grid
 from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, within
-from sigcli.models.base import KEPT_GRIDS, TradedModel
+from sigcli.models.base import KEPT_GRIDS, LEAST_HURST, TradedModel
 from sigcli.models.forecasts import WINDOW_POWERS, WindowPowers, with_forecasts
+from sigcli.models.laws import Transform
 
 Variance = Annotated[float, within("[0, 25]", "a variance: 20% volatility is 0.04")]
 LAPLACE_ERROR = 1e-13
@@ -107,6 +108,13 @@ class Heston(TradedModel):
             shocks * orthogonal,
         ]
 
+    def transforms(self, horizons: NDArray[Any], level: int) -> list[Transform]:
+        from sigcli.models.riccati import heston_variance, rough_variances
+
+        if self.alpha == 1:
+            return [Transform(partial(heston_variance, self, horizon)) for horizon in horizons]
+        return [Transform(variance) for variance in rough_variances(self, horizons, level)]
+
     def _feedback(self, grid: Grid) -> float:
         """The effect of a shock on the integrated variance of its own step."""
         return self.vol_of_vol * float(_step_integrals(self, grid)[1][0])
@@ -136,6 +144,9 @@ class RoughHeston(Heston):
 
     def least_steps(self, horizon: float) -> int:
         return 200
+
+    def fitted_keys(self) -> dict[str, tuple[float, float]]:
+        return super().fitted_keys() | {"hurst": (LEAST_HURST, 0.5)}
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """Adds the volatility that is expected over several windows."""

@@ -1,12 +1,13 @@
 """Merton's jump diffusion."""
 
 import math
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import gammaln, ndtr, xlogy
+from scipy.special import expm1, gammaln, ndtr, xlogy
 from torch import Tensor
 
 from sigcli.core.batch import Batch
@@ -14,6 +15,7 @@ from sigcli.core.grid import Grid
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Volatility, within
 from sigcli.models.base import TradedModel
+from sigcli.models.laws import Transform
 
 MAX_JUMPS_A_STEP = 4.0
 TRAINING_JUMPS = 0.2
@@ -72,6 +74,21 @@ class Merton(TradedModel):
         jumps = (factors + float(chances @ mean_factors)).clamp_(min=1e-30).log_()
         moves = torch.where(jumped > 0, jumps, self.volatility * math.sqrt(grid.dt) * normals)
         return [self.hedging_gains(prices, moves - self._drag(grid), grid), factors * prices[:-1]]
+
+    def transforms(self, horizons: NDArray[Any], level: int) -> list[Transform]:
+        """Jumps of nearly one size make the function return in peaks, so it has an envelope."""
+        variances = [partial(self._variance, horizon) for horizon in horizons]
+        return [Transform(variance, partial(variance, peaks=True)) for variance in variances]
+
+    def _variance(
+        self, horizon: float, frequencies: NDArray[Any], peaks: bool = False
+    ) -> NDArray[Any]:
+        powers, size = 0.5 + 1j * frequencies, self.jump_volatility**2 / 2
+        exponents = powers * self.jump_mean + powers**2 * size
+        jumps = expm1(exponents.real + 0j if peaks else exponents)
+        jumps -= powers * math.expm1(self.jump_mean + size)
+        yearly = self.volatility**2 - 2 * self.jump_intensity * jumps / (frequencies**2 + 0.25)
+        return np.asarray(yearly * horizon)
 
     def _drag(self, grid: Grid) -> float:
         growth = math.expm1(self.jump_mean + self.jump_volatility**2 / 2)

@@ -1,6 +1,7 @@
 """The rough Bergomi model."""
 
 import math
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Annotated
 
@@ -14,12 +15,13 @@ from sigcli.core.curve import Curve, checked, integral
 from sigcli.core.dates import Time
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.linalg import running_sum
+from sigcli.core.linalg import lower_toeplitz, running_sum
 from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, within
-from sigcli.models.base import KEPT_GRIDS, TradedModel
+from sigcli.models.base import KEPT_GRIDS, LEAST_HURST, TradedModel
 from sigcli.models.forecasts import WINDOW_POWERS, WindowPowers, with_forecasts
+from sigcli.models.laws import Mixture
 
 Variance = Annotated[float, within("(0, 25]")]
 VarianceCurve = Annotated[
@@ -38,6 +40,7 @@ class RoughBergomi(TradedModel):
 
     trusted = thread_safe = sufficient_state = True
     proportional = risk_neutral = follows_market = True
+    variance_curve = "forward_variance"
 
     forward_variance: VarianceCurve = 0.04
     """The expected variance: a number, or piecewise flat as [[until, value], …]."""
@@ -110,6 +113,32 @@ class RoughBergomi(TradedModel):
             (returns + step_variance / 2).square() - step_variance,
             surprise,
         ]
+
+    def fitted_keys(self) -> dict[str, tuple[float, float]]:
+        return super().fitted_keys() | {"rho": (-1, 0), "hurst": (LEAST_HURST, 0.5)}
+
+    def mixtures(self, horizons: Iterable[float], normals: Tensor) -> Iterator[Mixture]:
+        """Y is self-similar, so one set of paths on [0, 1] serves every horizon. What W does within
+        a step is integrated out, and lowers the correlation."""
+        steps, power = len(normals), self.hurst + 0.5
+        kernel = (torch.arange(steps, dtype=torch.float64) ** power).diff(prepend=torch.zeros(1))
+        kernel *= math.sqrt(2 * self.hurst) / (power * steps**self.hurst)
+        driver = lower_toeplitz(kernel.float()) @ normals
+        drawn = kernel.square().cumsum(0)
+        hidden = (torch.arange(steps) / steps) ** (2 * self.hurst) - drawn
+        roots, shocks = torch.empty_like(normals), torch.empty_like(normals)
+        for horizon in horizons:
+            size = self.eta * horizon**self.hurst
+            # Each step's mean variance is `levels · roots²`, and the part of it that the normals
+            # drive is smaller by `shares²`.
+            levels = self._curve(Grid(horizon, steps))[:-1] * (horizon / steps)
+            levels *= torch.exp(-(size**2) * drawn / 2)
+            shares = self.rho * torch.exp(-(size**2) * hidden / 8)
+            torch.mul(driver, size / 2, out=roots).exp_()
+            noise = (shares * levels.sqrt()).float() @ torch.mul(roots, normals, out=shocks)
+            parts = torch.stack([shares**2, 1 - shares**2]) * levels
+            driven, free = parts.float() @ roots.square_()
+            yield Mixture(noise - driven / 2, free.clamp_(min=1e-20).sqrt_())
 
     def _local_size(self, grid: Grid) -> float:
         """The deviation of the latest step's part of eta·Y that its ΔW does not explain."""

@@ -54,7 +54,7 @@ def test_heston_is_quantlibs_and_the_riccati_solver_agrees(keys):
     peer = sigcli.implied_volatility(
         peer, found.forward, found.strike, found.horizon, call=True, discount=found.discount
     )
-    rough = european(RoughHeston(hurst=0.5, **dict(model)), strikes, HORIZONS)
+    rough = european(RoughHeston(hurst=0.5 - 1e-9, **dict(model)), strikes, HORIZONS)
     assert abs(found.implied_volatility - peer).max(skipna=False) < 5e-6
     assert abs(rough.implied_volatility - peer).max(skipna=False) < 5e-6
 

@@ -1,7 +1,6 @@
 """The European twin's exact price, where the model has a characteristic function."""
 
-from sigcli.calibration.european import surface
-from sigcli.calibration.transforms import has_transform
+from sigcli.calibration.european import has_transform, surface
 from sigcli.core.errors import InputError
 from sigcli.core.source import Source
 from sigcli.solving.payoff import Payoff
