@@ -13,7 +13,17 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -32,17 +42,54 @@ class Key(NamedTuple):
     sentence: str
 
 
+class _ShowsKeys(type(BaseModel)):  # type: ignore[misc]
+    """Makes `help` show a class's keys in place of pydantic's machinery."""
+
+    @property
+    def __doc__(cls) -> str:  # type: ignore[override]
+        return documentation(cls)
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        fields = _shown(cls)
+        annotations = {name: field.annotation for name, field in fields.items()}
+        # This strips the validators from the types.
+        types = get_type_hints(SimpleNamespace(__annotations__=annotations))
+        kind = inspect.Parameter.KEYWORD_ONLY
+        return inspect.Signature(
+            [
+                inspect.Parameter(name, kind, default=_default(field), annotation=types[name])
+                for name, field in fields.items()
+            ]
+        )
+
+    @__signature__.setter
+    def __signature__(cls, pydantics: object) -> None:
+        """pydantic's own is not kept, since it spells out every validator."""
+
+    def __dir__(cls) -> list[str]:
+        names = {*vars(cls), *cls.__abstractmethods__}
+        return [name for name in names if not name.startswith(("_", "model_"))]
+
+
+if TYPE_CHECKING:
+    # Type checkers cannot follow a metaclass that is found at run time, and need none of it.
+    Documented = BaseModel
+else:
+
+    class Documented(BaseModel, metaclass=_ShowsKeys):
+        pass
+
+
 def keys_of(cls: Any, defaults: dict[str, Any] | None = None) -> list[Key]:
     """`defaults` replace the class's own, as those of a YAML file do."""
-    return [
-        Key(
-            name,
-            _typed((defaults or {}).get(name, _default(field))),
-            _values(field.rebuild_annotation()),
-            sentences(cls).get(name) or field.description or "",
-        )
-        for name, field in _shown(cls).items()
-    ]
+    keys = []
+    for name, field in _shown(cls).items():
+        default = (defaults or {}).get(name, _default(field))
+        text = "" if default is inspect.Parameter.empty else typed(default)
+        sentence = sentences(cls).get(name) or field.description or ""
+        keys.append(Key(name, text, _values(field.rebuild_annotation()), sentence))
+    return keys
 
 
 def documentation(cls: Any, defaults: dict[str, Any] | None = None) -> str:
@@ -51,32 +98,16 @@ def documentation(cls: Any, defaults: dict[str, Any] | None = None) -> str:
     for key in keys_of(cls, defaults):
         lines.append(f"{key.name}{key.default and f'={key.default}'}: {key.values}")
         lines += textwrap.wrap(key.sentence, 96, initial_indent=" " * 4, subsequent_indent=" " * 4)
-    return "\n\n".join(filter(None, [docstring(cls), "\n".join(lines)]))
-
-
-def docstring(cls: Any) -> str:
-    """As it is written, without the keys."""
-    return inspect.cleandoc(vars(cls).get("__doc__") or "")
-
-
-def signature(cls: Any) -> inspect.Signature:
-    fields = _shown(cls)
-    # This strips the validators from the types.
-    types = get_type_hints(
-        SimpleNamespace(__annotations__={name: field.annotation for name, field in fields.items()})
-    )
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Signature(
-        [
-            inspect.Parameter(name, kind, default=_default(field), annotation=types[name])
-            for name, field in fields.items()
-        ]
-    )
+    written = inspect.cleandoc(vars(cls).get("__doc__") or "")
+    return "\n\n".join(filter(None, [written, "\n".join(lines)]))
 
 
 @cache
 def sentences(cls: type) -> dict[str, str]:
-    """The docstrings of a class's annotated attributes, with those that it inherits."""
+    """The docstrings of a class's annotated attributes, with those that it inherits.
+
+    pydantic's `use_attribute_docstrings` reads them at each import, which slows every start.
+    """
     found: dict[str, str] = {}
     for parent in reversed(cls.__bases__):
         found |= {} if parent is BaseModel else sentences(parent)
@@ -102,14 +133,13 @@ def _default(field: FieldInfo) -> Any:
     return field.get_default(call_default_factory=True, validated_data={})
 
 
-def _typed(value: Any) -> str:
+def typed(value: Any) -> str:
+    """As it would be typed on the command line."""
     if isinstance(value, BaseModel):
         return f"{type(value).__name__}()"
-    if value is inspect.Parameter.empty:
-        return ""
-    return (
-        value if isinstance(value, str) else json.dumps(value, default=str, separators=(",", ":"))
-    )
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, default=str, separators=(",", ":"))
 
 
 def _values(annotation: Any) -> str:

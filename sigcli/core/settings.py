@@ -1,51 +1,22 @@
 """The base of every configurable class, and the ranges that its numbers may take."""
 
-import inspect
-from typing import Annotated, Any, Self, dataclass_transform
+from typing import Annotated, Any, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
     ConfigDict,
-    Field,
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
 )
-from pydantic._internal._model_construction import ModelMetaclass
 from pydantic.alias_generators import to_snake
 
-from sigcli.core import keys
 from sigcli.core.errors import MOST_LISTED
+from sigcli.core.keys import Documented
 from sigcli.core.numbers import Range, number_or_text
 
 
-@dataclass_transform(kw_only_default=True, field_specifiers=(Field,))
-class _Documented(ModelMetaclass):
-    # `help` shows a class's keys in place of pydantic's machinery. They are read from the source
-    # only then, which keeps imports quick.
-
-    @property
-    def __doc__(cls) -> str:  # type: ignore[override]
-        return keys.documentation(cls)
-
-    @property
-    def __signature__(cls) -> inspect.Signature:
-        return keys.signature(cls)
-
-    @__signature__.setter
-    def __signature__(cls, pydantics: object) -> None:
-        """pydantic's own is not kept, since it spells out every validator."""
-
-    def __dir__(cls) -> list[str]:
-        return [
-            name
-            for name in {*vars(cls), *cls.__abstractmethods__}
-            if not name.startswith(("_", "model_"))
-        ]
-
-
-class Settings(BaseModel, metaclass=_Documented):
+class Settings(Documented):
     """Immutable, hashable and validated. Unknown keys, NaN and infinity are refused."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
