@@ -39,7 +39,7 @@ class CausalFilter:
     outputs: Tensor
     """(blocks, width, matrices, rank + width): weights on the summary, then on the block."""
     carries: Tensor
-    """(blocks, rank, rank + width): those of the next block's summary."""
+    """(blocks, rank, rank + width): the weights that give the next block's summary."""
 
     @classmethod
     def of(cls, strips: Iterable[Tensor], dtype: torch.dtype, error: float = 0.0) -> Self:

@@ -1,7 +1,6 @@
 """Random numbers that depend on the seed and the path's number, and on nothing else."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from enum import IntEnum
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sigcli.core.memory import empty
+from sigcli.core.threads import share
 
 # A GPU needs larger blocks to stay busy, and has another generator in any case.
 BLOCK_PATHS = {"cpu": 1024, "cuda": 8192}
@@ -74,7 +74,8 @@ class Noise:
         values = empty((*shape, self.paths), self.dtype, self.device)
         places = values.split(self._block, dim=-1)
 
-        def fill(generator: torch.Generator, place: Tensor) -> None:
+        def fill(number: int) -> None:
+            generator, place = self._generators[number], places[number]
             block = sampler(
                 *shape, self._block, generator=generator, dtype=self.dtype, device=self.device
             )
@@ -85,9 +86,7 @@ class Noise:
                 place.copy_(block[..., : place.shape[-1]])
 
         # torch's CPU generator uses one core, and releases the interpreter while it does.
-        threads = min(torch.get_num_threads(), len(places)) if values.is_cpu else 1
-        with ThreadPoolExecutor(threads) as pool:
-            list((pool.map if threads > 1 else map)(fill, self._generators, places))
+        share(fill, range(len(self._generators)), torch.get_num_threads() if values.is_cpu else 1)
         return values
 
 
@@ -97,12 +96,8 @@ class NoiseShare(Noise):
     def __init__(self, whole: Noise, part: int, parts: int, drawn: dict[Any, Tensor]) -> None:
         """All the shares of one noise must be given the same `drawn`."""
         vars(self).update(vars(whole), paths=whole.paths // parts)
-        self._whole, self._share, self._drawn, self._calls = (
-            whole,
-            slice(part, None, parts),
-            drawn,
-            0,
-        )
+        self._whole, self._share = whole, slice(part, None, parts)
+        self._drawn, self._calls = drawn, 0
 
     def _draw(self, sampler: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
         self._calls += 1

@@ -100,7 +100,7 @@ def _plan(
     points, channels, paths = shape
     vector_bytes = LANES * itemsize
     if every < (MIN_PATH_STEPS if every == points - 1 else MIN_ROW_STEPS):
-        held = len(program.terms) + len(program.outputs) * bool(program.readout)
+        held = len(program.terms) + (len(program.outputs) if program.readout else 0)
         vectors = max(-(-paths // (threads * LANES)), 1)
         span = min(TILE_BYTES // max(held * vector_bytes, 1), MAX_TILE_VECTORS)
         span = max(span, min(vectors, MIN_TILE_VECTORS))

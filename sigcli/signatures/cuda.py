@@ -42,11 +42,8 @@ def gradients(
     """
     if not _fits(program):
         return None
-    adjoint, steps, (points, channels, paths) = (
-        differentiate(program),
-        len(seeds) * every,
-        path.shape,
-    )
+    points, channels, paths = path.shape
+    adjoint, steps = differentiate(program), len(seeds) * every
     replay, kept = adjoint.replay, len(adjoint.replay.terms)
     affordable = SEGMENT_BYTES // max(kept * paths * path.itemsize, 1)
     length = max(min(max(math.isqrt(steps), affordable), steps), 1)
@@ -55,21 +52,18 @@ def gradients(
     terms = path.new_empty(length + 1, kept, paths)
     sensitivities = path.new_zeros(len(program.terms), paths)
     in_moves = path.new_zeros(points + 1, channels, paths)
-    launched = _fill(starts[1:], replay, path, starts[0], length)
+    if not _fill(starts[1:], replay, path, starts[0], length):
+        return None
     for begin in reversed(range(0, steps, length)):
         count = min(length, steps - begin)
         terms[0] = starts[begin // length]
-        launched = (
-            launched
-            and _fill(terms[1 : count + 1], replay, path[begin:], terms[0], 1)
-            and _launch(
-                cuda_source.backward(adjoint),
-                path[begin + count :],
-                *(terms[count], seeds, *seeds.stride(), sensitivities, in_moves[begin + count]),
-                *(begin + count, count, every),
-            )
-        )
-    return (in_moves[:-1] - in_moves[1:], sensitivities) if launched else None
+        end = begin + count
+        if not _fill(terms[1 : count + 1], replay, path[begin:], terms[0], 1):
+            return None
+        arrays = terms[count], seeds, *seeds.stride(), sensitivities, in_moves[end]
+        if not _launch(cuda_source.backward(adjoint), path[end:], *arrays, end, count, every):
+            return None
+    return in_moves[:-1] - in_moves[1:], sensitivities
 
 
 def _fits(program: Program) -> bool:

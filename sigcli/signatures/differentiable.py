@@ -22,12 +22,13 @@ def run(program: Program, path: Tensor, initial: Tensor | None, every: int, lead
     during_step = constants | dict(zip(program.increments, moves, strict=True))
     when_written = dict(constants)
     starts = dict(zip(program.terms, or_zeros(initial, program, path).unbind(), strict=True))
+    first_row = 0 if lead else every
     for operation in program.update:
         target, other, left, right = operation
         if isinstance(operation, Accumulate):
             gains = torch.cat([starts[target][None], during_step[left] * during_step[right]])
             term = fading_sum(gains, program.constants[other])
-            during_step[target], when_written[target] = term[:-1], term[(1 - lead) * every :: every]
+            during_step[target], when_written[target] = term[:-1], term[first_row::every]
         else:
             during_step[target] = during_step[other].addcmul(during_step[left], during_step[right])
     for target, addend, left, right in program.readout:

@@ -27,9 +27,9 @@ def run(program: Program, path: Tensor, initial: Tensor | None, stream: bool) ->
     """
     points, _, paths = path.shape
     steps = points - 1
+    few = 0 < paths <= (MAX_GPU_PATHS if path.is_cuda else MAX_CPU_PATHS)
     # For the last row alone, the CPU kernel cuts a path by itself.
-    most = MAX_GPU_PATHS if path.is_cuda else MAX_CPU_PATHS if stream else 0
-    if steps < MIN_STEPS or not 0 < paths <= most:
+    if steps < MIN_STEPS or not few or not (stream or path.is_cuda):
         return backends.run(program, path, initial, 1 if stream else steps, 0)
     length = math.isqrt(steps)
     count = -(-steps // length)

@@ -1,4 +1,4 @@
-"""The same streams from Signatory."""
+"""Streams of signature terms from Signatory, for `signature.backend=signatory`."""
 
 from types import ModuleType
 

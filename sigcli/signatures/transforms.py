@@ -50,7 +50,7 @@ def logsignature(
     initial: Values | None = None,
     half_life: float | None = None,
 ) -> Tensor:
-    """The coefficients of the Lyndon words in the logarithm of `signature`, shaped likewise.
+    """The coefficients of the Lyndon words in the logarithm of `signature`, with its shapes.
 
     `initial` is a signature here too, not a log-signature.
     """
