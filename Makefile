@@ -38,7 +38,7 @@ lint: $(DEVELOPED) ## Check style, types and the direction of imports
 smoke: $(DEVELOPED) ## Run every solver and experiment at a tiny size
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/smoke.py
 
-reference: $(INSTALLED) ## Write docs/reference.md from the docstrings
+reference: $(INSTALLED) ## Write the reference page from the docstrings
 	$(BIN)/python docs/reference.py
 
 headlines: $(DEVELOPED) ## Check the manual's gaps and intervals, with the default networks

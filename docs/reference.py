@@ -1,4 +1,4 @@
-"""Writes reference.md from the docstrings of the public names."""
+"""Writes the reference page from the docstrings of the public names."""
 
 import ast
 import inspect
@@ -14,7 +14,8 @@ import sigcli
 from sigcli.core import keys
 from sigcli.core.settings import Settings
 
-PAGE = Path(__file__).with_suffix(".md")
+PAGE = Path(__file__).parent / "reference.md"
+"""Tests and `make reference` know the page only by this name."""
 HEAD = """# Reference
 
 Every public name of `sigcli`. `help(sigcli.Heston)` and `sigcli list heston` give the same text.
@@ -25,22 +26,28 @@ SECTIONS = {
     "From market data": ("calibration",),
     "Stopping": ("stopping",),
     "Control": ("control",),
+    "Hedging": ("hedging",),
     "Signatures": ("signatures",),
     "Jobs, approximators and rules": ("solving",),
+    "Building blocks": ("core",),
 }
-REST = "Building blocks"
+"""The packages that each section covers. Any other package gets a section of its own name."""
 
 
 def page() -> str:
-    sections: dict[str, list[str]] = {title: [] for title in (*SECTIONS, REST)}
+    titles = {package: title for title, packages in SECTIONS.items() for package in packages}
+    sections: dict[str, list[str]] = {title: [] for title in SECTIONS}
     for node in ast.parse(Path(sigcli.__file__).with_suffix(".pyi").read_bytes()).body:
         if isinstance(node, ast.ImportFrom) and node.module:
             package = node.module.partition(".")[0]
-            title = next((title for title, parts in SECTIONS.items() if package in parts), REST)
+            entries = sections.setdefault(titles.get(package, package.capitalize()), [])
             for alias in node.names:
-                sections[title] += _entry(alias.name, node.module)
-    blocks = [block for title, found in sections.items() for block in (f"## {title}", *found)]
-    return "\n\n".join(filter(None, [HEAD, *blocks])) + "\n"
+                entries += _entry(alias.name, node.module)
+    blocks = [HEAD]
+    for title, entries in sections.items():
+        if entries:
+            blocks += [f"## {title}", *filter(None, entries)]
+    return "\n\n".join(blocks) + "\n"
 
 
 def _entry(name: str, module: str) -> Iterator[str]:
@@ -69,7 +76,7 @@ def _class(cls: type) -> Iterator[str]:
         lines = [("Key", "Default", "Values", "Meaning"), ("---",) * 4, *rows]
         yield "\n".join(f"| {' | '.join(c.replace('|', '&#124;') for c in r)} |" for r in lines)
     yield "\n".join(
-        f"- `{member}`{text and ': '}{' '.join(text.split())}"
+        f"- `{member}`{': ' if text else ''}{' '.join(text.split())}"
         for name, member, text in _members(cls)
         if name not in fields and (name[0] != "_" or name == "__call__")
     )
@@ -108,4 +115,5 @@ def _definition(item: Any) -> Any:
 
 
 if __name__ == "__main__":
+    PAGE.parent.mkdir(exist_ok=True)
     PAGE.write_text(page(), encoding="utf-8")

@@ -51,8 +51,8 @@ def test_list_explains_the_keys_of_a_name(cli):
 
 
 def test_the_reference_is_up_to_date(repository):
-    page = runpy.run_path(str(repository / "docs/reference.py"))["page"]()
-    is_current = page == (repository / "docs/reference.md").read_text(encoding="utf-8")
+    writer = runpy.run_path(str(repository / "docs/reference.py"))
+    is_current = writer["page"]() == writer["PAGE"].read_text(encoding="utf-8")
     assert is_current, "run `make reference`, or `python docs/reference.py`"
 
 
