@@ -35,27 +35,16 @@ class Catalogue:
             built_in |= own
 
     def check_option(self, group: str, name: str) -> None:
-        if group == "claim":
-            if name not in self.files["payoff"]:
-                raise InputError(
-                    f"claim={name}: no such payoff; {suggest(name, self.files['payoff'])}"
-                )
-        elif name not in self.files[group]:
+        kind = "payoff" if group == "claim" else group
+        if name not in self.files[kind]:
             stray = self.config_dir and next(self.config_dir.rglob(f"{name}.y*ml"), None)
-            hint = f"{stray} must be named {group}/{name}.yaml in --config-dir. " if stray else ""
+            hint = f"{stray} must be named {kind}/{name}.yaml in --config-dir. " if stray else ""
             raise InputError(
-                f"{group}={name}: no such {group}; {hint}{suggest(name, self.files[group])}"
+                f"{group}={name}: no such {kind}; {hint}{suggest(name, self.files[kind])}"
             )
 
     def options_with(self, group: str, key: str) -> list[str]:
         return [name for name, file in self.files.get(group, {}).items() if key in read(file)]
-
-    def descriptions(self) -> dict[str, dict[str, str]]:
-        """For each group, each option's first comment."""
-        return {
-            group: {name: _first_comment(file) for name, file in options.items()}
-            for group, options in self.files.items()
-        }
 
 
 def read(file: Path) -> Any:
@@ -64,9 +53,3 @@ def read(file: Path) -> Any:
 
 def _options(folder: Path) -> dict[str, Path]:
     return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
-
-
-def _first_comment(file: Path) -> str:
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    comments = (line.lstrip("# ") for line in lines if line.startswith("#"))
-    return next((comment for comment in comments if not comment.startswith("@package")), "")

@@ -7,18 +7,18 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from omegaconf import DictConfig
-
 from sigcli.cli.catalogue import Catalogue
 from sigcli.cli.composer import Composer, one_line, quoted
-from sigcli.cli.launch import is_finished, launch
+from sigcli.cli.launch import execute
 from sigcli.cli.listing import listing
-from sigcli.cli.planning import plan_run
+from sigcli.cli.planning import Run, plan_run
 from sigcli.core.errors import MOST_LISTED, InputError
 from sigcli.report import console
-from sigcli.report.painter import Painter, hired
+from sigcli.report.folder import show, write_report
+from sigcli.report.plot_worker import plot_worker
 from sigcli.runs.imports import check_allowed
-from sigcli.runs.plan import PLAN_FILE, Plan, PlannedJob, Sweep
+from sigcli.runs.plan import PLAN_FILE, Sweep
+from sigcli.runs.tensors import is_finished
 
 
 def run_command(options: Namespace) -> bool:
@@ -37,11 +37,14 @@ def evaluate_command(options: Namespace) -> bool:
 
 
 def calibrate_command(options: Namespace) -> bool:
-    return _study("calibrate", options)
+    file, command = options.file, options.command
+    if "=" in str(file) and not file.exists():
+        raise InputError(f"{file}: the file comes first: sigcli {command} FILE key=value")
+    options.overrides.insert(0, f"file={quoted(str(file))}")
+    return _run(Composer(options.config_dir, config_name=command), options)
 
 
-def estimate_command(options: Namespace) -> bool:
-    return _study("estimate", options)
+estimate_command = calibrate_command
 
 
 def list_command(options: Namespace) -> bool:
@@ -50,32 +53,32 @@ def list_command(options: Namespace) -> bool:
 
 
 def resume_command(options: Namespace) -> bool:
-    composer, plan = Composer(options.config_dir), Plan.load(options.folder)
+    from sigcli.runs.jobs import ready
+    from sigcli.runs.provenance import code_versions
+
+    composer, folder = Composer(options.config_dir), options.folder
     for override in options.overrides:
         if not override.lstrip("+").startswith(("hydra/launcher", "hydra.launcher.")):
             raise InputError(
                 f"{override}: jobs keep their stored configs; only the launcher can be set"
             )
-    config = composer.compose(options.overrides)
-    pending = [job for job in plan.jobs if not is_finished(options.folder / job.folder)]
+    config, sweep = composer.compose(options.overrides), Sweep.load(folder)
+    pending = [job for job in sweep.plan.jobs if not is_finished(folder / job.folder)]
     for job in pending:
-        check_allowed(options.folder / PLAN_FILE, job.config, options.config_dir)
-    versions = [_checked_versions(job) for job in pending]
-    sweep = Sweep.load(options.folder)
-    if pending and not options.mix_versions and (changed := sweep.mixed_code(*versions)):
+        check_allowed(folder / PLAN_FILE, job.config, options.config_dir)
+    changed = sweep.mixed_code(*(code_versions(ready(job)) for job in pending))
+    if pending and changed and not options.mix_versions:
         raise InputError(
-            f"{options.folder}: its results come from another version of {', '.join(changed)}; "
+            f"{folder}: its results come from another version of {', '.join(changed)}; "
             "run it anew, or pass --mix-versions to finish it all the same"
         )
-    return _summarise(execute(composer, config, options.folder, plan))
+    return _summarise(execute(Run(folder, sweep.plan, composer, config)))
 
 
 def report_command(options: Namespace) -> bool:
-    from sigcli.report.folder import write_report
-
     sweep = Sweep.load(options.folder)
     drawn = write_report(sweep, force_plots=not sweep.plan.is_sweep)
-    _summarise(sweep)
+    show(sweep)
     return drawn
 
 
@@ -91,87 +94,37 @@ def apply_command(options: Namespace) -> bool:
     return True
 
 
-def execute(
-    composer: Composer,
-    config: DictConfig,
-    folder: Path,
-    plan: Plan,
-    quiet: bool = False,
-    painter: Painter | None = None,
-) -> Sweep:
-    """Run what is left of a stored plan, and write its report even if that is interrupted."""
-    from sigcli.report.folder import write_report
-
-    try:
-        launch(composer, config, folder, plan, quiet)
-    except KeyboardInterrupt:
-        write_report(Sweep.load(folder))
-        console.status(f"Finished jobs are kept. To go on: {console.resume_hint(folder)}")
-        raise
-    sweep = Sweep.load(folder)
-    write_report(sweep, painter=painter)
-    return sweep
-
-
-def _checked_versions(planned: PlannedJob) -> dict[str, str]:
-    """The versions of the code that would run a job, if its data are as they were."""
-    from sigcli.runs.config import job_from
-    from sigcli.runs.fitted import fingerprint_of
-    from sigcli.runs.provenance import code_versions
-
-    if planned.is_study:
-        from sigcli.runs.studies import study_from
-
-        planned.check_data((study := study_from(planned.config)).fingerprint())
-        return code_versions(study)
-    planned.check_data(fingerprint_of(job := job_from(planned.config)))
-    return code_versions(job)
-
-
-def _study(command: str, options: Namespace) -> bool:
-    if "=" in str(options.file) and not options.file.exists():
-        raise InputError(f"{options.file}: the file comes first: sigcli {command} FILE key=value")
-    options.overrides.insert(0, f"file={quoted(str(options.file))}")
-    return _run(Composer(options.config_dir, config_name=command), options)
-
-
 def _run(composer: Composer, options: Namespace, rule: Path | None = None) -> bool:
     if options.shell_completion or options.cfg or options.info:
-        _ask_hydra(composer, options)
+        with one_line():
+            _ask_hydra(composer, options)
         return True
-    with hired(not options.multirun and "plots=false" not in options.overrides) as painter:
+    with plot_worker(not options.multirun and "plots=false" not in options.overrides) as worker:
         run = plan_run(composer, options.overrides, options.multirun, rule)
-        run.plan.save(run.folder)
-        if painter and run.plan.is_sweep:
-            painter.dismiss()
-        return _summarise(execute(composer, run.config, run.folder, run.plan, painter=painter))
+        if worker and run.plan.is_sweep:
+            worker.stop()
+        return _summarise(execute(run, plots=worker))
 
 
 def _ask_hydra(composer: Composer, options: Namespace) -> None:
+    hydra, name = composer.hydra, composer.config_name
     if options.shell_completion:
         # Hydra would take the command for an override, and knows no keys of a group left out.
         if "COMP_LINE" in os.environ:
             program, _, words = os.environ["COMP_LINE"].replace(" run ", " ", 1).partition(" ")
-            named = [word for word in words.split(" ")[:-1] if "=" in word and "," not in word]
-            os.environ["COMP_LINE"] = " ".join(
-                [program, *composer.complete(named), words.split(" ")[-1]]
-            )
-        with one_line():
-            composer.hydra.shell_completion(composer.config_name, options.overrides)
+            *earlier, last = words.split(" ")
+            named = [word for word in earlier if "=" in word and "," not in word]
+            os.environ["COMP_LINE"] = " ".join([program, *composer.complete(named), last])
+        hydra.shell_completion(name, options.overrides)
         return
-    typed = composer.compose(options.overrides).hydra.overrides
-    overrides = [*typed.hydra, *typed.task]
-    with one_line():
-        if options.cfg:
-            composer.hydra.show_cfg(
-                composer.config_name, overrides, options.cfg, options.package, options.resolve
-            )
-        else:
-            composer.hydra.show_info(options.info, composer.config_name, overrides)
+    accepted = composer.compose(options.overrides).hydra.overrides
+    overrides = [*accepted.hydra, *accepted.task]
+    if options.cfg:
+        hydra.show_cfg(name, overrides, options.cfg, options.package, options.resolve)
+    else:
+        hydra.show_info(options.info, name, overrides)
 
 
 def _summarise(sweep: Sweep) -> bool:
-    from sigcli.report.folder import show
-
     show(sweep)
     return all(result.status == "ok" for result in sweep.results)

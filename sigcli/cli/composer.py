@@ -2,13 +2,14 @@
 
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
 from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
@@ -16,7 +17,7 @@ from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -25,7 +26,7 @@ from yaml import YAMLError
 from sigcli.cli.catalogue import CHOSEN, CONF, Catalogue, read
 from sigcli.cli.declarations import may_have
 from sigcli.cli.sources import CatalogueSource
-from sigcli.core.errors import InputError, suggest
+from sigcli.core.errors import InputError, Problems, suggest
 from sigcli.core.numbers import number_or_text
 
 CONFIG_NAME = "config"
@@ -43,7 +44,7 @@ class Composer:
         config_name: str = CONFIG_NAME,
     ) -> None:
         """With a `stored` config, overrides apply to that instead of to the defaults."""
-        self.config_name = config_name
+        self.config_name, self._groups = config_name, STUDY_GROUPS.get(config_name, CHOSEN)
         self.catalogue = Catalogue(config_dir)
         version.setbase("1.3")
         search_path = create_config_search_path(f"file://{CONF}")
@@ -52,43 +53,43 @@ class Composer:
             search_path.prepend("command-line", f"file://{own}", last)
         SourcesRegistry.instance().register(CatalogueSource)
         search_path.prepend("sigcli", f"catalogue://{own}", last)
-        self.hydra = Hydra("sigcli", ConfigLoaderImpl(search_path))
-        self._parser = OverridesParser.create(self.hydra.config_loader)
+        self._loader = ConfigLoaderImpl(search_path)
+        self.hydra = Hydra("sigcli", self._loader)
+        self._parser = OverridesParser.create(self._loader)
         self._partner_rules = self._read_partners() if config_name == CONFIG_NAME else []
         self._choices: dict[tuple[str, ...], dict[str, str]] = {}
-        OmegaConf.register_new_resolver("short_id", lambda: secrets.token_hex(3), replace=True)
-        OmegaConf.register_new_resolver("per_year", _per_year, replace=True)
-        OmegaConf.register_new_resolver("unless", _unless, replace=True)
-        OmegaConf.register_new_resolver("length_or", _length_or, replace=True)
-        OmegaConf.register_new_resolver("ramp", _ramp, replace=True)
-        self._base = _register_stored(literal(stored)) if stored else {}
+        self._bases: dict[tuple[str, ...], DictConfig] = {}
+        self._parsed: dict[str, Override] = {}
+        for name, resolver in RESOLVERS.items():
+            OmegaConf.register_new_resolver(name, resolver, replace=True)
+        self._stored_choices = _register_stored(literal(stored)) if stored else {}
         if config_name != CONFIG_NAME:
-            self._base.pop("experiment", None)
+            self._stored_choices.pop("experiment", None)
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
-        parsed = []
         for text in overrides:
             try:
-                parsed += self._parser.parse_overrides([text])
-            except (OverrideParseException, HydraException) as error:
+                if text not in self._parsed:
+                    (self._parsed[text],) = self._parser.parse_overrides([text])
+            except HydraException as error:
                 raise InputError(
                     f"'{text}': is not a valid override; write key=value without spaces, and put "
                     """unusual text in both kinds of quotes, as in 'model.file="a (1).csv"'"""
                 ) from error
-        return parsed
+        return [self._parsed[text] for text in overrides]
 
     def complete(self, overrides: Sequence[str]) -> list[str]:
         """One job's overrides, checked for unknown names, with partners for the groups left out."""
         named, presets = {}, []
         for override in self.parse(overrides):
             if (group := override.key_or_group) in CHOSEN:
-                if group not in STUDY_GROUPS.get(self.config_name, CHOSEN):
+                if group not in self._groups:
                     raise InputError(f"{override.input_line}: {self.config_name} takes no {group}")
                 named[group] = override.get_value_element_as_str()
                 self.catalogue.check_option(group, named[group])
             elif group == "hydra/launcher":
                 presets = [f"launcher_preset={override.get_value_element_as_str()}"]
-        named = self._base | named
+        named = self._stored_choices | named
         groups = tuple(f"{group}={name}" for group, name in named.items())
         if groups not in self._choices:
             self._choices[groups] = self._with_partners(named, groups)
@@ -99,12 +100,63 @@ class Composer:
         return choices + presets + cleared + others
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
-        """One job's config, with Hydra's own node."""
-        overrides = self.complete(overrides)
+        """One job's config, with Hydra's own node.
+
+        Hydra takes a tenth of a second to merge the files, so the jobs that choose the same
+        files share that work, and each sets its values in a copy.
+        """
+        parsed = self.parse(self.complete(overrides))
+        groups = tuple(str(o.input_line) for o in parsed if self._chooses_a_file(o))
+        problems = Problems()
+        with one_line():
+            if groups not in self._bases:
+                self._bases[groups] = self._loader.load_configuration(
+                    self.config_name, list(groups), RunMode.RUN
+                )
+            config = deepcopy(self._bases[groups])
+            for override in parsed:
+                if override.input_line not in groups:
+                    with problems.collected():
+                        self._set(config, override)
+            problems.check()
+            job = config.hydra.job
+            own = [override for override in parsed if not override.is_hydra_override()]
+            job.override_dirname = get_overrides_dirname(own, **job.config.override_dirname)
+        return config
+
+    def _chooses_a_file(self, override: Override) -> bool:
+        key = override.key_or_group
+        if "/" in key or key == "hydra.searchpath":
+            return True
+        is_group = "." not in key and self._loader.repository.group_exists(key)
+        return is_group and not isinstance(override.value(), dict)
+
+    def _set(self, config: DictConfig, override: Override) -> None:
+        """A key that a class has and its YAML file leaves out is added."""
+        if override.is_sweep_override():
+            raise InputError(f"{override.input_line}: has several values, and must have one here")
         try:
-            return self._load(overrides)
-        except InputError:
-            return self._load(self._with_left_out_keys(overrides))
+            self._loader._apply_overrides_to_config([override], config)
+        except HydraException:
+            if override.is_add() or override.is_force_add() or not self._may_add(config, override):
+                raise
+            (override,) = self.parse([f"++{override.input_line}"])
+            self._loader._apply_overrides_to_config([override], config)
+        kind = "hydra" if override.is_hydra_override() else "task"
+        config.hydra.overrides[kind].append(override.input_line)
+
+    def _may_add(self, config: DictConfig, override: Override) -> bool:
+        """Whether the key is missing. One that its class lacks too is refused by name."""
+        content: Any = OmegaConf.to_container(config)
+        node, keys = content, override.key_or_group.split(".")
+        for depth, key in enumerate(keys):
+            if isinstance(node, dict) and key in node:
+                node = node[key]
+            elif not override.is_delete() and _class_may_have(keys[:depth], node, key):
+                return True
+            else:
+                raise InputError(self._unknown(content, keys[:depth], node, key))
+        return False
 
     def _read_partners(self) -> list[dict[str, Any]]:
         """The user's rules come first, and so win."""
@@ -131,8 +183,9 @@ class Composer:
         chosen = dict(named)
         if "experiment" in named:
             with one_line():
-                loader = self.hydra.config_loader
-                defaults = loader.compute_defaults_list(CONFIG_NAME, list(groups), RunMode.RUN)
+                defaults = self._loader.compute_defaults_list(
+                    CONFIG_NAME, list(groups), RunMode.RUN
+                )
             picks = defaults.overrides.known_choices
             chosen = {group: name for group in CHOSEN if (name := picks.get(group))}
             if chosen["approximator"] == "auto":
@@ -142,40 +195,6 @@ class Composer:
             if all(g in chosen and {chosen[g], "*"} & {*names} for g, names in when):
                 chosen = rule["pick"] | chosen
         return chosen
-
-    def _load(self, overrides: Sequence[str]) -> DictConfig:
-        with one_line():
-            return self.hydra.config_loader.load_configuration(
-                self.config_name, list(overrides), RunMode.RUN
-            )
-
-    def _with_left_out_keys(self, overrides: Sequence[str]) -> list[str]:
-        """Keys that a class has and its YAML file leaves out are added. Unknown keys are named."""
-        parsed = self.parse(overrides)
-        groups = [
-            o
-            for o in parsed
-            if o.key_or_group in (*CHOSEN, "launcher_preset") or "/" in o.key_or_group
-        ]
-        config = self._load([override.input_line or "" for override in groups])
-        content: Any = OmegaConf.to_container(config)
-        texts, problems = list(overrides), []
-        for place, override in enumerate(parsed):
-            if override in groups or override.is_add() or override.is_force_add():
-                continue
-            node, parts = content, override.key_or_group.split(".")
-            for depth, key in enumerate(parts):
-                if isinstance(node, dict) and key in node:
-                    node = node[key]
-                    continue
-                if not override.is_delete() and _class_may_have(parts[:depth], node, key):
-                    texts[place] = f"++{texts[place]}"
-                else:
-                    problems.append(self._unknown(content, parts[:depth], node, key))
-                break
-        if problems:
-            raise InputError(*problems)
-        return texts
 
     def _unknown(self, content: dict[str, Any], parents: list[str], node: Any, key: str) -> str:
         section = ".".join(parents)
@@ -195,14 +214,10 @@ class Composer:
             hint = f"did you mean '{key}'?"
         elif homes:
             hint = f"did you mean '{homes[0]}'?"
+        elif not keys:
+            hint = "it has none"
         else:
-            hint = (
-                suggest(
-                    key, keys if parents else {*keys, *STUDY_GROUPS.get(self.config_name, CHOSEN)}
-                )
-                if keys
-                else "it has none"
-            )
+            hint = suggest(key, keys if parents else {*keys, *self._groups})
         return f"{owner} has no key '{key}'; {hint}"
 
 
@@ -238,11 +253,14 @@ def one_line() -> Iterator[None]:
         yield
     except InputError:
         raise
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        hint = suggest(name, error.options) if error.options else "no folder has that file"
+        if group == "hydra/launcher":
+            hint += "; hydra-joblib-launcher and hydra-submitit-launcher add launchers"
+        raise InputError(f"{group or 'defaults'}={name}: no such config; {hint}") from error
     except (HydraException, OmegaConfBaseException, YAMLError, ValueError, OSError) as error:
-        message = " ".join(str(error).partition("Config search path")[0].split())
-        if isinstance(error, MissingConfigException) and "hydra/launcher" in message:
-            message += "; hydra-joblib-launcher and hydra-submitit-launcher add launchers"
-        raise InputError(message) from error
+        raise InputError(" ".join(str(error).split())) from error
 
 
 def _class_may_have(parents: list[str], node: Any, key: str) -> bool:
@@ -267,7 +285,7 @@ def _length_or(default: int, *values: Any) -> int:
 
 
 def _ramp(start: float, end: float, count: Any) -> list[float]:
-    """For `${ramp:0.1,0.6,${.assets}}`: so many equal steps up from the start, to the end."""
+    """For `${ramp:0.1,0.6,${.assets}}`: `count` equal steps from the start to the end."""
     count = count if isinstance(count, int) and 0 < count <= 10_000 else 2
     return [start + (end - start) * (step + 1) / count for step in range(count)]
 
@@ -275,6 +293,15 @@ def _ramp(start: float, end: float, count: Any) -> list[float]:
 def _unless(given: Any, exception: Any, value: Any) -> Any:
     """For `${unless:${.rebase},none,60}`: the value, or null in the one case."""
     return None if given == exception else value
+
+
+RESOLVERS: dict[str, Callable[..., Any]] = {
+    "short_id": lambda: secrets.token_hex(3),
+    "per_year": _per_year,
+    "unless": _unless,
+    "length_or": _length_or,
+    "ramp": _ramp,
+}
 
 
 def _register_stored(config: dict[str, Any]) -> dict[str, str]:

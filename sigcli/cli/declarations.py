@@ -14,15 +14,15 @@ def may_have(target: str, key: str) -> bool:
 
 
 def _declares(name: str, key: str) -> bool:
-    for definition in _classes():
-        if definition.name == name:
-            own = [ast.unparse(n.target) for n in definition.body if isinstance(n, ast.AnnAssign)]
-            if key in own or any(_declares(ast.unparse(base), key) for base in definition.bases):
-                return True
+    for definition in _definitions(name):
+        own = [ast.unparse(n.target) for n in definition.body if isinstance(n, ast.AnnAssign)]
+        if key in own or any(_declares(ast.unparse(base), key) for base in definition.bases):
+            return True
     return False
 
 
 @cache
-def _classes() -> list[ast.ClassDef]:
-    modules = (ast.parse(file.read_bytes()) for file in Path(sigcli.__file__).parent.rglob("*.py"))
-    return [n for module in modules for n in module.body if isinstance(n, ast.ClassDef)]
+def _definitions(name: str) -> list[ast.ClassDef]:
+    sources = (file.read_bytes() for file in Path(sigcli.__file__).parent.rglob("*.py"))
+    modules = (ast.parse(source) for source in sources if f"class {name}(".encode() in source)
+    return [n for m in modules for n in m.body if isinstance(n, ast.ClassDef) and n.name == name]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,65 +14,67 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from sigcli.cli.catalogue import Catalogue
-from sigcli.cli.composer import Composer, literal
-from sigcli.core.errors import InputError, NumericalError
+from sigcli.cli.composer import literal
+from sigcli.cli.planning import Run
+from sigcli.core.errors import cause_of
 from sigcli.report import console
-from sigcli.report.progress import ProgressDisplay
+from sigcli.report.folder import write_report
+from sigcli.report.plot_worker import PlotWorker
+from sigcli.report.progress import ProgressDisplay, log
 from sigcli.runs.files import write_atomically
-from sigcli.runs.plan import Plan, PlannedJob
+from sigcli.runs.imports import make_importable
+from sigcli.runs.plan import Plan, PlannedJob, Sweep
 from sigcli.runs.results import RESULT_FILE, Result
-from sigcli.runs.tensors import holds_arrays
+from sigcli.runs.tensors import is_finished
 
 LOG_FILE = "run.log"
 QUEUES = {"submitit_slurm": "slurm", "submitit_local": "local"}
 
-log = logging.getLogger("sigcli")
 
-
-def is_finished(folder: Path) -> bool:
-    result = Result.load(folder)
-    return result.status == "ok" and holds_arrays(folder, with_rule="command" not in result.config)
-
-
-def launch(composer: Composer, config: DictConfig, folder: Path, plan: Plan, quiet: bool) -> None:
-    """Run each job that has no good result. A job records its own failure."""
-    pending = [n for n, job in enumerate(plan.jobs) if not is_finished(folder / job.folder)]
-    worker = _Worker(folder.resolve(), composer.catalogue.config_dir, quiet)
-    if not plan.is_sweep or config.hydra.runtime.choices["hydra/launcher"] == "basic":
-        for number in pending:
-            worker.run(plan, number)
-    elif pending:
-        _hand_over(composer, config, worker, pending, plan)
-
-
-def _hand_over(
-    composer: Composer, config: DictConfig, worker: "_Worker", pending: list[int], plan: Plan
-) -> None:
-    """Workers read their jobs from the stored plan, so a launcher passes on only a number."""
-    config.hydra.sweep.dir = literal(str(worker.folder))
-    name = config.hydra.runtime.choices["hydra/launcher"]
-    if not worker.quiet:
-        console.status(f"{len(pending)} jobs go to {name}; their results arrive in {worker.folder}")
+def execute(run: Run, quiet: bool = False, plots: PlotWorker | None = None) -> Sweep:
+    """Run each job that has no good result, and write the report even if that is interrupted."""
+    pending = [n for n, job in enumerate(run.plan.jobs) if not is_finished(run.folder / job.folder)]
+    worker = _Worker(run.folder.resolve(), run.composer.catalogue.config_dir, quiet)
+    launcher = run.config.hydra.runtime.choices["hydra/launcher"]
     try:
-        if name in QUEUES:
-            _through_submitit(QUEUES[name], config, worker, pending, plan)
+        if not run.plan.is_sweep or launcher == "basic":
+            for number in pending:
+                worker.run(run.plan, number)
+        elif pending:
+            _hand_over(launcher, run, worker, pending)
+    except KeyboardInterrupt:
+        write_report(Sweep.load(run.folder))
+        console.status(f"Finished jobs are kept. To go on: {console.resume_hint(run.folder)}")
+        raise
+    sweep = Sweep.load(run.folder)
+    write_report(sweep, worker=plots)
+    return sweep
+
+
+def _hand_over(launcher: str, run: Run, worker: "_Worker", pending: list[int]) -> None:
+    """Workers read their jobs from the stored plan, so a launcher passes on only a number."""
+    run.config.hydra.sweep.dir = literal(str(worker.folder))
+    if not worker.quiet:
+        console.status(
+            f"{len(pending)} jobs go to {launcher}; their results arrive in {worker.folder}"
+        )
+    try:
+        if launcher in QUEUES:
+            _through_submitit(QUEUES[launcher], run, worker, pending)
         else:
-            _through_hydra(composer, config, worker, pending, plan)
+            _through_hydra(run, worker, pending)
     except Exception as error:
         # A dead worker must not cost the tables of the jobs that did finish.
-        console.errors([f"hydra/launcher={name}: {type(error).__name__}: {error}"])
+        console.errors([f"hydra/launcher={launcher}: {cause_of(error)}"])
 
 
-def _through_submitit(
-    cluster: str, config: DictConfig, worker: "_Worker", pending: list[int], plan: Plan
-) -> None:
+def _through_submitit(cluster: str, run: Run, worker: "_Worker", pending: list[int]) -> None:
     from sigcli.cli.queues import run_queued
     from sigcli.core.hardware import Hardware
 
-    settings: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
-    jobs = {number: Hardware(**plan.jobs[number].config["hardware"]) for number in pending}
-    folders = {number: worker.folder / plan.jobs[number].folder for number in pending}
+    settings: Any = OmegaConf.to_container(run.config.hydra.launcher, resolve=True)
+    jobs = {number: Hardware(**run.plan.jobs[number].config["hardware"]) for number in pending}
+    folders = {number: worker.folder / run.plan.jobs[number].folder for number in pending}
 
     def has_failed(number: int) -> bool:
         return Result.load(folders[number]).status == "failed"
@@ -87,27 +89,24 @@ def _through_submitit(
         result = Result.load(folders[number])
         if result.status == "not run":
             cause = f"ended without a result, perhaps out of memory or time; see {job.paths.stderr}"
-            console.errors([f"{_title(plan, number)}: {cause}"])
+            console.errors([f"{_title(run.plan, number)}: {cause}"])
         elif not worker.quiet:
-            console.job_done(_title(plan, number), result)
+            console.job_done(_title(run.plan, number), result)
 
 
-def _through_hydra(
-    composer: Composer, config: DictConfig, worker: "_Worker", pending: list[int], plan: Plan
-) -> None:
-    on_gpu = any(job.config["hardware"]["device"] == "cuda" for job in plan.jobs)
+def _through_hydra(run: Run, worker: "_Worker", pending: list[int]) -> None:
+    config = run.config
+    on_gpu = any(job.config["hardware"]["device"] == "cuda" for job in run.plan.jobs)
     if on_gpu and config.hydra.launcher.get("n_jobs") == -1:
         # joblib would start a job on each core, and each would take half of the same GPU's memory.
         config.hydra.launcher.n_jobs = 1
     # Hydra makes a folder for each job. The jobs have their own, so point it at one that exists.
-    config.hydra.overrides.hydra = [
-        "hydra.sweep.dir=.",
-        "hydra.sweep.subdir=.",
-        "hydra.output_subdir=null",
-    ]
-    context = HydraContext(composer.hydra.config_loader, Callbacks(config))
+    no_folders = "sweep.dir=.", "sweep.subdir=.", "output_subdir=null"
+    config.hydra.overrides.hydra = [f"hydra.{override}" for override in no_folders]
+    context = HydraContext(run.composer.hydra.config_loader, Callbacks(config))
     launcher = Plugins.instance().instantiate_launcher(context, worker, config)
     for outcome in launcher.launch([[f"+number={n}"] for n in pending], initial_job_idx=0):
+        # Reading this raises the error of a worker that had one.
         _ = outcome.return_value
 
 
@@ -125,60 +124,46 @@ class _Worker:
         self.run_apart(config.number)
 
     def run_apart(self, number: int) -> None:
-        """In a launcher's process."""
-        Catalogue(self.config_dir)
-        self.run(Plan.load(self.folder), number, shares_terminal=True)
+        """In a launcher's process, which shares the terminal and so shows no progress."""
+        make_importable(self.config_dir)
+        self.run(Plan.load(self.folder), number, shows_progress=False)
 
-    def run(self, plan: Plan, number: int, shares_terminal: bool = False) -> None:
-        planned = plan.jobs[number]
-        folder = self.folder / planned.folder
-        title = _title(plan, number)
+    def run(self, plan: Plan, number: int, shows_progress: bool = True) -> None:
+        folder, title = self.folder / plan.jobs[number].folder, _title(plan, number)
         folder.mkdir(parents=True, exist_ok=True)
         # Another resume, or a worker that outlived its parent, may be on this job right now.
         with FileLock(folder / ".lock"):
             if is_finished(folder):
                 return
-            with (
-                _logging_to(folder / LOG_FILE),
-                ProgressDisplay(title, self.quiet, shares_terminal) as progress,
-            ):
-                result = _attempt(planned, folder, self.config_dir, progress)
+            display = ProgressDisplay(title, shown=shows_progress and not self.quiet)
+            with _logging_to(folder / LOG_FILE), display as progress:
+                result = self._attempt(plan.jobs[number], folder, progress)
         if plan.is_sweep and not self.quiet:
             console.job_done(title, result)
 
+    def _attempt(self, planned: PlannedJob, folder: Path, progress: ProgressDisplay) -> Result:
+        """A job records its own failure."""
+        from sigcli.runs import jobs
 
-def _attempt(
-    planned: PlannedJob, folder: Path, config_dir: Path | None, progress: ProgressDisplay
-) -> Result:
-    from sigcli.runs.config import job_from
-    from sigcli.runs.fitted import fingerprint_of, load
-    from sigcli.runs.runner import solve
-
-    try:
-        for name, content in (("config", planned.config), ("overrides", planned.overrides)):
-            write_atomically(
-                folder / ".hydra" / f"{name}.yaml",
-                yaml.safe_dump(content, sort_keys=False, allow_unicode=True),
-            )
-        log.info("started: %s", " ".join(planned.overrides) or "the defaults")
-        if planned.is_study:
-            from sigcli.runs.studies import conduct, study_from
-
-            planned.check_data((study := study_from(planned.config)).fingerprint())
-            result = conduct(study, folder, progress)
-        else:
-            rule = load(planned.rule, config_dir) if planned.rule else None
-            job = job_from(planned.config)
-            planned.check_data(fingerprint_of(job))
-            result, _ = solve(job, folder, rule, progress)
+        try:
+            _write_yaml(folder / ".hydra/overrides.yaml", planned.overrides)
+            _write_yaml(folder / ".hydra/config.yaml", planned.config)
+            log.info("started: %s", " ".join(planned.overrides) or "the defaults")
+            result = jobs.run(planned, folder, self.config_dir, progress)
+        except Exception as error:
+            log.exception("failed")
+            result = Result("failed", cause_of(error), config=planned.config)
+            result.save(folder)
+            return result
+        # Some defaults are settled only as the job runs.
+        if result.config != planned.config:
+            _write_yaml(folder / ".hydra/config.yaml", result.config)
         log.info("finished:\n%s", result)
-    except Exception as error:
-        log.exception("failed")
-        expected = isinstance(error, InputError | NumericalError)
-        cause = str(error) if expected else f"{type(error).__name__}: {error}"
-        result = Result("failed", " ".join(cause.split()), config=planned.config)
-        result.save(folder)
-    return replace(result, folder=folder)
+        return result
+
+
+def _write_yaml(file: Path, content: object) -> None:
+    write_atomically(file, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
 
 @contextmanager

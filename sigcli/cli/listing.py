@@ -1,6 +1,7 @@
 """The text of `sigcli list`."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from pathlib import Path
 
 import sigcli
 from sigcli.cli.catalogue import GROUPS, Catalogue, read
@@ -36,14 +37,20 @@ def listing(catalogue: Catalogue, name: str | None) -> str:
     return "\n\n".join(found)
 
 
-def _options(catalogue: Catalogue, groups: Iterable[str]) -> str:
-    descriptions = catalogue.descriptions()
-    width = max(len(name) for group in groups for name in descriptions[group])
-    return "\n\n".join(
-        f"{group}="
-        + "".join(f"\n  {name:<{width}}  {text}" for name, text in descriptions[group].items())
-        for group in groups
-    )
+def _options(catalogue: Catalogue, groups: Sequence[str]) -> str:
+    width = max(len(name) for group in groups for name in catalogue.files[group])
+    blocks = []
+    for group in groups:
+        files = catalogue.files[group]
+        lines = [f"  {name:<{width}}  {_first_comment(file)}" for name, file in files.items()]
+        blocks.append("\n".join([f"{group}=", *lines]))
+    return "\n\n".join(blocks)
+
+
+def _first_comment(file: Path) -> str:
+    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    comments = (line.lstrip("# ") for line in lines if line.startswith("#"))
+    return next((comment for comment in comments if not comment.startswith("@package")), "")
 
 
 def _option(catalogue: Catalogue, group: str, name: str) -> str:

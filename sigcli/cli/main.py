@@ -14,6 +14,7 @@ from sigcli.report import console
 
 JOB_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
+ABOUT = "Optimal stopping and stochastic control with path signatures."
 COMMANDS = {
     "run": "fit a rule and score it on fresh paths; with -m, a sweep",
     "calibrate": "fit a model to option quotes, ready for run",
@@ -38,10 +39,10 @@ exit status: 0 done, 1 a job failed, 2 bad input, 130 interrupted"""
 def main(argv: Sequence[str] | None = None) -> int:
     prepare_process()
     try:
-        command, options = _parse(list(sys.argv[1:] if argv is None else argv))
+        options = _parse(list(sys.argv[1:] if argv is None else argv))
         from sigcli.cli import commands
 
-        succeeded = getattr(commands, f"{command}_command")(options)
+        succeeded = getattr(commands, f"{options.command}_command")(options)
         sys.stdout.flush()
     except InputError as error:
         console.errors(error.problems)
@@ -67,22 +68,19 @@ class _Parser(ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
-def _parse(arguments: list[str]) -> tuple[str, Namespace]:
+def _parse(arguments: list[str]) -> Namespace:
     # Hydra's completion scripts call the program with this flag and no command.
     if arguments[:1] in (["-sc"], ["--shell-completion"]):
         arguments.insert(0, "run")
     command = arguments[0] if arguments else "--help"
     if command not in COMMANDS:
         listing = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
-        about = (
-            f"Optimal stopping and stochastic control with path signatures.\n\ncommands:\n{listing}"
-        )
-        parser = _Parser("sigcli", about, EXAMPLES)
+        parser = _Parser("sigcli", f"{ABOUT}\n\ncommands:\n{listing}", EXAMPLES)
         parser.usage = "sigcli COMMAND [options] [key=value ...]"
         parser.add_argument("--version", action="version", version=f"sigcli {__version__}")
         parser.parse_known_args([command])
         raise InputError(f"'{command}' is not a command; {suggest(command, COMMANDS)}")
-    return command, _command_parser(command).parse_intermixed_args(arguments[1:])
+    return _command_parser(command).parse_intermixed_args(arguments[1:], Namespace(command=command))
 
 
 def _pairs(text: str) -> dict[str, str]:
@@ -110,12 +108,8 @@ def _command_parser(command: str) -> ArgumentParser:
         add("--package", "-p", help="with --cfg, show only this section")
         topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
         add("--info", "-i", nargs="?", const="all", choices=topics, help="show Hydra's internals")
-        add(
-            "--shell-completion",
-            "-sc",
-            action="store_true",
-            help='eval "$(sigcli -sc install=bash)"',
-        )
+        completion = 'eval "$(sigcli -sc install=bash)"'
+        add("--shell-completion", "-sc", action="store_true", help=completion)
     if command == "resume":
         add("overrides", nargs="*", metavar="key=value", help="such as hydra/launcher=joblib")
         add("--mix-versions", action="store_true", help="go on although the code has changed")

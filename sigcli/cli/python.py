@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from sigcli.cli.commands import execute
 from sigcli.cli.composer import CONFIG_NAME, Composer, quoted
+from sigcli.cli.launch import execute
 from sigcli.cli.planning import plan_run
 from sigcli.core.errors import InputError
 from sigcli.core.settings import Settings
@@ -112,13 +112,11 @@ def _command(
     composer = Composer(None if config_dir is None else Path(config_dir), stored, config_name)
     texts = [text for override in overrides for text in _texts(override)]
     settings = [text for text in texts if text not in ("-m", "--multirun")]
-    planned = plan_run(composer, settings, multirun=len(settings) < len(texts))
-    planned.plan.save(planned.folder)
-    sweep = execute(composer, planned.config, planned.folder, planned.plan, quiet)
+    sweep = execute(plan_run(composer, settings, multirun=len(settings) < len(texts)), quiet)
     if sweep.plan.is_sweep:
         return sweep
     if sweep[0].status != "ok":
-        raise RuntimeError(f"{sweep[0].error} (see {planned.folder})")
+        raise RuntimeError(f"{sweep[0].error} (see {sweep.folder})")
     return sweep[0]
 
 

@@ -1,8 +1,8 @@
-"""From sweep overrides and an experiment's sweeps to the overrides of each job."""
+"""From sweep overrides and an experiment's sweeps to each job's overrides, and the sweep's look."""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
 from typing import Any
 
@@ -27,10 +27,7 @@ def axes_of(composer: Composer, overrides: Sequence[str]) -> Axes:
             with one_line():
                 values = list(islice(override.sweep_string_iterator(), MAX_JOBS + 1))
             if override.is_range_sweep():
-                # Hydra adds binary fractions, and would run 0.30000000000000004 for 0.3.
-                values = [
-                    v if v.lstrip("-").isdigit() else f"{round(float(v), 14):z.13g}" for v in values
-                ]
+                values = [_rounded(value) for value in values]
         else:
             values = []
         if not values:
@@ -79,11 +76,8 @@ def _narrow(sweep: Axes, sweeps: list[Axes], command: Axes) -> Axes:
     for key, values in command.items():
         if known := _distinct(value for other in sweeps for value in other.get(key, [])):
             own = _distinct(sweep.get(key, []))
-            axes[key] = [
-                v
-                for v in values
-                if own and (number_or_text(v) in own or number_or_text(v) not in known)
-            ]
+            elsewhere = known - own
+            axes[key] = [v for v in values if own and number_or_text(v) not in elsewhere]
     return axes
 
 
@@ -93,6 +87,37 @@ def label_of(text: str) -> str:
         return text.lower()
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     return text[1:-1] if quoted else re.sub(r"\\([^\w/])", r"\1", text)
+
+
+def presentation(config: DictConfig) -> dict[str, Any]:
+    """The `layout`, `labels` and `panels`, which shape a sweep's table and figure."""
+    with one_line():
+        keys = OmegaConf.masked_copy(config, ["layout", "labels", "panels"])
+        given: Any = OmegaConf.to_container(keys, resolve=True)
+    labels, panels = given.get("labels") or {}, given.get("panels") or []
+    if not isinstance(labels, dict):
+        raise InputError(f"labels={labels}: must map keys to text, as in model.hurst: roughness H")
+    if not (isinstance(panels, list) and all(isinstance(name, str) for name in panels)):
+        raise InputError(f"panels={panels}: must be a list of names, such as [gap,seconds]")
+    if not isinstance(layout := given.get("layout"), str | None):
+        raise InputError(f"layout={layout}: must be a name, such as paper")
+    return {"layout": layout, "labels": dict(_flat(labels)), "panels": panels}
+
+
+def _flat(labels: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """A file's `model.hurst` is one key, and the command line's is two. The later one wins."""
+    for key, label in labels.items():
+        if isinstance(label, dict):
+            yield from _flat(label, f"{prefix}{key}.")
+        elif isinstance(label, list) or label is None:
+            raise InputError(f"labels.{prefix}{key}: must be text; put it in quotes")
+        else:
+            yield f"{prefix}{key}", str(label)
+
+
+def _rounded(number: str) -> str:
+    """Hydra's ranges add binary fractions, and would run 0.30000000000000004 for 0.3."""
+    return number if number.lstrip("-").isdigit() else f"{round(float(number), 14):z.13g}"
 
 
 def _typed(value: Any) -> str:

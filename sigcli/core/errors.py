@@ -1,7 +1,8 @@
 """The two ways in which a run ends early."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 MOST_LISTED = 8
 
@@ -16,6 +17,27 @@ class InputError(ValueError):
 
 class NumericalError(ArithmeticError):
     """A valid job produced numbers that cannot be reported."""
+
+
+class Problems(list[str]):
+    """Those of several checks, so that the user learns of them all at once."""
+
+    @contextmanager
+    def collected(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.extend(error.problems)
+
+    def check(self) -> None:
+        if self:
+            raise InputError(*self)
+
+
+def cause_of(error: Exception) -> str:
+    """In one line. An error that sigcli did not foresee is given with its type."""
+    foreseen = isinstance(error, InputError | NumericalError)
+    return " ".join((str(error) if foreseen else f"{type(error).__name__}: {error}").split())
 
 
 def listed(names: Sequence[str]) -> str:

@@ -32,7 +32,7 @@ def _clauses(cell: Cell, line: str, labels: Labels) -> list[str]:
     # A comma within brackets belongs to a list of values.
     for clause in filter(None, re.split(r", (?![-\d.,\s\[\]e]*\])", text)):
         word, _, value = clause.partition(" ")
-        key = f"{section}.{word}" if word in cell.job.config.get(section, ()) else word
+        key = f"{section}.{word}" if word in cell.result.config.get(section, ()) else word
         if value and (key != word or word == "horizon"):
             # A config has a file's absolute path, which is nothing for a paper.
             name, value = labels.key(key), PurePath(value).name if word == "file" else value

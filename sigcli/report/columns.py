@@ -12,7 +12,7 @@ SECONDS = "seconds"
 
 
 @dataclass(frozen=True)
-class Reading:
+class Column:
     title: str
     estimates: list[Estimate | None]
     """One for each result, or None where that has none."""
@@ -21,9 +21,9 @@ class Reading:
     """Whether it is a size, such as a time, which an axis shows from zero or by its logarithm."""
 
 
-def tabulated(results: list[Result], labels: Labels, panels: Sequence[str]) -> list[Reading]:
+def tabulated(results: list[Result], labels: Labels, panels: Sequence[str]) -> list[Column]:
     return [
-        _reading(name, quantity, results, labels)
+        _column(name, quantity, results, labels)
         for name, quantity in _quantities(results).items()
         if quantity.main or quantity.panel or name in panels
     ]
@@ -31,25 +31,25 @@ def tabulated(results: list[Result], labels: Labels, panels: Sequence[str]) -> l
 
 def plotted(
     results: list[Result], labels: Labels, panels: Sequence[str]
-) -> dict[str, list[Reading]]:
-    """Each panel's title and readings. Unless `panels` names some, the quantities choose."""
+) -> dict[str, list[Column]]:
+    """Each panel's title and columns. Unless `panels` names some, the quantities choose."""
     quantities = _quantities(results)
-    homes = {name: q.panel or name * q.main for name, q in quantities.items()}
-    usual = list(dict.fromkeys(filter(None, homes.values())))
+    homes = {name: q.panel or name for name, q in quantities.items() if q.panel or q.main}
+    usual = list(dict.fromkeys(homes.values()))
     known = list(dict.fromkeys([*usual, *quantities, SECONDS]))
     for unknown in (panel for panel in panels if panel not in known):
         console.warning(f"panels: no job has '{unknown}'; they have {', '.join(known)}")
     found = {}
     for panel in [panel for panel in panels if panel in known] or usual or quantities:
-        readings = [
-            _reading(name, quantity, results, labels)
+        columns = [
+            _column(name, quantity, results, labels)
             for name, quantity in quantities.items()
-            if panel in (name, homes[name])
+            if panel in (name, homes.get(name))
         ]
         if panel == SECONDS:
             times: list[Estimate | None] = [Estimate(r.seconds["total"], 0) for r in results]
-            readings = [Reading(labels.key(SECONDS, "time (s)"), times, positive=True)]
-        found[labels.key(panel) if len(readings) > 1 else readings[0].title] = readings
+            columns = [Column(labels.key(SECONDS, "time (s)"), times, positive=True)]
+        found[labels.key(panel) if len(columns) > 1 else columns[0].title] = columns
     return found
 
 
@@ -57,11 +57,11 @@ def _quantities(results: list[Result]) -> dict[str, Quantity]:
     return {name: result.quantities[name] for result in results for name in result.estimates}
 
 
-def _reading(name: str, quantity: Quantity, results: list[Result], labels: Labels) -> Reading:
+def _column(name: str, quantity: Quantity, results: list[Result], labels: Labels) -> Column:
     """In percent of its `share_of` only if every result can give that."""
     estimates = [result.estimates.get(name) for result in results]
     shares = [result.share(name) if name in result.estimates else None for result in results]
     relative = shares.count(None) == estimates.count(None)
     unit = "%" if relative else quantity.unit.replace("percent", "%")
-    title = labels.key(name, quantity.label) + (unit and f" ({unit})")
-    return Reading(title, shares if relative else estimates, quantity.main, bool(quantity.share_of))
+    title = labels.key(name, quantity.label) + (f" ({unit})" if unit else "")
+    return Column(title, shares if relative else estimates, quantity.main, bool(quantity.share_of))

@@ -99,7 +99,8 @@ def logarithmic(axis: Any) -> None:
 
     def text(value: float, _: object) -> str:
         power = math.floor(math.log10(value) + 1e-9)
-        factor = f"{value / 10**power:.0f}×".replace("1×", "")
+        digit = round(value / 10**power)
+        factor = "" if digit == 1 else f"{digit}×"
         return f"{value:g}" if plain else f"{factor}10{str(power).translate(SUPERSCRIPTS)}"
 
     axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5), numticks=12))

@@ -7,44 +7,38 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from sigcli.core.errors import InputError
+from sigcli.core.errors import cause_of
 from sigcli.report import console
-from sigcli.report.labels import Labels
-from sigcli.report.painter import Painter
-from sigcli.report.pooling import Cell, cells_of, swept_keys
-from sigcli.runs.files import write_atomically
+from sigcli.report.plot_worker import PlotWorker
 from sigcli.runs.plan import Sweep
 from sigcli.runs.results import Result
 
-if TYPE_CHECKING:
-    from sigcli.report.formats import Table
 
-
-def write_report(sweep: Sweep, force_plots: bool = False, painter: Painter | None = None) -> bool:
+def write_report(sweep: Sweep, force_plots: bool = False, worker: PlotWorker | None = None) -> bool:
     """Whether every figure could be drawn. One that cannot is reported, and costs nothing else."""
-    drawings: list[tuple[Path, Callable[[], None]]] = []
+    drawn = []
     if sweep.plan.is_sweep:
-        cells = cells_of(sweep)
-        _write_tables(sweep, cells)
-        if any(cell.seeds for cell in cells):
-            drawings.append((sweep.folder, partial(_draw_sweep, sweep, cells)))
+        from sigcli.report.sweep import SweepReport
+
+        report, worker = SweepReport(sweep), None
+        report.write_tables()
+        drawn.append(_attempt(sweep.folder, report.draw))
     for job, result in zip(sweep.plan.jobs, sweep.results, strict=True):
         if result.status == "ok" and (force_plots or job.config["plots"]):
             folder = sweep.folder / job.folder
-            if sweep.plan.is_sweep or not (painter and painter.draw(folder, result)):
-                drawings.append((folder, partial(_draw_job, folder, result)))
-    drawn = [_attempt(folder, draw) for folder, draw in drawings]
+            if worker is None or not worker.draw(folder, result):
+                drawn.append(_attempt(folder, partial(_draw_job, folder, result)))
     return all(drawn)
 
 
 def show(sweep: Sweep) -> None:
     if sweep.plan.is_sweep:
-        console.output(_table(sweep, cells_of(sweep)).text() + "\n")
+        from sigcli.report.sweep import SweepReport
+
+        console.output(SweepReport(sweep).table().text() + "\n")
     elif sweep[0].status == "ok":
         console.output(repr(sweep[0]))
     console.output(f"{'folder':<12}{sweep.folder}")
@@ -59,45 +53,6 @@ def show(sweep: Sweep) -> None:
         )
 
 
-def _write_tables(sweep: Sweep, cells: list[Cell]) -> None:
-    from sigcli.report.formats import csv_text
-    from sigcli.report.paper_table import COLUMNS, has_paper_layout, paper_frame
-
-    table = _table(sweep, cells)
-    write_atomically(sweep.folder / "results.csv", csv_text(sweep.to_frame()))
-    write_atomically(sweep.folder / "table.md", table.markdown())
-    write_atomically(sweep.folder / "table.tex", table.latex())
-    if has_paper_layout(sweep.plan, cells):
-        write_atomically(sweep.folder / "table.csv", csv_text(paper_frame(cells)[COLUMNS]))
-
-
-def _table(sweep: Sweep, cells: list[Cell]) -> "Table":
-    from sigcli.report.paper_table import has_paper_layout, paper_table
-    from sigcli.report.sweep_table import sweep_table
-
-    labels = Labels(sweep.plan.labels, swept_keys(cells))
-    if has_paper_layout(sweep.plan, cells):
-        table = paper_table(cells, labels)
-    else:
-        table = sweep_table(cells, labels, sweep.plan.panels)
-    if mixed := sweep.mixed_code():
-        warning = f"These results mix code versions of {', '.join(mixed)}; see results.csv."
-        return replace(table, caption=f"{table.caption} {warning}")
-    return table
-
-
-def _draw_sweep(sweep: Sweep, cells: list[Cell]) -> None:
-    from sigcli.report.paper_plot import draw_distances
-    from sigcli.report.paper_table import has_paper_layout, paper_frame
-    from sigcli.report.sweep_plots import draw_sweep
-
-    labels = Labels(sweep.plan.labels, swept_keys(cells))
-    if has_paper_layout(sweep.plan, cells) and (frame := paper_frame(cells)).optimum.notna().any():
-        draw_distances(sweep.folder / "distance", frame, labels)
-    else:
-        draw_sweep(sweep.folder / "sweep", cells, labels, sweep.plan.panels)
-
-
 def _draw_job(folder: Path, result: Result) -> None:
     from sigcli.report.job_plots import draw_job
 
@@ -109,7 +64,7 @@ def _attempt(folder: Path, draw: Callable[[], None]) -> bool:
         _import_matplotlib()
         draw()
     except Exception as error:
-        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        cause = cause_of(error)
         console.warning(f"{folder}: a figure could not be drawn ({cause}); the results are whole")
         return False
     return True

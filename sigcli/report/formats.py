@@ -44,13 +44,13 @@ SEVERAL_PAGES = r"""{\footnotesize\setlength{\LTcapwidth}{\linewidth}
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     caption: str
     header: list[str]
     blocks: list[list[list[str]]]
     """Groups of rows, with a rule between them."""
     label_columns: int
-    """So many leading columns say what a row is. They are aligned left, unless they are numbers."""
+    """The number of leading columns that name a row. They are aligned left, unless numeric."""
     notes: list[str] = field(default_factory=list)
     """They stand under the table, numbered from 1."""
 

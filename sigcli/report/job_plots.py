@@ -33,7 +33,8 @@ def draw_job(folder: Path, result: Result, formats: Sequence[str] = FORMATS) -> 
             for place, (axes, panel) in enumerate(zip(grid, panels, strict=True)):
                 axes.set(title=panel.title)
                 # In a grid, a label that a neighbour has already stands only at the edge.
-                if all(below.xlabel != panel.xlabel for below in panels[place + columns :][:1]):
+                below = place + columns
+                if below >= len(panels) or panels[below].xlabel != panel.xlabel:
                     axes.set(xlabel=panel.xlabel)
                 if rows == 1 or place % columns == 0 or panels[place - 1].ylabel != panel.ylabel:
                     axes.set(ylabel=panel.ylabel)

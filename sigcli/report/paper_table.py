@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from sigcli.report.captions import shared_statement
-from sigcli.report.formats import Table
+from sigcli.report.formats import TextTable
 from sigcli.report.labels import Labels, sentence
 from sigcli.report.pooling import Cell
 from sigcli.runs.plan import Plan
@@ -49,8 +49,7 @@ def paper_frame(cells: list[Cell]) -> pd.DataFrame:
     return pd.DataFrame(rows).astype({"paper": float, "optimum": float})
 
 
-def paper_table(cells: list[Cell], labels: Labels) -> Table:
-    frame = paper_frame(cells)
+def paper_table(frame: pd.DataFrame, cells: list[Cell], labels: Labels) -> TextTable:
     digits = 3 if frame.unit[0] else 4
     hursts = dict(sorted(zip(frame.hurst, frame.label, strict=True)))
 
@@ -66,8 +65,9 @@ def paper_table(cells: list[Cell], labels: Labels) -> Table:
             entries = dict(zip(row.hurst, map(entry, row.value, row.paper), strict=True))
             name = "" if blocks[-1] else labels.value("method", method)
             blocks[-1].append([name, str(depth), *(entries.get(hurst, "n/a") for hurst in hursts)])
-    brackets = ", with the published value in brackets" * bool(frame.paper.notna().any())
-    steps = cells[0].job.config["steps"]
+    brackets = ", with the published value in brackets" if frame.paper.notna().any() else ""
+    counts = sorted({cell.result.config["steps"] for cell in cells if cell.seeds})
+    steps = " or ".join(map(str, counts))
     error = math.ceil(frame.stderr.max() * 1e5) / 1e5
     caption = [
         shared_statement(cells, labels).get("problem", ""),
@@ -76,7 +76,7 @@ def paper_table(cells: list[Cell], labels: Labels) -> Table:
     ]
     header = ["method", labels.key("signature.depth")]
     header += [labels.setting("model.hurst", text) for text in hursts.values()]
-    return Table(" ".join(caption), header, blocks, 2, _notes(cells, labels))
+    return TextTable(" ".join(caption), header, blocks, 2, _notes(cells, labels))
 
 
 def _notes(cells: list[Cell], labels: Labels) -> list[str]:

@@ -14,25 +14,25 @@ from sigcli.core.cores import granted_cores
 from sigcli.runs.results import Result
 
 
-class Painter:
-    """It serves one job, and says nothing: whoever draws in its place reports the fault."""
+class PlotWorker:
+    """It serves one job and prints nothing. If it fails, the command draws and reports."""
 
     def __init__(self) -> None:
-        orders, self._orders = multiprocessing.Pipe(duplex=False)
+        receiver, self._sender = multiprocessing.Pipe(duplex=False)
         context = multiprocessing.get_context("fork")
-        self._process = context.Process(target=_serve, args=(orders, self._orders))
+        self._process = context.Process(target=_serve, args=(receiver, self._sender))
         self._process.start()
-        orders.close()
+        receiver.close()
 
     def draw(self, folder: Path, result: Result) -> bool:
         """Whether all the figures are stored."""
         with suppress(BrokenPipeError):
-            self._orders.send((folder, result))
+            self._sender.send((folder, result))
         self._process.join()
         return self._process.exitcode == 0
 
-    def dismiss(self) -> None:
-        self._orders.close()
+    def stop(self) -> None:
+        self._sender.close()
         if self._process.is_alive() and self._process.pid:
             # Unlike a kill, this lets matplotlib release the lock of its font cache.
             os.kill(self._process.pid, signal.SIGINT)
@@ -40,31 +40,31 @@ class Painter:
 
 
 @contextmanager
-def hired(wanted: bool) -> Iterator[Painter | None]:
-    """A painter, where a core is spare and a fork is safe."""
+def plot_worker(wanted: bool) -> Iterator[PlotWorker | None]:
+    """A worker, if a core is spare and a fork is safe."""
     if wanted and granted_cores() > 1 and sys.platform == "linux" and "torch" not in sys.modules:
-        painter = Painter()
+        worker = PlotWorker()
         try:
-            yield painter
+            yield worker
         finally:
-            painter.dismiss()
+            worker.stop()
     else:
         yield None
 
 
-def _serve(orders: Connection, other_end: Connection) -> None:
-    # With this end closed, the command's death ends the wait for its order.
-    other_end.close()
+def _serve(receiver: Connection, sender: Connection) -> None:
+    # With this end closed, the command's death ends the wait for a job.
+    sender.close()
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     os.environ.pop("MPLBACKEND", None)
     from sigcli.report.job_plots import draw_job
 
     import_module("matplotlib.backends.backend_pdf")
-    folder, result = orders.recv()
+    folder, result = receiver.recv()
     context = multiprocessing.get_context("fork")
-    twin = context.Process(target=draw_job, args=(folder, result, ("pdf",)))
-    twin.start()
+    pdf_writer = context.Process(target=draw_job, args=(folder, result, ("pdf",)))
+    pdf_writer.start()
     draw_job(folder, result, ("png",))
-    twin.join()
-    sys.exit(twin.exitcode)
+    pdf_writer.join()
+    sys.exit(pdf_writer.exitcode)

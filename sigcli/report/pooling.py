@@ -66,8 +66,10 @@ def _mean_interval(intervals: list[dict[str, float]]) -> dict[str, float] | None
 def _mean(estimates: list[Estimate], same_paths: bool) -> Estimate:
     """Each seed fits its own rule, so the scatter between seeds can exceed their own errors."""
     values, count = [estimate.value for estimate in estimates], len(estimates)
-    errors = [estimate.stderr for estimate in estimates]
+    errors = [estimate.sampling for estimate in estimates]
     # On the same test paths, the seeds share one sampling error.
     within = statistics.fmean(errors) if same_paths else math.hypot(*errors) / count
     between = statistics.stdev(values) / math.sqrt(count) if count > 1 else 0
-    return Estimate(statistics.fmean(values), max(within, between))
+    # The seeds share their bias too, so its allowance does not shrink.
+    allowance = statistics.fmean(estimate.allowance for estimate in estimates)
+    return Estimate(statistics.fmean(values), max(within, between)).allowing(allowance)

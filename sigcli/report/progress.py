@@ -18,10 +18,10 @@ log = logging.getLogger("sigcli")
 class ProgressDisplay:
     """A progress callback, to be used as a context manager."""
 
-    def __init__(self, title: str, quiet: bool, shares_terminal: bool) -> None:
-        self._title, self._silent = title, quiet or shares_terminal
-        self._bar = _new_bar() if not self._silent and sys.stderr.isatty() else None
-        self._stage, self._started, self._last_line = "", 0.0, monotonic()
+    def __init__(self, title: str, shown: bool) -> None:
+        self._title, self._shown = title, shown
+        self._bar = _new_bar() if shown and sys.stderr.isatty() else None
+        self._stage, self._started, self._first, self._last_line = "", 0.0, 0.0, monotonic()
 
     def __enter__(self) -> Self:
         if self._bar:
@@ -47,20 +47,21 @@ class ProgressDisplay:
             left = (now - self._started) * (1 - fraction) / (fraction - self._first)
             line = f"{stage} {fraction:.0%}, {left:.0f} s left"
             log.info(line)
-            if not self._bar and not self._silent:
+            if self._shown and not self._bar:
                 console.status(f"{self._title} {line}".strip())
 
 
 def _new_bar() -> "Progress":
+    from rich import progress
     from rich.console import Console
-    from rich.progress import (
-        BarColumn,
-        Progress,
-        TaskProgressColumn,
-        TextColumn,
-        TimeRemainingColumn,
-    )
 
-    title = TextColumn("{task.description}", markup=False)
-    columns = title, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left")
-    return Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+    )

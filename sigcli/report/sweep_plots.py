@@ -1,14 +1,16 @@
-"""The picture of any sweep."""
+"""The figure of a sweep: the general one, and that of the paper's layout."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from sigcli.core.estimate import Z_95, Estimate
+from sigcli.report.columns import Column, plotted
 from sigcli.report.figures import HEIGHT, Style, figure, logarithmic, series_style, wrapped
 from sigcli.report.labels import Labels
 from sigcli.report.pooling import Cell, swept_keys
-from sigcli.report.readings import Reading, plotted
 
 LOOKS: list[Style] = [
     {"ls": "-", "markersize": 3.5},
@@ -16,15 +18,14 @@ LOOKS: list[Style] = [
     {"ls": ":", "fillstyle": "left"},
     {"ls": "-.", "fillstyle": "top"},
 ]
-"""Of the readings that share a panel. An open marker shows round a filled one on the same spot."""
+"""For the estimates in one panel. An open marker shows round a filled one on the same spot."""
 
 
-def draw_sweep(path: Path, cells: list[Cell], labels: Labels, asked: Sequence[str] = ()) -> None:
+def draw_sweep(path: Path, cells: list[Cell], labels: Labels, asked: Sequence[str]) -> None:
     """Each estimate against one key, with a series for each setting of the others.
 
     Numbers run along the bottom. Names stand in rows, where any number of them can be read.
     """
-    cells = [cell for cell in cells if cell.seeds]
     key = _main_key(cells)
     numeric = _is_numeric(cells, key)
     names = [labels.of(cell.job, key) if key else "" for cell in cells]
@@ -37,19 +38,44 @@ def draw_sweep(path: Path, cells: list[Cell], labels: Labels, asked: Sequence[st
     height = HEIGHT if numeric else 0.7 + len(rows) * max(0.15 * lines + 0.15, 0.1 * len(series))
     legend = _legend(list(series), list(panels.values()), numeric)
     with figure(path, len(panels), legend, not numeric, height) as row:
-        for axes, (title, readings) in zip(row, panels.items(), strict=True):
+        for axes, (title, columns) in zip(row, panels.items(), strict=True):
             for number, members in enumerate(series.values()):
                 aside = 0 if numeric else 0.7 * ((number + 0.5) / len(series) - 0.5)
-                for order, reading in enumerate(readings):
-                    points = [
-                        (places[n] + aside, e) for n in members if (e := reading.estimates[n])
-                    ]
+                for order, column in enumerate(columns):
+                    points = [(places[n] + aside, e) for n in members if (e := column.estimates[n])]
                     _error_bars(axes, points, series_style(number) | _look(order, numeric), numeric)
-            if readings[0].positive:
-                _scale_sizes(axes.yaxis if numeric else axes.xaxis, readings[0])
+            if columns[0].positive:
+                _scale_sizes(axes.yaxis if numeric else axes.xaxis, columns[0])
             (_numbers_below if numeric else _names_aside)(axes, ticks)
             axes.set(xlabel=wrapped(labels.key(key) if numeric else title))
             axes.set(ylabel=wrapped(title) if numeric else "")
+
+
+def draw_distances(path: Path, frame: pd.DataFrame, labels: Labels) -> None:
+    """From `paper_frame`: each method's distance to the optimum against the depth."""
+    frame = frame.dropna(subset=["value", "optimum"])
+    # A distance that sampling cannot tell from zero is drawn open, at the size of its error bar.
+    distance, resolution = (frame.value - frame.optimum).abs(), Z_95 * frame.stderr
+    # A cell that meets its optimum exactly would stretch the axis over a dozen decades.
+    resolution = resolution.clip(1e-5 * distance.max())
+    frame = frame.assign(distance=distance.clip(resolution), resolved=distance >= resolution)
+    hursts = dict(sorted(zip(frame.hurst, frame.label, strict=True)))
+    styles = {hurst: series_style(number) for number, hurst in enumerate(hursts)}
+    legend = [styles[h] | {"label": labels.setting("model.hurst", hursts[h])} for h in hursts]
+    if not frame.resolved.all():
+        open_marker = {"color": "0.3", "marker": "o", "mfc": "white", "ls": ""}
+        legend.append(open_marker | {"label": "within sampling error"})
+    with figure(path, frame.method.nunique(), legend, share_y=True) as row:
+        for axes, (method, block) in zip(row, frame.groupby("method", sort=False), strict=True):
+            for hurst, line in block.sort_values("depth").groupby("hurst"):
+                axes.plot(line.depth, line.distance, **styles[hurst])
+                bounded = line[~line.resolved]
+                axes.plot(bounded.depth, bounded.distance, ls="", mfc="white", **styles[hurst])
+            axes.set(title=labels.value("method", method), xlabel=labels.key("signature.depth"))
+            axes.set_xticks(sorted(set(block.depth)))
+        logarithmic(row[0].yaxis)
+        unit = "\n(percentage points)" if frame.unit.str.contains("percent").any() else ""
+        row[0].set_ylabel(f"distance to the optimum{unit}")
 
 
 def _main_key(cells: list[Cell]) -> str:
@@ -84,17 +110,17 @@ def _look(order: int, joined: bool) -> Style:
     return LOOKS[order % len(LOOKS)] | ({} if joined else {"ls": ""})
 
 
-def _legend(series: list[str], panels: list[list[Reading]], joined: bool) -> list[Style]:
+def _legend(series: list[str], panels: list[list[Column]], joined: bool) -> list[Style]:
     several = len(series) > 1
     neutral = series_style(0) | ({"color": "0.3"} if several else {})
     return [
         series_style(number) | _look(0, joined) | {"label": wrapped(name, 70)}
         for number, name in enumerate(series if several else [])
     ] + [
-        neutral | _look(order, joined) | {"label": reading.title}
-        for readings in panels
-        if len(readings) > 1
-        for order, reading in enumerate(readings)
+        neutral | _look(order, joined) | {"label": column.title}
+        for columns in panels
+        if len(columns) > 1
+        for order, column in enumerate(columns)
     ]
 
 
@@ -109,8 +135,8 @@ def _error_bars(
     axes.errorbar(x, y, **bars, capsize=2, elinewidth=0.7, capthick=0.7, **style)
 
 
-def _scale_sizes(axis: Any, reading: Reading) -> None:
-    sizes = [estimate.value for estimate in reading.estimates if estimate]
+def _scale_sizes(axis: Any, column: Column) -> None:
+    sizes = [estimate.value for estimate in column.estimates if estimate]
     if 20 * min(sizes) < max(sizes) < 1e6 * min(sizes):
         logarithmic(axis)
     else:

@@ -1,16 +1,15 @@
 """A job to plain data and back. Each fault becomes one line that names its key."""
 
-import json
 from collections.abc import Iterator
-from datetime import date
 from importlib import import_module
 from typing import Any
 
 from pydantic import ValidationError
 
 import sigcli
-from sigcli.core.errors import InputError, suggest
+from sigcli.core.errors import InputError, Problems, suggest
 from sigcli.core.hardware import Hardware
+from sigcli.core.keys import typed
 from sigcli.core.settings import Settings
 from sigcli.core.source import Source
 from sigcli.solving.approximators.base import Approximator
@@ -34,34 +33,23 @@ SECTIONS: dict[str, type[Settings]] = {"hardware": Hardware, "signature": Signat
 def job_from(config: dict[str, Any]) -> Job:
     config = {key: value for key, value in config.items() if (key, value) != ("horizon", None)}
     parts: dict[str, Any] = {}
-    problems: list[str] = []
+    problems = Problems()
     for name in GROUPS | SECTIONS:
-        try:
-            parts[name] = part_from(name, config.get(name) or {})
-        except InputError as error:
-            problems += error.problems
+        with problems.collected():
+            parts[name] = part_from(name, config.pop(name, None) or {})
     try:
-        job = Job(
-            **{key: value for key, value in config.items() if key not in GROUPS | SECTIONS} | parts
-        )
+        job = Job(**config, **parts)
     except ValidationError as error:
+        # A part that is missing has been reported above.
         problems += describe_faults(error, Job, "", "the config", skip="missing")
-    if problems:
-        raise InputError(*problems)
+    problems.check()
     return job
 
 
 def config_of(job: Job) -> dict[str, Any]:
-    config: dict[str, Any] = {}
-    for name, part in job:
-        config[name] = part.model_dump(mode="json") if isinstance(part, Settings) else part
-        if isinstance(part, tuple):
-            config[name] = list(part)
-        if isinstance(part, date):
-            config[name] = part.isoformat()
-        if name in GROUPS and part is not None:
-            config[name] = section_of(part)
-    return config
+    config = job.model_dump(mode="json", exclude=set(GROUPS))
+    config |= {name: section_of(part) for name, part in job if name in GROUPS and part is not None}
+    return {name: config.get(name) for name in Job.model_fields}
 
 
 def section_of(part: Settings) -> dict[str, Any]:
@@ -74,7 +62,7 @@ def section_of(part: Settings) -> dict[str, Any]:
 def part_from(name: str, section: Any) -> Settings | None:
     if not isinstance(section, dict):
         raise InputError(
-            f"{name}={_show(section)}: is a section; set its keys, as in {name}.KEY=VALUE"
+            f"{name}={typed(section)}: is a section; set its keys, as in {name}.KEY=VALUE"
         )
     values = {key: value for key, value in section.items() if key != "_target_"}
     if name in ("claim", "objective", "approximator") and not section:
@@ -119,21 +107,19 @@ def describe_faults(
         if fault["type"] == skip or key in seen:
             continue
         seen.add(key)
-        message = fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        if fault["type"] == "value_error":
+            message = str(fault["ctx"]["error"])
+        else:
+            message = fault["msg"].replace("Input should", "must")
         if fault["type"] == "extra_forbidden":
             yield f"{owner} has no key '{key}'; {suggest(key, cls.model_fields)}"
         elif fault["type"] == "missing":
             yield f"{prefix}{key}: must be given"
         elif key:
-            yield f"{prefix}{key}={_show(fault['input'])}: {message}"
+            yield f"{prefix}{key}={_shown(fault['input'])}: {message}"
         else:
             yield f"{owner}: {message}"
 
 
-def _show(value: Any) -> str:
-    """As it would be typed on the command line."""
-    if isinstance(value, float):
-        return f"{value:.12g}"
-    return (
-        value if isinstance(value, str) else json.dumps(value, default=str, separators=(",", ":"))
-    )
+def _shown(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else typed(value)

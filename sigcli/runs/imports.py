@@ -9,8 +9,10 @@ from typing import Any
 from sigcli.core.errors import InputError
 
 
-def make_importable(config_dir: Path) -> None:
-    """The modules in the user's folder, and those in the working directory."""
+def make_importable(config_dir: Path | None) -> None:
+    """If the user has named a folder: its modules, and those in the working directory."""
+    if config_dir is None:
+        return
     if not config_dir.is_dir():
         raise InputError(f"--config-dir {config_dir}: is not a folder")
     for folder in (Path.cwd(), config_dir.resolve()):
@@ -24,11 +26,9 @@ def check_allowed(file: Path, config: dict[str, Any], config_dir: Path | None) -
     for group, section in config.items():
         target = section.get("_target_") if isinstance(section, dict) else None
         module = str(target or "").rpartition(".")[0]
-        if (
-            module
-            and module not in sys.modules
-            and not (config_dir and _offers(config_dir, module))
-        ):
+        if not module or module in sys.modules:
+            continue
+        if config_dir is None or not _offers(config_dir, module):
             raise InputError(
                 f"{file}: its {group} is {target}, and a stored file may not import '{module}'; "
                 "if you trust that module, name the folder that has it, or its YAML file, with "

@@ -1,7 +1,8 @@
 """The jobs of a run folder, with their whole configs: `plan.json`."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +39,7 @@ class PlannedJob:
     rule: str | None = None
     """The folder of a stored rule to score, in place of fitting one."""
     data: str | None = None
-    """The fingerprint of its data set, when it was planned."""
+    """The fingerprint of its data set, when it was planned. Empty if that is not known."""
 
     def check_owns(self, result: Result) -> None:
         """A result that was put in this job's folder, or that outlived an edit, is not adopted."""
@@ -61,8 +62,8 @@ class PlannedJob:
 
     @property
     def has_fixed_paths(self) -> bool:
-        """Whether every seed has the same test paths. Format 1 has no fingerprints."""
-        return bool(self.data) or self.config["model"].get("_target_") == "sigcli.Recorded"
+        """Whether every seed has the same test paths."""
+        return self.data is not None
 
     def check_data(self, fingerprint: str | None) -> None:
         if self.data and fingerprint != self.data:
@@ -107,9 +108,7 @@ class Plan:
         plan = checked(path, cls, content)
         if fault := next(plan._faults(), None):
             raise DamagedFileError(f"{path}: is damaged, since {fault}")
-        for planned in plan.jobs:
-            migrations.config(planned.config, version)
-        return plan
+        return replace(plan, jobs=[migrations.planned_job(job, version) for job in plan.jobs])
 
     def _faults(self) -> Iterator[str]:
         if not 0 < len({job.folder for job in self.jobs}) == len(self.jobs):
@@ -154,10 +153,9 @@ class Sweep:
     def mixed_code(self, *others: dict[str, str]) -> list[str]:
         """The modules of which the finished jobs, and `others`, have more than one version."""
         versions = [result.provenance["code"] for result in self.results if result.status == "ok"]
-        names = [
-            name for name, _ in {pair for code in (*versions, *others) for pair in code.items()}
-        ]
-        return sorted({name for name in names if names.count(name) > 1})
+        distinct = {pair for code in (*versions, *others) for pair in code.items()}
+        counts = Counter(name for name, _ in distinct)
+        return sorted(name for name, count in counts.items() if count > 1)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row a job: the swept keys, its status, and each estimate with its standard error."""
@@ -185,7 +183,8 @@ def flattened(config: dict[str, Any]) -> dict[str, Any]:
     """By keys such as `model.spot`."""
     flat: dict[str, Any] = {}
     for name, part in config.items():
-        flat |= (
-            {f"{name}.{k}": v for k, v in part.items()} if isinstance(part, dict) else {name: part}
-        )
+        if isinstance(part, dict):
+            flat |= {f"{name}.{key}": value for key, value in part.items()}
+        else:
+            flat[name] = part
     return flat

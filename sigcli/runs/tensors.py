@@ -13,8 +13,8 @@ from safetensors.numpy import save
 
 from sigcli.core.errors import InputError
 from sigcli.core.figures import Figures, Panel, Series
+from sigcli.runs import migrations
 from sigcli.runs.files import FORMAT, DamagedFileError, check_format, write_atomically
-from sigcli.runs.migrations import format1
 from sigcli.runs.results import Result
 
 RULE_FILE = "rule.safetensors"
@@ -35,8 +35,7 @@ def load_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
             metadata, names = file.metadata() or {}, file.keys()
             check_format(path, metadata["format"])
             arrays = {name: file.get_tensor(name) for name in names}
-        # Format 1 has no checksum.
-        unchecked = metadata["format"] == "1" and "sha256" not in metadata
+        unchecked = migrations.lacks_checksum(metadata)
         if not unchecked and metadata["sha256"] != _checksum(arrays, metadata):
             raise SafetensorError("its checksum is wrong")
         return arrays, json.loads(metadata["description"]) | {"format": int(metadata["format"])}
@@ -67,8 +66,8 @@ def save_figures(folder: Path, figures: Figures) -> None:
 
 def load_figures(folder: Path, result: Result) -> Figures:
     arrays, description = load_arrays(folder / SAMPLES_FILE)
-    if description["format"] == 1:
-        return format1.figures(arrays, description, "gap" in result.estimates)
+    if (migrated := migrations.figures(arrays, description, result.estimates)) is not None:
+        return migrated
 
     def panel(series: list[dict[str, Any]], **others: Any) -> Panel:
         lines = [
@@ -85,11 +84,15 @@ def load_rule(folder: Path) -> tuple[Arrays, dict[str, Any]]:
     return load_arrays(folder / RULE_FILE)
 
 
-def holds_arrays(folder: Path, with_rule: bool = True) -> bool:
-    """Whether the rule and the samples are there and whole."""
+def is_finished(folder: Path) -> bool:
+    """Whether the job has a good result, and its rule and samples are there and whole."""
+    result = Result.load(folder)
+    if result.status != "ok":
+        return False
     try:
-        for name in (RULE_FILE, SAMPLES_FILE) if with_rule else (SAMPLES_FILE,):
-            load_arrays(folder / name)
+        load_arrays(folder / SAMPLES_FILE)
+        if "command" not in result.config:
+            load_arrays(folder / RULE_FILE)
     except DamagedFileError:
         return False
     return True

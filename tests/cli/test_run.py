@@ -11,6 +11,7 @@ import sigcli
 from sigcli.cli.catalogue import Catalogue, read
 from sigcli.cli.composer import Composer, job_config
 from sigcli.cli.sweeps import expand
+from sigcli.runs import jobs
 from sigcli.runs.config import GROUPS, config_of, job_from
 from tests.helpers import TINY
 
@@ -145,3 +146,36 @@ def test_python_runs_many_times(cli):
 
 def test_the_shown_config_takes_a_key_that_its_yaml_file_leaves_out(cli):
     assert "rights: 2" in cli("run payoff.rights=2 --cfg job").out
+
+
+def test_a_folders_name_may_come_from_the_jobs_keys(cli):
+    cli(f"run {TINY} model.spot=95 'hydra.run.dir=at${{model.spot}}'")
+    assert Path("at95/result.json").exists()
+    folders = "hydra.sweep.dir=out 'hydra.sweep.subdir=${hydra.job.override_dirname}'"
+    cli(f"run -m {TINY} solver=primal payoff.rights=1,2 {folders}")
+    first, second = (job.folder for job in sigcli.Sweep.load("out").plan.jobs)
+    assert "payoff.rights=1" in first and "payoff.rights=2" in second
+
+
+def test_jobs_that_share_their_files_do_not_share_their_values():
+    composer = Composer(None)
+    changed = job_config(composer.compose(["payoff.rights=2", "model.spot=7", "seed=3"]))
+    assert (changed["payoff"]["rights"], changed["model"]["spot"]) == (2, 7)
+    assert job_config(composer.compose([])) == job_config(Composer(None).compose([]))
+
+
+def test_defaults_may_be_settled_only_as_the_job_runs(cli, monkeypatch):
+    def open_ended(*arguments, **keys):
+        planned = settled(*arguments, **keys)
+        planned.config.update(steps=None, approximator=None)
+        planned.config["paths"]["validation"] = None
+        return planned
+
+    settled = jobs.settled
+    monkeypatch.setattr(jobs, "settled", open_ended)
+    sweep = "experiment=table1 solver=deep_control model.hurst=1/2 signature.depth=1"
+    assert " on 1000 steps" in cli(f"run {sweep} {TINY} hydra.sweep.dir=out").out
+    config = yaml.safe_load(Path("out/0/.hydra/config.yaml").read_text())
+    assert config == sigcli.Sweep.load("out")[0].config
+    assert config["steps"] == 1000 and config["approximator"]["updates"]
+    cli("resume out")

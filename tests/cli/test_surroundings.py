@@ -97,7 +97,9 @@ def test_products_keep_their_full_precision():
         torch.set_float32_matmul_precision("highest")
 
 
-@pytest.mark.skipif(sys.platform != "linux" or cores.granted_cores() < 2, reason="has no painter")
+@pytest.mark.skipif(
+    sys.platform != "linux" or cores.granted_cores() < 2, reason="has no plot worker"
+)
 def test_figures_drawn_apart_are_those_drawn_in_place(cli, tmp_path):
     line = "run payoff.exercise_dates=4 steps=4 paths.train=128 paths.test=128 hydra.run.dir=out"
     script = (

@@ -30,6 +30,7 @@ def report(tmp_path):
                 "quantities": QUANTITIES,
                 "seconds": {"total": 1.0},
                 "provenance": {"code": {}},
+                "config": config,
             }
             fields = fields | {"estimates": estimates | fields.get("estimates", {})}
             results.append(Result("failed") if "status" in fields else Result(**whole | fields))

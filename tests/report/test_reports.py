@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import sigcli
-from sigcli.report.formats import Table, csv_text
+from sigcli.report.formats import TextTable, csv_text
 from sigcli.report.labels import DEFAULTS
 from sigcli.report.latex import ESCAPES, MATH
 from sigcli.report.pooling import cells_of
@@ -17,7 +17,7 @@ AWKWARD = ["a_b & 5% {#1} $x^2$ ~", r"\input{other}", "[1,2]", "*|<b>", "κ é �
 
 
 def test_text_stays_text_in_latex():
-    latex = Table("100% & more", ["a_b"], [[[text] for text in AWKWARD]], 1).latex()
+    latex = TextTable("100% & more", ["a_b"], [[[text] for text in AWKWARD]], 1).latex()
     assert r"a\_b \& 5\% \{\#1\} \$x\textasciicircum{}2\$ \textasciitilde{} \\" in latex
     assert r"\textbackslash{}input\{other\} \\" in latex
     assert r"{[}1,2{]} \\" in latex
@@ -29,7 +29,7 @@ def test_text_stays_text_in_latex():
 def test_latex_compiles_and_fits_its_pages(tmp_path, count):
     rows = [[text, "-1 ± 2"] for text in [*AWKWARD, *DEFAULTS.values(), *MATH, *ESCAPES]][:count]
     blocks = [rows, [["the end", "1.0 (2.0)"]]]
-    table = Table(" ".join(AWKWARD), ["a", "b"], blocks, 1, AWKWARD)
+    table = TextTable(" ".join(AWKWARD), ["a", "b"], blocks, 1, AWKWARD)
     (tmp_path / "table.tex").write_text(table.latex(), encoding="utf-8")
     run = subprocess.run(
         ["pdflatex", "-halt-on-error", "table.tex"], cwd=tmp_path, capture_output=True
@@ -39,7 +39,7 @@ def test_latex_compiles_and_fits_its_pages(tmp_path, count):
 
 
 def test_text_stays_text_in_markdown_and_spreadsheets():
-    assert r"| \*\|\<b\> |" in Table("", ["a"], [[[AWKWARD[3]]]], 1).markdown()
+    assert r"| \*\|\<b\> |" in TextTable("", ["a"], [[[AWKWARD[3]]]], 1).markdown()
     frame = pd.DataFrame({"=key": ["=1+1", "@x", "-cmd", "plain"], "number": [-1.5, 1, 2, 3]})
     assert csv_text(frame).splitlines()[:4] == [
         "'=key,number",
@@ -106,7 +106,7 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_lines(monkeypatch, capsys):
 
     clock = iter(range(0, 1000, 20))
     monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
-    with progress.ProgressDisplay("job", quiet=False, shares_terminal=False) as display:
+    with progress.ProgressDisplay("job", shown=True) as display:
         display("training", 0.1)
         display("training", 0.2)
     assert capsys.readouterr().err == "job training 20%, 160 s left\n"
@@ -115,7 +115,7 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_lines(monkeypatch, capsys):
     terminal.isatty = lambda: True
     monkeypatch.setattr("sys.stderr", terminal)
     monkeypatch.setenv("TERM", "xterm")
-    with progress.ProgressDisplay("job", quiet=False, shares_terminal=False) as display:
+    with progress.ProgressDisplay("job", shown=True) as display:
         display("training", 0.5)
     assert "50%" in terminal.getvalue()
     assert "━" in terminal.getvalue()

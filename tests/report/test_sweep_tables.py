@@ -119,3 +119,16 @@ def test_an_experiment_and_the_command_set_labels_which_the_plan_keeps(cli):
 def test_bad_labels_and_panels_are_refused_before_any_work(cli, bad):
     assert bad.lstrip("+").partition("=")[0] in cli(f"run -m seed=1,2 {bad}", 2).err
     assert not Path("outputs").exists()
+
+
+def test_more_seeds_shrink_the_sampling_error_and_not_the_allowance(report):
+    delta = {"estimates": {"delta": Estimate(-0.4, 0.08).allowing(0.03)}}
+    jobs = [({"seed": str(seed)}, delta) for seed in range(4)]
+    assert columns(report(jobs, panels=["delta"]).folder)["delta"] == ["-0.400 ± 0.050"]
+
+
+def test_a_published_figure_that_is_one_bound_says_which(report):
+    figures = {"value": 6.1}, {"lower": 6, "upper": 6.25}, {"lower": 6}, {"upper": 7}
+    jobs = [({"steps": str(n)}, {"published": each}) for n, each in enumerate(figures)]
+    expected = ["6.10", "6.00 to 6.25", "lower bound 6.00", "upper bound 7.00"]
+    assert columns(report(jobs).folder)["published"] == expected
