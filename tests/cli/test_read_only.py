@@ -1,5 +1,6 @@
 """A container in which the package and the home folder cannot be written."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -65,6 +66,18 @@ def test_every_command_works_and_keeps_its_kernels(repository, tmp_path, monkeyp
     assert not [line for line in run.stderr.splitlines() if not line.endswith(" s left")]
     assert all(list(Path(folder).glob("*.png")) for folder in ("put", "fit", "roughness"))
     assert list(Path("temporary").rglob("*.nbi")) and list(Path("temporary").rglob("fontlist*"))
+
+
+def test_only_one_module_asks_for_a_kernel_to_be_cached(repository):
+    """It does without a cache where none can be written, and a bare `cache=True` fails there."""
+    askers = {
+        file.relative_to(repository).as_posix()
+        for file in (repository / "sigcli").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_bytes()))
+        if (isinstance(node, ast.keyword) and node.arg == "cache")
+        or (isinstance(node, ast.Attribute) and node.attr == "enable_caching")
+    }
+    assert askers == {"sigcli/core/compiling.py"}
 
 
 def test_a_kernel_runs_where_no_cache_can_be_written(tmp_path):
