@@ -24,17 +24,19 @@ PATH_STEPS_AT_ONCE = 2**16
 @torch.no_grad()
 def answer(
     rule: Rule[Any, Any],
-    seen: TrainingRange,
+    training_range: TrainingRange,
     values: NDArray[Any],
     names: Sequence[str],
     source: str,
     observed: "Observed | None",
 ) -> "pd.DataFrame":
-    """From (times, channels, paths) values. Beyond what the rule has `seen`, its answers are left
+    """From (times, channels, paths) values. Beyond the training range, the rule's answers are left
     empty, and a further column `note` says why."""
     import pandas as pd
 
     _check_channels(rule, names, source)
+    if observed:
+        training_range = training_range.after_gaps(observed.given)
     count, frames = max(PATH_STEPS_AT_ONCE // rule.setup.fine_grid.steps, 1), []
     for first in range(0, values.shape[2], count):
         part = values[..., first : first + count]
@@ -45,7 +47,7 @@ def answer(
         steps = [step for step in answers.steps if step < len(part)]
         steps = [step for step in steps if not observed or step in observed.given]
         rows = np.searchsorted(answers.steps, steps)
-        notes = seen.reasons(channels, rule.setup.channel_names, rule.features.used)
+        notes = training_range.reasons(channels, rule.setup.channel_names, rule.features.used)
         # At the horizon, nothing is left to decide.
         notes[-1] = None
         notes = notes[steps]
@@ -70,12 +72,12 @@ def answer(
 def _check_channels(rule: Rule[Any, Any], given: Sequence[str], source: str) -> None:
     names = rule.setup.channel_names
     if missing := [names[column] for column in rule.features.used if names[column] not in given]:
-        remedy = (
-            f"or refit with signature.with_state=false 'signature.channels=[{','.join(given)}]'"
-        )
+        remedy = "add it"
+        if names[0] in given and len(given) <= MOST_LISTED:
+            channels = f"'signature.channels=[{','.join(given)}]'"
+            remedy += f", or refit with signature.with_state=false {channels}"
         raise InputError(
-            f"{source}: has no column {listed(missing)}, which the rule needs; "
-            f"add it{f', {remedy}' * (names[0] in given and len(given) <= MOST_LISTED)}"
+            f"{source}: has no column {listed(missing)}, which the rule needs; {remedy}"
         )
 
 

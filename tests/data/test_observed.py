@@ -10,7 +10,7 @@ import pytest
 import sigcli
 from sigcli import Grid, InputError
 from sigcli.data.observed import observe
-from tests.helpers import TINY
+from tests.helpers import TINY, solve
 
 DAILY = Grid(63 / 252, 63)
 PRICES = np.linspace(100, 85, 21)
@@ -149,3 +149,19 @@ def test_monthly_prices_are_not_taken_for_the_first_steps(cli):
         rule(PRICES[:13])
     assert len(rule(pd.DataFrame({"time": range(13), "price": PRICES[:13]}))) == 3
     assert len(rule(pd.Series(PRICES[:14]))) == 3
+
+
+@pytest.fixture(scope="module")
+def weekly_rule():
+    """It has several steps a day, from Monday to Friday."""
+    model, put = sigcli.GBM(volatility=0.3), sigcli.Put(exercise_dates=48)
+    dates = {"valuation_date": "2027-01-04", "horizon": "2027-01-08"}
+    return solve(model, put, sigcli.Primal(), train=4096, test=128, **dates)[1]
+
+
+def test_a_days_move_is_held_to_a_days_range(weekly_rule):
+    days = dates("D", 4, "2027-01-04")
+    closes = 100 * np.exp(0.3 / 365**0.5 * np.array([0, -2.1, -2.3, 0.2]))
+    assert weekly_rule(pd.Series(closes, days)).decision.notna().tolist() == [True] * 4
+    closes = 100 * np.exp(0.3 / 365**0.5 * np.array([0, 0, -4, 4.5]))
+    assert "the last move" in weekly_rule(pd.Series(closes, days)).note[3]

@@ -1,6 +1,7 @@
 """From format 1, which knew two families, and left to the code what format 2 stores."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -16,6 +17,7 @@ from sigcli.stopping.display import QUANTITIES, exercise_figure
 if TYPE_CHECKING:
     from sigcli.data.seen import Seen
     from sigcli.solving.job import Job
+    from sigcli.solving.sampler import Sampler
 
 METHODS = {
     "LinearControl": "linear",
@@ -61,7 +63,6 @@ def rule(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """These rules were fitted from their spot alone, and not validated."""
     from sigcli.runs.config import job_from
-    from sigcli.solving.training_range import TrainingRange
     from sigcli.stopping.solvers import StoppingSolver
 
     config, facts = stored["config"], stored["model"]
@@ -91,7 +92,7 @@ def rule(
             job.payoff, config["steps"], job.signature, job.approximator, job.model.channel_names
         )
         setup = replace(setup, hardware=anywhere)
-        arrays["training_range"] = TrainingRange.of(setup.sampler).ends.numpy()
+        arrays["training_range"] = _simulated_range(setup.sampler)
         if isinstance(job.solver, StoppingSolver):
             layout |= job.solver.noise_layout(setup)
     return arrays, {
@@ -100,6 +101,17 @@ def rule(
         "layout": layout,
         "fingerprint": facts.get("content"),
     }
+
+
+def _simulated_range(sampler: "Sampler") -> Any:
+    """By the numbers that the release of format 2 used, so that the rule answers as it did."""
+    from sigcli.solving.training_range import TrainingRange
+
+    crowding = max(len(sampler.source.channel_names) / 4, 1)
+    paths = min(sampler.paths.counts[0], max(int(8192 / crowding), 1024))
+    shares = [share + 0.3 * math.log(crowding) for share in (0.05, 0.05, 0.5, 0.05)]
+    rank = 1 + int(paths / crowding) // 2048
+    return TrainingRange.measure(sampler, paths, rank, shares).ends.numpy()
 
 
 def _seen_in_a_file(
