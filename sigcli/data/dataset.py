@@ -1,8 +1,8 @@
 """A finite set of paths."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -38,8 +38,9 @@ class DataSet(Source):
         """With paths of so many steps, if the data leave that open."""
         return self
 
-    def check_strike(self, key: str, strike: float) -> None:
-        """Raise an `InputError` if an option's strike is clearly not in the units of the paths."""
+    def check_units(self, keys: Mapping[str, Any], compared: Callable[[Tensor], Tensor]) -> None:
+        """Raise an `InputError` if the prices that these keys hold are clearly not in the units of
+        the paths. They are `compared` with this function of the underlying channels."""
 
     def deal(self, counts: Sequence[int], stream: Stream, first: int, paths: int) -> Tensor:
         """Some paths of one stream, where the three streams have these `counts`."""

@@ -1,9 +1,10 @@
 """What the sources that read a user's file share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import PrivateAttr, field_validator
 from torch import Tensor
@@ -14,6 +15,7 @@ from sigcli.data.dataset import DataSet
 from sigcli.data.seen import Seen
 
 REBASED_START = 100
+NUMBERS_AT_ONCE = 2**20
 Rebase = Literal["none", "ratio", "difference"]
 
 
@@ -66,6 +68,31 @@ class FileSource(DataSet):
         if self.rebase == "difference":
             return torch.cat([prices - prices[0], others], 1)
         return torch.cat([prices / prices[0] * REBASED_START, others], 1)
+
+    def check_units(self, keys: Mapping[str, Any], compared: Callable[[Tensor], Tensor]) -> None:
+        """A strike that no path reaches leaves nothing to learn. A barrier or a past mean may lie
+        beyond them all, unless it is nearer to the prices that the file itself has."""
+        levels = [(key, level) for key, value in keys.items() for level in np.ravel(value)]
+        levels = [(key, level) for key, level in levels if isinstance(level, float)]
+        if self.rebase != "ratio" or not levels:
+            return
+        low, high = self._price_range(compared)
+        for key, level in levels:
+            if (distance := max(low - level, level - high)) <= 0:
+                continue
+            own_low, own_high = self.model_copy(update={"rebase": "none"})._price_range(compared)
+            if key.endswith(".strike") or max(own_low - level, level - own_high) < distance:
+                raise InputError(
+                    f"{key}={level:g}: each path of {self.file} is rebased to start at "
+                    f"{REBASED_START}, and its prices stay in [{low:.4g}, {high:.4g}]; give it in "
+                    "percent of the spot"
+                )
+
+    def _price_range(self, compared: Callable[[Tensor], Tensor]) -> tuple[float, float]:
+        count = max(NUMBERS_AT_ONCE // (self.steps * self.underlyings), 1)
+        parts = (self.read(first, count) for first in range(0, self.size, count))
+        ends = np.array([compared(part[:, : self.underlyings]).aminmax() for part in parts])
+        return float(ends.min()), float(ends.max())
 
     def without(self, seen: Seen) -> Self:
         copy = self.model_copy()

@@ -145,17 +145,6 @@ class History(FileSource):
                 f"{listed(self._series.channels)} in {self.file} are prices"
             )
 
-    def check_strike(self, key: str, strike: float) -> None:
-        if self.rebase != "ratio" or self.underlyings > 1:
-            return
-        prices = np.lib.stride_tricks.sliding_window_view(self._series.values[:, 0], self.steps + 1)
-        low, high = (100 * end(end(prices, 1) / prices[:, 0]) for end in (np.min, np.max))
-        if not low <= strike <= high:
-            raise InputError(
-                f"{key}={strike:g}: each window of {self.file} is rebased to start at 100, and its "
-                f"prices stay in [{low:.4g}, {high:.4g}]; give the strike in percent of the spot"
-            )
-
     def read(self, first: int, paths: int) -> Tensor:
         return self._windows(np.arange(first, min(first + paths, self.size)))
 

@@ -19,6 +19,8 @@ class Payoff(Component):
     imported only once a rule is scored, so that no solver can read one."""
     takes: ClassVar[tuple[str, ...]] = ()
     """Which of a job's `claim` and `objective` have a meaning for it."""
+    price_keys: ClassVar[tuple[str, ...]] = ("strike",)
+    """The keys that hold prices, if it has them. They must be in the units of rebased paths."""
     memoryless: ClassVar[bool] = trait(False, "reward", "path_reward", "level", "price")
     """Whether its reward is a function of the present prices alone."""
 
@@ -55,6 +57,10 @@ class Payoff(Component):
 
     def check(self, model: Source, grid: Grid) -> None:
         """Raise an `InputError` if the payoff has no meaning with this model and grid."""
+
+    def compared_prices(self, underlying: Tensor) -> Tensor:
+        """What `price_keys` are compared with, from (steps + 1, underlyings, paths) values."""
+        return underlying
 
     def check_methods(self, underlying: Tensor, grid: Grid) -> None:
         """Try a user's methods on (steps + 1, underlyings, paths) values, before any work."""

@@ -91,9 +91,20 @@ class Setup(Generic[PayoffT, LayoutT]):
         self.grid.check_meets(paid, "model.cash_dividends")
         self.model.check_curves(self.grid.horizon)
         self.model.check(self.fine_grid)
-        strike = getattr(self.claim or self.payoff, "strike", None)
-        if isinstance(self.model, DataSet) and isinstance(strike, float):
-            self.model.check_strike(f"{'claim' if self.claim else 'payoff'}.strike", strike)
+        if isinstance(self.model, DataSet):
+            self._check_units(self.model)
+
+    def _check_units(self, paths: DataSet) -> None:
+        group = "claim" if self.claim else "payoff"
+        priced: Payoff = self.payoff
+        if self.claim:
+            try:
+                priced = self.claim.as_claim(paths, self.grid)
+            except InputError:
+                # Its solver refuses a claim that has no meaning, and names the claim's keys.
+                return
+        keys = {f"{group}.{key}": getattr(priced, key, None) for key in priced.price_keys}
+        paths.check_units(keys, priced.compared_prices)
 
     def with_paths(self, train: int, validation: int, test: int) -> Self:
         """With these defaults for the path counts."""

@@ -34,6 +34,7 @@ class Contract(StoppingPayoff):
     nonnegative = True
     level_name = "price"
     many_assets: ClassVar[bool] = False
+    price_keys = ("strike", "knock_out", "past_mean")
 
     knock_out: Range | None = None
     """[low,high]: the option ends, and pays nothing more, once the price is outside this range on
@@ -85,6 +86,9 @@ class Contract(StoppingPayoff):
         if not self.many_assets:
             self.require_one_underlying(model)
         model.check_prices(self.many_assets)
+
+    def compared_prices(self, underlying: Tensor) -> Tensor:
+        return self.price(underlying)
 
     def check_start(self, underlying: Tensor) -> None:
         (low, high), today = self.barriers, self.price(underlying[:1])

@@ -147,3 +147,31 @@ def test_hours_across_a_clock_change(tmp_path, monkeypatch, zone):
         horizon = Recorded(file=tmp_path / "hours.csv").horizon
     time.tzset()
     assert horizon == pytest.approx(10 / 24 / 365)
+
+
+@pytest.mark.parametrize(
+    ("keys", "refused"),
+    [
+        ("payoff.strike=4500", "payoff.strike=4500"),
+        ("'payoff.knock_out=[null,5000]'", "payoff.knock_out=5000"),
+        ("payoff=asian_put payoff.past_fixings=3 payoff.past_mean=4400", "payoff.past_mean=4400"),
+        ("payoff=hedge claim=call claim.strike=4500", "claim.strike=4500"),
+        ("payoff=max_call model.assets=2 payoff.strike=4500", "payoff.strike=4500"),
+        ("payoff=basket_put model.assets=2 'payoff.weights=[40,5]' payoff.strike=4500", None),
+        ("payoff=basket_call model.assets=2 'payoff.weights=[1,-1]' payoff.strike=5", None),
+        ("payoff=asian_put payoff.past_fixings=3 payoff.past_mean=20 'payoff.knock_out=[10,400]'", None),
+    ],
+)  # fmt: skip
+def test_prices_must_be_in_the_units_of_rebased_paths(cli, keys, refused):
+    assets = [PATHS, gbm_paths(200, 10, seed=1)] if "assets" in keys else [PATHS]
+    np.save("index.npy", 45 * np.stack(assets, 2))
+    dates = "" if "hedge" in keys else "payoff.exercise_dates=2"
+    err = cli(f"{RUN}index.npy model.rebase=ratio {keys} {dates}", status=2 if refused else 0).err
+    assert not refused or (refused in err and "in percent of the spot" in err)
+
+
+def test_each_strike_of_a_chain_must_be_in_those_units(tmp_path):
+    np.save(tmp_path / "index.npy", 45 * PATHS)
+    model = Recorded(file=tmp_path / "index.npy", rebase="ratio")
+    with pytest.raises(InputError, match=r"payoff\.strike=4500"):
+        model.check_units({"payoff.strike": (100.0, 4500.0)}, sigcli.Put().compared_prices)
