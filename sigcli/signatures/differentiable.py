@@ -17,6 +17,8 @@ from sigcli.signatures.program import Program
 
 def run(program: Program, path: Tensor, initial: Tensor | None, every: int, lead: int) -> Tensor:
     """See `sigcli.signatures.backends.run`."""
+    if not program.outputs:
+        return path.new_empty(lead + (len(path) - 1) // every, 0, path.shape[2])
     constants = {index: path.new_full((), value) for index, value in program.constants.items()}
     moves = path.diff(dim=0).unbind(1)
     during_step = constants | dict(zip(program.increments, moves, strict=True))

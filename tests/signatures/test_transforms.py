@@ -15,6 +15,11 @@ from sigcli.signatures.words import all_words, shuffle
 SHAPES = [(1, 4), (2, 1), (2, 5), (3, 4), (6, 3)]
 TRANSFORMS = [sigcli.signature, sigcli.logsignature]
 
+# The stand-in for a GPU has neither autocast nor forward-mode derivatives.
+on_real_devices = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu(real=True))]
+)
+
 
 def random_path(seed, batch, points, channels):
     generator = torch.Generator().manual_seed(seed)
@@ -92,6 +97,7 @@ def test_gradients(device, transform, whole, half_life):
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
+@on_real_devices
 def test_second_derivatives_and_batches_of_gradients(device, transform):
     path = random_path(1, 1, 3, 2).to(device).requires_grad_()
     function = partial(transform, depth=3, half_life=2)
@@ -176,6 +182,7 @@ def test_chosen_words_and_times_are_those_of_the_whole_stream(device):
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
+@on_real_devices
 def test_forward_mode_tangents_are_the_directional_derivative(device, transform):
     path, direction = (random_path(seed, 2, 5, 2).to(device) for seed in (0, 1))
     ahead, behind = (transform(path + step * direction, 3) for step in (1e-6, -1e-6))
@@ -187,6 +194,7 @@ def test_forward_mode_tangents_are_the_directional_derivative(device, transform)
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
+@on_real_devices
 def test_autocast_changes_nothing(device, transform):
     def results():
         path = random_path(0, 3, 9, 2).to(device, torch.float32).requires_grad_()
