@@ -28,11 +28,11 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    if marker := item.get_closest_marker("gpu"):
-        if not torch.cuda.is_available():
-            pytest.skip("no GPU; --standin gives one")
-        if marker.kwargs.get("real") and item.config.getoption("standin"):
-            pytest.skip("needs a real GPU")
+    marker = item.get_closest_marker("gpu")
+    if item.config.getoption("standin") and (not marker or marker.kwargs.get("real")):
+        pytest.skip("is not for the stand-in, which changes torch for the whole process")
+    if marker and not torch.cuda.is_available():
+        pytest.skip("no GPU; --standin gives one")
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

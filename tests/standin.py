@@ -1,11 +1,11 @@
 """A second torch device over CPU tensors, which poses as CUDA and fails where a GPU would.
 
 It refuses to mix devices, to give its tensors to NumPy, and to wait for a value inside a CUDA graph.
-It cannot show speed, memory, Triton's kernels or a GPU's rounding.
+It cannot show speed, memory, a GPU's rounding, Triton, autocast or forward-mode derivatives.
 
 Importing this module changes nothing. `install` cannot be undone, so it needs its own process:
 
-    python -m pytest --standin -m gpu tests/gpu
+    python -m pytest --standin tests/gpu
     python -m tests.standin run hardware=cuda model=heston paths.train=256 paths.test=256
 """
 
@@ -57,7 +57,7 @@ class DeviceTensor(torch.Tensor):
 
     @property
     def data(self):
-        return self.detach()
+        return torch.Tensor.data.__get__(self)
 
     @data.setter
     def data(self, other):

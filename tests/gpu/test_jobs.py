@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 
 import sigcli
 from sigcli.cli.catalogue import Catalogue
+from sigcli.cli.composer import Composer, job_config
 from sigcli.core import noise
+from sigcli.runs.plan import flattened
 from sigcli.solving.approximators import soap
 from tests import standin
 from tests.helpers import gbm_paths
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.gpu
 
 OPTIONS = Catalogue(None).files
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
+OWN = f"--config-dir {EXAMPLES}"
 TINY = "paths.train=128 paths.validation=64 paths.test=128 plots=false"
 SHRUNK = {"steps": 4, "payoff.exercise_dates": 4, "payoff.window": 2}
 SHRUNK |= {"approximator.updates": 6, "solver.updates": 6}
@@ -54,10 +56,10 @@ FEATURES = [
     "payoff=hedge claim=basket_call model.assets=2",
     "payoff=hedge claim=put model=history objective=variance",
     "payoff=trading model=history payoff.trading_cost=0.001",
-    f"--config-dir {EXAMPLES} model=cev payoff=straddle solver=dual approximator=shallow",
-    f"--config-dir {EXAMPLES} model=rough_volatility payoff=above_average solver=dual",
-    f"--config-dir {EXAMPLES} payoff=damping solver=linear_control",
-    f"--config-dir {EXAMPLES} payoff=forecast",
+    f"{OWN} model=cev payoff=straddle solver=dual approximator=shallow",
+    f"{OWN} model=rough_volatility payoff=above_average solver=dual",
+    f"{OWN} payoff=damping solver=linear_control",
+    f"{OWN} payoff=forecast",
 ]
 STRAY = """
 import torch, sigcli
@@ -78,11 +80,11 @@ def tiny(cli):
     pd.DataFrame({"Date": dates, "Close": closes}).to_csv("history.csv", index=False)
 
     def overrides(case):
-        config = yaml.safe_load(cli(f"run {case} --cfg job").out)
-        keys = pd.json_normalize(config).columns
+        own, typed = case.startswith(OWN), case.removeprefix(OWN).split()
+        keys = flattened(job_config(Composer(EXAMPLES if own else None).compose(typed)))
         added = [f"{k}={v}" for k, v in SHRUNK.items() if k in keys and f"{k}=" not in case]
         if "model.file" in keys:
-            added.append(f"model.file={FILES[config['model']['_target_']]}")
+            added.append(f"model.file={FILES[keys['model._target_']]}")
         return " ".join([case, *added, TINY])
 
     return overrides
@@ -124,7 +126,7 @@ def test_each_solver_runs_with_each_approximator_that_it_takes(cli, tiny, case):
         assert result.provenance["device"] == "cuda"
 
 
-@pytest.mark.parametrize("case", ["approximator=linear", "model=heston", "payoff=hedge"])
+@pytest.mark.parametrize("case", ["approximator=linear", "approximator=mlp", "payoff=hedge"])
 def test_a_stored_rule_serves_on_either_device(cli, tiny, comparable, case):
     cli(f"run {tiny(case)} hardware=cuda hardware.dtype=float64 hydra.run.dir=fit")
     for device in ("cpu", "cuda"):
