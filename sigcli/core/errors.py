@@ -14,6 +14,19 @@ class InputError(ValueError):
         self.problems = tuple(dict.fromkeys(problems))
         super().__init__("\n".join(self.problems))
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """What each problem is about. A problem opens with it, as in `payoff.strike=0: …`."""
+        return tuple(problem.partition(":")[0].partition("=")[0] for problem in self.problems)
+
+    def moved(self, section: str, to: str) -> "InputError":
+        """For a part that the config holds under another name, as a payoff may be a `claim`."""
+        lines = [
+            to + problem.removeprefix(section) if key.split(".")[0] == section else problem
+            for key, problem in zip(self.keys, self.problems, strict=True)
+        ]
+        return InputError(*lines)
+
 
 class NumericalError(ArithmeticError):
     """A valid job produced numbers that cannot be reported."""
