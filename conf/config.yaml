@@ -24,6 +24,7 @@ horizon: 1.0
 valuation_date: null
 steps: null
 tolerance: null
+accuracy: null
 target_gap: null
 sensitivities: []
 plots: null

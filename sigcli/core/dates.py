@@ -46,11 +46,16 @@ def rising(times: Iterable[Any]) -> bool:
 def in_years(settings: SettingsT, today: date | None, prefix: str = "") -> SettingsT:
     """With each date among the keys, and those of their sections, as years after `today`."""
 
+    def is_over(item: Any) -> bool:
+        """A dividend or a piece of a curve from before today, which changes nothing."""
+        is_pair = type(item) is tuple and len(item) == 2 and not isinstance(item[1], date)
+        return is_pair and today is not None and isinstance(item[0], date) and item[0] < today
+
     def converted(value: Any, key: str) -> Any:
         if isinstance(value, Settings):
             return in_years(value, today, f"{key}.")
         if type(value) is tuple:
-            return tuple(converted(item, key) for item in value)
+            return tuple(converted(item, key) for item in value if not is_over(item))
         if not isinstance(value, date) or key == "valuation_date":
             return value
         if today is None:

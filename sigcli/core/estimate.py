@@ -28,6 +28,11 @@ class Estimate:
             self.value, math.hypot(self.stderr, *biases), math.hypot(self.allowance, *biases)
         )
 
+    def scaled(self, factor: float) -> "Estimate":
+        return Estimate(
+            factor * self.value, abs(factor) * self.stderr, abs(factor) * self.allowance
+        )
+
     def is_above(self, level: float, errors: float = 2.0) -> bool:
         return self.value - errors * self.stderr > level
 

@@ -20,6 +20,8 @@ class Range:
     interval: str
     """Such as "(0, 1]"."""
     remark: str = ""
+    is_share: bool = False
+    """Whether it may be written in percent, as in 0.5%."""
 
     def __str__(self) -> str:
         return f"in {self.interval}{self.remark and f' ({self.remark})'}"
@@ -28,6 +30,9 @@ class Range:
         """The value as a number, or a `ValueError` that states the range."""
         low, high = (float(end) for end in self.interval[1:-1].split(","))
         number = number_or_text(value) if isinstance(value, str) else value
+        if self.is_share and isinstance(number, str) and number.endswith("%"):
+            percent = number_or_text(number[:-1])
+            number = percent if isinstance(percent, str) else percent / 100
         try:
             above = number >= low if self.interval[0] == "[" else number > low
             below = number <= high if self.interval[-1] == "]" else number < high

@@ -67,6 +67,13 @@ class Model(Source):
     dividends."""
     assets_apart: ClassVar[bool] = trait(False, "simulate")
     """Whether each asset of a `proportional` model scales with its own first price."""
+    key_sizes: ClassVar[dict[str, float]] = {
+        "rate": 0.1,
+        "dividend": 0.1,
+        "rho": 1,
+        "correlation": 1,
+    }
+    """For sensitivities: the scale on which these keys move a price, however near to 0 they are."""
 
     @abstractmethod
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
@@ -119,7 +126,7 @@ class TradedModel(Model):
     """The continuous dividend yield a year, or forward yields as [[until, yield], …]."""
     cash_dividends: CashDividends | None = None
     """[[time, amount], …]. The price drops by the amount, at most to zero, just after any exercise
-    at that time."""
+    at that time. Each of several assets pays it."""
 
     @field_validator("cash_dividends", mode="before")
     @classmethod
@@ -228,14 +235,19 @@ class TradedModel(Model):
         # The logarithm but for a constant, and finite where the dividends would take all.
         return relative.mul_(50).asinh_().sub_(math.log(100))
 
+    def ex_dividend(self, prices: Tensor, grid: Grid) -> Tensor:
+        """The (steps, …) prices that the steps start from, after any drop at their start."""
+        prices = prices.clone() if self.cash_dividends else prices
+        for time, amount in self._payments(grid.horizon):
+            prices[grid.step_at(time)].sub_(amount).clamp_(min=0)
+        return prices
+
     def hedging_gains(self, prices: Tensor, excess_returns: Tensor, grid: Grid) -> Tensor:
         """The discounted gain of holding a share over each step: (steps, paths).
 
         Taken from the returns, since differences of rounded prices do not have mean zero.
         """
-        held = prices[:-1].clone() if self.cash_dividends else prices[:-1]
-        for time, amount in self._payments(grid.horizon):
-            held[grid.step_at(time)].sub_(amount).clamp_(min=0)
+        held = self.ex_dividend(prices[:-1], grid)
         return excess_returns.expm1() * held * self.discounts(grid.times(prices)[:-1, None])
 
     def _grown(self, excess_returns: Tensor, asset: int, grid: Grid) -> Tensor:

@@ -95,8 +95,6 @@ class GBM(TradedModel):
                     f"model.{key} has {len(value)} entries for {self.assets} assets; model.assets "
                     "and the lengths of all lists must agree"
                 )
-        if self.cash_dividends and self.assets > 1:
-            raise ValueError("model.cash_dividends needs one asset; give several their yields")
         return self
 
     @property

@@ -21,7 +21,7 @@ MAX_JUMPS_A_STEP = 4.0
 TRAINING_JUMPS = 0.2
 """A training path has at least so many on average, or too few would teach their hedge."""
 KNOTS = (-1.0, 0.0, 1.0, 2.0)
-"""Of the hinges in the return of a step with jumps, in deviations of that with one jump."""
+"""Of the hinges in the return of a step with jumps, in its deviations."""
 
 
 class Merton(TradedModel):
@@ -72,7 +72,11 @@ class Merton(TradedModel):
         )
         chances, _, _, mean_factors = self._law_with_jumps(grid)
         jumps = (factors + float(chances @ mean_factors)).clamp_(min=1e-30).log_()
-        moves = torch.where(jumped > 0, jumps, self.volatility * math.sqrt(grid.dt) * normals)
+        moves = torch.where(
+            jumped + float(chances.sum()) > 0.5,
+            jumps,
+            self.volatility * math.sqrt(grid.dt) * normals,
+        )
         return [self.hedging_gains(prices, moves - self._drag(grid), grid), factors * prices[:-1]]
 
     def transforms(self, horizons: NDArray[Any], level: int) -> list[Transform]:
@@ -114,7 +118,11 @@ class Merton(TradedModel):
             # This takes back the hedge of the diffusion, which is of no use after a jump.
             jumped * normals,
         ]
-        for knot in means[0] + deviations[0] * np.array(KNOTS):
+        # A step that jumps at all has one jump if they are rare, and may have dozens if not.
+        weights = chances / chances.sum() if chances.any() else np.eye(len(chances))[0]
+        centre = weights @ means
+        deviation = math.sqrt(weights @ (deviations**2 + (means - centre) ** 2))
+        for knot in centre + deviation * np.array(KNOTS):
             below = (knot - means) / deviations
             puts = math.exp(knot) * ndtr(below) - mean_factors * ndtr(below - deviations)
             terms.append((math.exp(knot) - factors).relu_().mul_(jumped).sub_(chances @ puts))

@@ -1,6 +1,8 @@
 """One job: fit, evaluate, store."""
 
+import math
 from dataclasses import replace
+from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 from time import perf_counter
@@ -8,7 +10,8 @@ from typing import Any
 
 import torch
 
-from sigcli.core.dates import in_years
+from sigcli.core.dates import YEAR, in_years
+from sigcli.core.errors import NumericalError
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress, silent
 from sigcli.core.settings import Settings
@@ -22,22 +25,27 @@ from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.features import Signature
 from sigcli.solving.job import Job
 from sigcli.solving.rule import References
+from sigcli.solving.scoring import Evaluation
 from sigcli.solving.setup import Setup
 from sigcli.solving.training_range import TrainingRange
 
 
 def settle(job: Job) -> tuple[Job, Setup[Any]]:
-    """The job with every default filled in, and its setup. Bad input is refused here."""
+    """The job with the defaults that are known before the fit, and its setup. Bad input is refused
+    here."""
     job = in_years(job, job.valuation_date).with_horizon()
     job.check_own_classes()
     setup = job.solver.plan(job)
-    parts: dict[str, Any] = {
-        "approximator": setup.approximator,
-        "paths": setup.paths,
-        "steps": setup.grid.steps,
-    }
-    parts |= {"claim": setup.claim, "objective": setup.objective}
-    return job.model_copy(update=parts | {"signature": Signature(**dict(setup.signature))}), setup
+    if not job.solver.has_budget:
+        return _as_run(job, setup), setup
+    paths = job.paths.model_copy(update={"max_test": setup.paths.max_test})
+    return job.model_copy(update={"paths": paths}), setup
+
+
+def _as_run(job: Job, setup: Setup[Any]) -> Job:
+    parts = {key: getattr(setup, key) for key in ("approximator", "paths", "claim", "objective")}
+    settled = {"steps": setup.grid.steps, "signature": Signature(**dict(setup.signature))}
+    return job.model_copy(update=parts | settled)
 
 
 def solve(
@@ -61,16 +69,23 @@ def solve(
             scored = job.solver.new_rule(setup)
             curve = job.solver.fit_rule(scored, progress)
             scored.module.eval()
+            job = _as_run(job, setup := scored.setup)
             rule = FittedRule(job, scored, seen_by(job), TrainingRange.of(scored.training_sampler))
         else:
             rule.check_serves(job, setup)
-            scored = rule.rule.under(setup)
+            job, scored = _as_run(job, setup), rule.rule.under(setup)
         fitted = perf_counter()
         with torch.no_grad():
             found = scored.evaluate(progress)
             evaluated = perf_counter()
             references = _references(job, setup)
+            _check_plausible(found, references)
             figures = scored.figures(curve, references) | found.figures
+        if job.solver.has_budget:
+            job = job.model_copy(
+                update={"paths": job.paths.model_copy(update={"test": found.paths})}
+            )
+            rule = rule if scored_only else replace(rule, job=job)
         result = Result(
             status="ok",
             problem=_statement(job, setup, rule),
@@ -106,6 +121,15 @@ def _references(job: Job, setup: Setup[Any]) -> References:
     return references
 
 
+def _check_plausible(found: Evaluation, references: References) -> None:
+    for name, (low, high) in found.plausible.items():
+        if not low <= (exact := references.exact.get(name, low)) <= high:
+            raise NumericalError(
+                f"the job fails its own check: {name} is {found.estimates[name]}, which cannot be "
+                f"right beside the exact {exact:.6g}; no figure of it can be trusted"
+            )
+
+
 def _strangeness(rule: FittedRule, setup: Setup[Any]) -> list[str]:
     """A rule's score on paths that are unlike its training paths says little of the problem."""
     names, paths = rule.rule.setup.channel_names, min(setup.paths.count(Stream.TEST), 64)
@@ -120,6 +144,14 @@ def _named(part: Settings) -> str:
     """With the keys that have a meaning for a claim."""
     keys = part.summary("exercise_dates", "first_exercise", "rights", "waiting")
     return ": ".join(filter(None, [part.label(), keys]))
+
+
+def _ex_dividend_days(job: Job) -> dict[str, str]:
+    """A dividend is dated by the last close with it, and users may have typed the day after."""
+    if not (today := job.valuation_date) or not (times := job.model.event_times(job.horizon)):
+        return {}
+    days = [str(today + timedelta(math.floor(time * YEAR + 1e-6) + 1)) for time in times]
+    return {"ex-dividend": f"the share first trades without a dividend on {', '.join(days)}"}
 
 
 def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:
@@ -137,6 +169,7 @@ def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:
         **{name: _named(part) for name, part in terms.items() if part},
         "model": f"{job.model.label()}: {job.model.summary()}",
         **data,
+        **_ex_dividend_days(job),
         "method": ", ".join(method),
     }
     if rule.job.model != job.model:

@@ -5,13 +5,14 @@ from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import torch
-from pydantic import field_validator
+from pydantic import BeforeValidator, field_validator
 
 from sigcli.core.checks import blaming
 from sigcli.core.dates import OR_DATE, Date
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid, fewest_steps
 from sigcli.core.hardware import Hardware
+from sigcli.core.numbers import Range
 from sigcli.core.progress import Progress
 from sigcli.core.settings import Positive, Settings, Steps, within
 from sigcli.data.dataset import DataSet
@@ -32,11 +33,17 @@ MAX_DEFAULT_STEPS = 2000
 """Times that need more steps to be met are more likely rounded than meant."""
 
 
+def _share(interval: str) -> BeforeValidator:
+    return BeforeValidator(Range(interval, "a share: 0.1% is 0.001", is_share=True))
+
+
 class Solver(Settings):
     """A method that fits the rules of one family of problems."""
 
     gives_both_bounds: ClassVar[bool] = False
-    """Whether its rules bracket a price. If not, `sensitivities` and `target_gap` are refused."""
+    """Whether its rules bracket a price. If not, it refuses the keys that need both bounds."""
+    has_budget: ClassVar[bool] = False
+    """Whether it settles the steps, the approximator and the paths only as it fits."""
     layout_type: ClassVar[type] = dict
     """The dataclass of its `Setup.layout`, which a stored rule is checked against."""
 
@@ -99,11 +106,11 @@ class Job(Settings):
     enough for those and for the model."""
     tolerance: Positive | None = None
     """Adds test paths until the standard errors of the main estimates are below it."""
-    target_gap: Annotated[float, within("(0, 0.1]", "a share of upper: 0.1% is 0.001")] | None = (
-        None
-    )
-    """Fits again with more updates and paths, until the gap is at most this share of `upper` or
-    stops narrowing."""
+    accuracy: Annotated[float, _share("(0, 0.2]")] | None = None
+    """The width of the interval to reach, as a share of the price. Updates, paths and steps grow
+    until it is met, and no further. Left out, the work is fixed."""
+    target_gap: Annotated[float, _share("(0, 0.1]")] | None = None
+    """Goes on with the fit until the gap is at most this share of `upper`, or stops narrowing."""
     sensitivities: tuple[str, ...] = ()
     """Keys of the model, such as [volatility,rate]. The price's derivative in each is estimated."""
     plots: bool | None = None
@@ -150,13 +157,15 @@ class Job(Settings):
     def _meeting_the_times(self, least: int, multiple: int = 1) -> int:
         times = event_times(self.model, self.payoff, self.horizon)
         unit = fewest_steps(times, self.horizon)
-        # A count of dates is the user's own choice of so many steps.
-        if unit is None or (unit > MAX_DEFAULT_STEPS and len(times) > 1 and not self.steps):
+        # A count of dates is the user's own choice of that many steps.
+        allowed = max(MAX_DEFAULT_STEPS, self.payoff.window_steps)
+        if unit is None or (unit > allowed and not self.steps):
             enough = f"only with steps={unit}, which you may set" if unit else "on no even grid"
             raise InputError(
-                f"payoff.exercise_dates, any model.cash_dividends and horizon={self.horizon:g}: "
-                f"their times all fall on steps {enough}; or state them all in whole days, as "
-                "dates or as in 30/365, with the exercise dates as a list or as american"
+                f"{self.payoff.timed_keys()}, any model.cash_dividends and "
+                f"horizon={self.horizon:g}: their times all fall on steps {enough}; or state them "
+                "all in whole days, as dates or as in 30/365, with the exercise dates as a list or "
+                "as american"
             )
         multiple = math.lcm(multiple, unit)
         return math.ceil(least / multiple) * multiple
@@ -176,11 +185,12 @@ class Job(Settings):
                 f"sensitivities=[{','.join(self.sensitivities)}]: solver={self.solver.label()} "
                 "gives none; they need both bounds of a price, as from solver=dual"
             )
-        if self.target_gap and not self.solver.gives_both_bounds:
-            raise InputError(
-                f"target_gap={self.target_gap:g}: solver={self.solver.label()} has no gap; that "
-                "needs both bounds of a price, as from solver=dual"
-            )
+        for key in ("accuracy", "target_gap"):
+            if getattr(self, key) and not self.solver.gives_both_bounds:
+                raise InputError(
+                    f"{key}={getattr(self, key):g}: solver={self.solver.label()} has no gap; that "
+                    "needs both bounds of a price, as from solver=dual"
+                )
         if signature.channels is None:
             signature = signature.with_defaults(channels=self.model.signature_channels)
         half_lives = isinstance(signature.fading, tuple) and signature.fading
@@ -195,6 +205,8 @@ class Job(Settings):
             seed=self.seed,
             tolerance=self.tolerance,
             target_gap=self.target_gap,
+            accuracy=self.accuracy,
+            job=self,
             sensitivities=self.sensitivities,
             channel_names=channel_names or self.model.channel_names,
             claim=self.claim,

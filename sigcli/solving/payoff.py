@@ -38,6 +38,10 @@ class Payoff(Component):
         """Times that must be steps of the grid."""
         return ()
 
+    def timed_keys(self) -> str:
+        """The keys that give the `event_times`, for a message."""
+        return "the payoff's times"
+
     @property
     def window_steps(self) -> int:
         """The steps of a history's windows, unless the user sets them."""

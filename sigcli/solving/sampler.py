@@ -1,8 +1,9 @@
 """The training, validation and test paths of a job, in batches that fit its memory."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from sigcli.core.grid import Grid
 from sigcli.core.hardware import Hardware
 from sigcli.core.noise import BLOCK_PATHS, Noise, NoiseShare, Stream
 from sigcli.core.settings import Settings, within
+from sigcli.core.source import Source
 from sigcli.core.threads import Found, ahead
 from sigcli.data.dataset import DataSet
 from sigcli.models.base import Model, TradedModel
@@ -35,6 +37,8 @@ STARTS = 16
 """So many spots are simulated from, where paths cannot be scaled."""
 FEW_STARTS = 3
 """So many assets start independently of each other."""
+FEW_PATHS = 64
+"""An example of up to this size is simulated only once."""
 SURVEYED = 2048
 """Planning looks at so many paths. Those of a data set must all be training paths."""
 
@@ -89,6 +93,31 @@ class Paths(Settings):
         return paths.model_copy(update={"max_test": min(paths.max_test, rest)})
 
 
+class PathStore:
+    """Keeps simulated paths for their next use, as long as they fit in its room."""
+
+    def __init__(self, room_bytes: float = 2**25, keeps_scored_paths: bool = False) -> None:
+        """Examples are always kept. Test paths repay it only if several contracts share them."""
+        self._room, self.keeps_scored_paths = room_bytes, keeps_scored_paths
+        self._batches: dict[Hashable, Batch] = {}
+
+    def kept(self, key: Hashable, simulate: Callable[[], Batch]) -> Batch:
+        if (batch := self._batches.get(key)) is None:
+            batch = simulate()
+            parts = batch.channels, batch.innovations, batch.normals
+            if (size := sum(part.nbytes for part in parts if part is not None)) <= self._room:
+                self._room, self._batches[key] = self._room - size, batch
+        return batch
+
+    def __deepcopy__(self, memo: object) -> "PathStore":
+        return PathStore()
+
+
+def identity(source: Source) -> Hashable:
+    """A key for a source, whose own keys may be lists."""
+    return type(source), repr(source)
+
+
 @dataclass(frozen=True)
 class Sampler:
     source: Model | DataSet
@@ -98,10 +127,11 @@ class Sampler:
     seed: int
     concurrent: bool = False
     """Whether the job's classes may be called from several threads at once."""
+    store: PathStore = field(default_factory=PathStore)
     widening: float = 0.0
     """See `Noise`. Only a fit sets it, on its own copy."""
     enriched: bool = False
-    """Likewise."""
+    """See `Noise`. Only a fit sets it, on its own copy."""
     start_spread: float = 0.0
     """For training: each path's log-price starts up to so far from the spot's."""
     unit_spread: float = 0.0
@@ -138,18 +168,27 @@ class Sampler:
 
     def mapped(
         self,
-        work: Callable[[Batch], Found],
+        work: Callable[..., Found],
         stream: Stream,
         footprint: int = 1,
         paths: range | None = None,
         kept: int = 0,
+        sources: Sequence[Model | DataSet] = (),
     ) -> Iterator[Found]:
         """`work` on each of the `batches`, side by side if threads and memory allow. Its result
-        holds `kept` numbers per path and step."""
+        holds `kept` numbers per path and step. With `sources`, it gets a batch of each."""
         paths = range(self.paths.count(stream)) if paths is None else paths
+        samplers = [replace(self, source=source) for source in sources] or [self]
+
+        def found(paths: range) -> Iterator[Found]:
+            return map(work, *(sampler.batches(stream, footprint, paths) for sampler in samplers))
+
         steps, block = self.grid.steps, BLOCK_PATHS["cpu"]
         size = max(SHARED // steps // block, 1) * block
-        needed = size * (self._simulation_bytes + 16 * kept * steps) + 32 * WORKED_ON["cpu"]
+        needed = (
+            size * (len(samplers) * self._simulation_bytes + 16 * kept * steps)
+            + 32 * WORKED_ON["cpu"]
+        )
         threads = min(torch.get_num_threads(), int(self.hardware.budget_bytes() / needed))
         if (
             threads < 2
@@ -157,11 +196,10 @@ class Sampler:
             or not self.concurrent
             or self.hardware.device != "cpu"
         ):
-            return map(work, self.batches(stream, footprint, paths))
+            return found(paths)
 
         def part(first: int) -> list[Found]:
-            own = range(max(first, paths.start), min(first + size, paths.stop))
-            return [work(batch) for batch in self.batches(stream, footprint, own)]
+            return list(found(range(max(first, paths.start), min(first + size, paths.stop))))
 
         firsts = range(paths.start // block * block, paths.stop, size)
         return chain.from_iterable(ahead(part, firsts, threads))
@@ -178,7 +216,12 @@ class Sampler:
         noise = Noise(drawn, self.seed, stream, first, dtype, device, self.widening, self.enriched)
         if (self.start_spread or self.unit_spread) and isinstance(self.source, TradedModel):
             return self._from_many_starts(self.source, noise).select(slice(paths))
-        return self.source.simulate(noise, self.grid)
+        simulate = partial(self.source.simulate, noise, self.grid)
+        if stream == Stream.TRAIN or not self.store.keeps_scored_paths:
+            return simulate()
+        return self.store.kept(
+            (identity(self.source), self.grid, self.seed, stream, first, paths), simulate
+        )
 
     def scaling_sample(self, features: int) -> Batch:
         """Enough training paths to fit the scale of so many features a step."""
@@ -191,7 +234,15 @@ class Sampler:
         dtype = self.hardware.torch_dtype
         if isinstance(self.source, DataSet):
             return Batch(self.source.read(0, paths).to(dtype))
-        return self.source.simulate(Noise(paths, self.seed, Stream.PILOT, dtype=dtype), self.grid)
+        source = self.source
+
+        def simulated(paths: int) -> Batch:
+            return source.simulate(Noise(paths, self.seed, Stream.PILOT, dtype=dtype), self.grid)
+
+        if paths > FEW_PATHS:
+            return simulated(paths)
+        key = identity(source), self.grid, self.seed, dtype
+        return self.store.kept(key, lambda: simulated(FEW_PATHS)).select(slice(paths))
 
     def _from_many_starts(self, model: TradedModel, noise: Noise) -> Batch:
         def factors(uniforms: Tensor) -> Tensor:

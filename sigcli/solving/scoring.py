@@ -39,6 +39,9 @@ class Evaluation:
     """Each is stored in the result, shown in the summary, and written as `<name>.csv`."""
     figures: Figures = field(default_factory=dict)
     """Those that show what was found. They join the rule's own."""
+    plausible: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The range in which each of these exact references must lie, if the estimates are right. A job
+    whose reference is known, and lies outside, fails."""
 
 
 class Tally:
@@ -95,7 +98,62 @@ def _few_paths_notes(samples: Samples, quantities: dict[str, Quantity], overlap:
     return notes
 
 
-@torch.no_grad()
+class Means:
+    """The means of what `measure` gives for each path, over ever more paths of one stream.
+
+    With several `sources`, `measure` gets a batch of each, all made of the same random numbers.
+    `pool` turns the samples of many batches at once into those that are averaged, as a risk needs.
+    """
+
+    def __init__(
+        self,
+        setup: Setup[Any],
+        measure: Callable[..., Samples],
+        footprint: int,
+        stream: Stream = Stream.TEST,
+        sources: Sequence[Any] = (),
+        pool: Callable[[Samples], Samples] | None = None,
+    ) -> None:
+        # Rounding builds up over the steps, and the part that all paths share does not average out.
+        rounding = torch.finfo(setup.hardware.torch_dtype).eps * math.sqrt(setup.fine_grid.steps)
+        self.tally, self._pool = Tally(rounding, setup.overlap), pool
+        self.sampler, self._arguments = setup.sampler, (measure, stream, footprint)
+        self._sources = sources
+
+    @torch.no_grad()
+    def over(self, paths: int, progress: Progress) -> dict[str, Estimate]:
+        """Over the first `paths`. Those that it has measured before are not drawn again."""
+        tally, pool, new = self.tally, self._pool, range(self.tally.count, paths)
+        activity, done, held = "refining" if tally.count else "evaluating", 0, []
+        for found in self.sampler.mapped(*self._arguments, new, sources=self._sources):
+            done += len(next(iter(found.values())))
+            held.append(found)
+            if not pool or done == len(new) or new.start + done - tally.count >= POOLED_PATHS:
+                tally.add(pool(joined(held)) if pool else held[0])
+                held.clear()
+            progress(activity, done / len(new))
+        return tally.estimates()
+
+
+def paths_for_tolerance(setup: Setup[Any], paths: int, error: float) -> int:
+    """The test paths that bring an error within any tolerance, up to `paths.max_test`."""
+    if not setup.tolerance or error <= setup.tolerance:
+        return paths
+    # The error is itself an estimate, so aim a little past it.
+    return max(
+        math.ceil(min(1.1 * paths * (error / setup.tolerance) ** 2, setup.paths.max_test)), paths
+    )
+
+
+def missed_tolerance(setup: Setup[Any], paths: int, error: float) -> list[str]:
+    if not setup.tolerance or error <= setup.tolerance:
+        return []
+    return [
+        f"tolerance={setup.tolerance:g} was not reached: the standard error is {error:.2g} at the "
+        f"cap of {paths:,} test paths (paths.max_test)"
+    ]
+
+
 def score(
     setup: Setup[Any],
     measure: Callable[[Batch], dict[str, Tensor]],
@@ -112,34 +170,21 @@ def score(
     `pool` turns the samples of many batches at once into those that are averaged, as a risk needs.
     Unless `in_turn`, several threads may call `measure` at once.
     """
-    # Rounding builds up over the steps, and the part that all paths share does not average out.
-    rounding = torch.finfo(setup.hardware.torch_dtype).eps * math.sqrt(setup.fine_grid.steps)
-    tally = Tally(rounding, setup.overlap)
-    wanted, notes = setup.paths.count(Stream.TEST), list[str]()
-    sampler = replace(setup.sampler, concurrent=False) if in_turn else setup.sampler
-    while True:
-        activity = "refining" if tally.count else "evaluating"
-        paths = range(tally.count, wanted)
-        done, held = 0, []
-        for found in sampler.mapped(measure, Stream.TEST, footprint, paths):
-            done += len(next(iter(found.values())))
-            held.append(found)
-            if not pool or done == len(paths) or paths.start + done - tally.count >= POOLED_PATHS:
-                tally.add(samples := pool(joined(held)) if pool else held[0])
-                if pool and len(samples[next(iter(samples))]) == tally.count:
-                    notes = _few_paths_notes(samples, quantities, setup.overlap)
-                held.clear()
-            progress(activity, done / len(paths))
-        estimates = summarise(tally.estimates())
+    notes: list[str] = []
+
+    def pooled(samples: Samples) -> Samples:
+        assert pool is not None
+        samples = pool(samples)
+        notes[:] = [] if means.tally.count else _few_paths_notes(samples, quantities, setup.overlap)
+        return samples
+
+    means = Means(setup, measure, footprint, pool=pool and pooled)
+    means.sampler = replace(means.sampler, concurrent=means.sampler.concurrent and not in_turn)
+    paths, wanted = 0, setup.paths.count(Stream.TEST)
+    while paths < wanted:
+        estimates = summarise(means.over(paths := wanted, progress))
         error = max((e.stderr for e in main_estimates(estimates, quantities).values()), default=0)
-        if not setup.tolerance or error <= setup.tolerance:
-            return Evaluation(estimates, quantities, wanted, notes=notes)
-        if wanted >= setup.paths.max_test:
-            note = (
-                f"tolerance={setup.tolerance:g} was not reached: the standard error is "
-                f"{error:.2g} at the cap of {wanted:,} test paths (paths.max_test)"
-            )
-            return Evaluation(estimates, quantities, wanted, notes=[*notes, note])
-        # The error is itself an estimate, so aim a little past it.
-        needed = 1.1 * wanted * (error / setup.tolerance) ** 2
-        wanted = math.ceil(min(needed, setup.paths.max_test))
+        wanted = paths_for_tolerance(setup, paths, error)
+    return Evaluation(
+        estimates, quantities, paths, notes=notes + missed_tolerance(setup, paths, error)
+    )

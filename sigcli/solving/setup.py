@@ -1,7 +1,7 @@
 """A job with every default settled."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from typing_extensions import TypeVar
 
@@ -22,7 +22,10 @@ from sigcli.solving.features import (
 )
 from sigcli.solving.objectives import Objective
 from sigcli.solving.payoff import Payoff
-from sigcli.solving.sampler import Paths, Sampler
+from sigcli.solving.sampler import Paths, PathStore, Sampler
+
+if TYPE_CHECKING:
+    from sigcli.solving.job import Job
 
 PayoffT = TypeVar("PayoffT", bound=Payoff, covariant=True)
 LayoutT = TypeVar("LayoutT", default=Any)
@@ -51,12 +54,15 @@ class Setup(Generic[PayoffT, LayoutT]):
     objective: Objective | None = None
     sensitivities: tuple[str, ...] = ()
     target_gap: float | None = None
+    accuracy: float | None = None
+    job: "Job | None" = field(default=None, compare=False, repr=False)
+    """As it was stated. What it leaves out, a solver may still change during the fit."""
+    store: PathStore = field(default_factory=PathStore, compare=False, repr=False)
 
     @property
     def training_paths(self) -> int:
-        """`paths.train`, times any further `effort` that the layout says `target_gap` took."""
-        effort: int = self.layout.get("effort", 1) if isinstance(self.layout, dict) else 1
-        return effort * self.paths.count(Stream.TRAIN)
+        """The paths that the rule is fitted to."""
+        return self.paths.count(Stream.TRAIN)
 
     @property
     def fine_grid(self) -> Grid:
@@ -67,7 +73,9 @@ class Setup(Generic[PayoffT, LayoutT]):
     def sampler(self) -> Sampler:
         parts = self.model, self.payoff, self.approximator, self.claim, self.objective
         concurrent = all(part.thread_safe for part in parts if part is not None)
-        return Sampler(self.model, self.fine_grid, self.paths, self.hardware, self.seed, concurrent)
+        return Sampler(
+            self.model, self.fine_grid, self.paths, self.hardware, self.seed, concurrent, self.store
+        )
 
     @property
     def overlap(self) -> int:
@@ -115,11 +123,13 @@ class Setup(Generic[PayoffT, LayoutT]):
         fading = default_half_lives(self.fine_grid, len(self.signature.channels), most)
         return replace(self, signature=self.signature.model_copy(update={"fading": fading}))
 
-    def features(self, every: int, words: tuple[Word, ...] | None = None) -> Features:
+    def features(
+        self, every: int, words: tuple[Word, ...] | None = None, kind: type[Features] = Features
+    ) -> Features:
         """Those of every `every`-th simulated step, with all the signature's words or these."""
         words = self.signature.words if words is None else words
         parts = self.model, self.claim or self.payoff, self.fine_grid, every, self.channel_names
-        return Features(self.signature, words, *parts, self.hardware, self.encoding)
+        return kind(self.signature, words, *parts, self.hardware, self.encoding)
 
     def gaussian_law(self) -> GaussianLaw | None:
         return self.model.gaussian_law(self.fine_grid) if isinstance(self.model, Model) else None

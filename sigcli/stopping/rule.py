@@ -1,184 +1,115 @@
 """A stopping rule: scored, applied and shown."""
 
-import math
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from sigcli.core.batch import Batch
 from sigcli.core.errors import InputError
-from sigcli.core.estimate import Z_95, Estimate
 from sigcli.core.figures import Figures, learning_figure
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.rule import Answers, References, Rule
 from sigcli.solving.sampler import Sampler
-from sigcli.solving.scoring import Evaluation
-from sigcli.stopping import bounds
-from sigcli.stopping.advice import advice
-from sigcli.stopping.display import exercise_figure
-from sigcli.stopping.exercise import (
-    OPTION,
-    StoppingSetup,
-    first_true,
-    hedge_shares,
-    payoffs_on_dates,
-    rewards_on_dates,
-    underlying_on_dates,
-)
-from sigcli.stopping.greeks import greeks, is_near_the_boundary
-from sigcli.stopping.grid_bias import in_the_limit
-from sigcli.stopping.hedge_ratio import has_hedge_ratio, hedge_ratios
-from sigcli.stopping.payoffs import StoppingPayoff
-from sigcli.stopping.sensitivities import quantity, sensitivity
-from sigcli.stopping.valuer import Valuer
+from sigcli.solving.scoring import Evaluation, missed_tolerance
+from sigcli.stopping.answers import answers, decisions, outcomes
+from sigcli.stopping.budget import priced_within_budget
+from sigcli.stopping.chain import Chain
+from sigcli.stopping.contracts.instrument import Instrument
+from sigcli.stopping.display import QUANTITIES, chain_figure, exercise_figure
+from sigcli.stopping.estimators import ESTIMATORS
+from sigcli.stopping.estimators.advice import advice
+from sigcli.stopping.estimators.checks import check, plausible_european
+from sigcli.stopping.estimators.findings import Findings, Note
+from sigcli.stopping.estimators.price import Price, Pricer
+from sigcli.stopping.estimators.scenario import Scenario
+from sigcli.stopping.layout import StoppingSetup, market_of
+from sigcli.stopping.smile import chain_notes, chain_table
 
 SHOWN_PATHS = 2048
 SHOWN_POINTS = 20_000
 BOUNDARY_PATHS = 16384
-NEAR_THE_BOUNDARY = (
-    "the spot is within a step's move of the exercise boundary, so derivatives are left out; "
-    "raise steps"
-)
 
 
-class StoppingRule(Rule[StoppingPayoff, Valuer]):
+class StoppingRule(Rule[Instrument, Chain]):
+    def __init__(self, setup: StoppingSetup, chain: Chain) -> None:
+        super().__init__(setup, chain, chain.valuers[0].encoder.features)
+
     @property
     def training_sampler(self) -> Sampler:
-        return self.module.sampler
+        """Paths like these are within the rule's range in every strike's unit."""
+        return replace(self.module.valuers[0].sampler, unit_spread=0.0)
 
     def evaluate(self, progress: Progress) -> Evaluation:
-        setup, valuer = self.setup, self.module
-        found = bounds.score_bounds(setup, valuer, progress)
-        floor, cap = bounds.limits(setup)
-        estimates, interval = bounds.with_plain_choices(found.estimates, floor, cap), None
-        if valuer.hedged:
-            lower, upper, bias = in_the_limit(setup, valuer, found.estimates, estimates, progress)
-            rounding = torch.finfo(setup.hardware.torch_dtype).eps * bounds.size_of(setup)
-            rare = bounds.unseen_value(setup, found)
-            ends = (
-                lower.value - Z_95 * lower.stderr - rounding,
-                upper.value + Z_95 * upper.stderr + rounding + rare,
-            )
-            interval = dict(zip(("low", "high"), np.clip(ends, floor, cap).tolist(), strict=True))
-            doubt = Estimate(0, math.hypot(rare, bias.stderr if bias else 0)) if rare else bias
-            if is_near_the_boundary(setup, valuer):
-                found = replace(found, notes=[*found.notes, NEAR_THE_BOUNDARY])
-            else:
-                estimates = estimates | greeks(setup, valuer, doubt, progress)
-                for key in setup.sensitivities:
-                    estimates[f"d_{key}"] = sensitivity(setup, valuer, key, doubt, progress)
-            asked = {f"d_{key}": quantity(key) for key in setup.sensitivities}
-            found = replace(found, quantities=found.quantities | asked)
-            estimates |= {} if bias is None else {"grid_bias": bias}
-        notes = advice(setup, valuer, found.estimates, estimates, interval)
-        return replace(found, estimates=estimates, interval=interval, notes=found.notes + notes)
+        prices = priced_within_budget([*map(Pricer, self._scenarios)], progress)
+        found = [_findings(price, progress) for price in prices]
+        price, own = prices[len(prices) // 2], found[len(found) // 2]
+        evaluation = Evaluation(
+            own.estimates,
+            own.quantities,
+            price.paths,
+            dict(zip(("low", "high"), price.interval(), strict=True))
+            if self.module.hedged
+            else None,
+            [*map(str, own.notes)],
+            plausible=plausible_european(price),
+        )
+        if not (strikes := self.setup.payoff.strikes):
+            return evaluation
+        table, notes = chain_table(strikes, prices, found), [*chain_notes(strikes, found)]
+        figures = {"chain": chain_figure(table)}
+        return replace(evaluation, notes=notes, tables={"chain": table}, figures=figures)
 
     def apply(self, channels: Tensor) -> Answers:
-        answers = self._answers(channels)
-        if has_hedge_ratio(self.module):
-            ratios = hedge_ratios(self.module, self._answers, channels, answers)
-            answers.columns["hedge_ratio"] = ratios
-        return answers
-
-    def _answers(self, channels: Tensor) -> Answers:
-        """With one right, each row answers as if it were still unused. With several, the holder is
-        taken to have followed the rule."""
-        setup, valuer = self.setup, self.module
-        schedule, rights = setup.payoff.schedule(setup.grid), valuer.rights
-        underlying, fitted = underlying_on_dates(setup, channels), valuer(channels)
-        rewards, stops = rewards_on_dates(setup, channels), valuer.stops(channels, fitted)
-        payoff, swings = payoffs_on_dates(setup, channels).double(), setup.payoff.rights > 1
-        exercised, free = rights.follow(stops) if swings else (stops[:, 0], stops[:, 0] | True)
-        used = (exercised.cumsum(0) - exercised.long()) * swings
-        forgone = rights.forgone(fitted).gather(1, used[:-1, None].clamp(max=rights.count - 1))[
-            :, 0
-        ]
-        continuation = (forgone + rewards.carry[:-1]) / schedule.discounts(setup.model, payoff)[:-1]
-        if setup.layout["shares"]:
-            continuation += (
-                setup.layout["shares"] * (hedge_shares(setup)[0] * underlying[:, 0])[:-1]
-            )
-        continuation = continuation.clamp(min=0) if setup.payoff.may_lapse else continuation
-        known = valuer.fitted_on(rewards.allowed[:-1], forgone) & free[:-1]
-        known[1:] &= ~valuer.waits
-        decision = np.where(exercised, "exercise", "hold").astype(object)
-        decision[~free.numpy()] = "wait"
-        decision[-1, (((payoff[-1] <= 0) & setup.payoff.may_lapse) | ~free[-1]).numpy()] = "lapse"
-        alive = setup.payoff.alive(channels[:, : setup.model.underlyings], setup.grid)
-        decision[~schedule.on_dates(alive).numpy()] = "knocked out"
-        decision[(used == setup.payoff.rights).numpy()] = "used up"
-        continuation = torch.cat([continuation.where(known, torch.nan), payoff[-1:] * torch.nan])
-        columns = {"payoff": payoff.numpy(), "continuation": continuation.numpy()}
-        columns |= {"rights_left": setup.payoff.rights - used.numpy()} if swings else {}
-        columns["decision"] = decision
-        return Answers(list(schedule.steps), columns, given=("payoff",), cumulative=swings)
+        found = [answers(scenario, channels) for scenario in self._scenarios]
+        if not (strikes := self.setup.payoff.strikes):
+            return found[0]
+        columns, given = dict[str, NDArray[Any]](), list[str]()
+        for strike, own in zip(strikes, found, strict=True):
+            columns |= {f"{name}_{strike:.12g}": column for name, column in own.columns.items()}
+            given += [f"{name}_{strike:.12g}" for name in own.given]
+        return found[0]._replace(columns=columns, given=tuple(given))
 
     def outcomes(self, batch: Batch) -> dict[str, Tensor]:
-        setup, schedule = self.setup, self.setup.payoff.schedule(self.setup.grid)
-        outcome, payoffs = (
-            bounds.run(setup, self.module, batch),
-            payoffs_on_dates(setup, batch.channels),
-        )
-        exercised, (lower, upper) = outcome.rights.follow(outcome.stops)[0], outcome.bounds()
-        exercised &= (payoffs > 0) | (not setup.payoff.may_lapse)
-        payoffs, times = payoffs.where(exercised, 0), schedule.on_dates(setup.grid.times(lower))
-        first = times[:, None].where(exercised, torch.inf).amin(0)
-        columns = {
-            "exercise_time": first.nan_to_num(posinf=torch.nan),
-            **({"exercises": exercised.sum(0)} if setup.payoff.rights > 1 else {}),
-            "payoff": payoffs.sum(0),
-            "discounted_payoff": (payoffs * schedule.discounts(setup.model, lower)).sum(0),
-        }
-        if not self.module.hedged:
-            return columns
-        price = self._todays_value(outcome)
-        return columns | {"hedge_error": lower - price, "upper": upper}
+        return self._by_strike([outcomes(scenario, batch) for scenario in self._scenarios])
 
     def boundary(self) -> dict[str, NDArray[Any]]:
         """On each date, the range of the payoff's level over the paths on which the rule would
         exercise. A put's boundary is the high end, and a call's the low end."""
-        level, stops = self._decisions(self.training_sampler, Stream.PILOT, BOUNDARY_PATHS)
-        ends = {
-            "low": level.where(stops, torch.inf).amin(1),
-            "high": level.where(stops, -torch.inf).amax(1),
-        }
-        columns = {name: end.nan_to_num(*[torch.nan] * 3).numpy() for name, end in ends.items()}
-        return {"time": self._dates.numpy()} | columns
+        ends = []
+        for scenario in self._scenarios:
+            level, stops = _exercises(scenario, self.training_sampler, Stream.PILOT, BOUNDARY_PATHS)
+            masked = np.ma.masked_array(level, ~stops)
+            ends.append({"low": masked.min(1).filled(np.nan), "high": masked.max(1).filled(np.nan)})
+        return {"time": self._dates} | self._by_strike(ends)
 
     def figures(self, curve: LearningCurve, references: References) -> Figures:
-        paths = min(SHOWN_PATHS, self.setup.paths.count(Stream.TEST))
-        level, stop = self._decisions(self.setup.sampler, Stream.TEST, paths)
+        label = ("gap", 1) if self.module.hedged else ("lower bound", -1)
+        if self.setup.payoff.strikes:
+            return learning_figure(curve, *label)
+        (scenario,), paths = self._scenarios, min(SHOWN_PATHS, self.setup.paths.count(Stream.TEST))
+        level, stop = _exercises(scenario, self.setup.sampler, Stream.TEST, paths)
         # One past the last date stands for "never".
-        exercised = torch.bincount(first_true(stop)[0], minlength=len(stop) + 1) / paths
-        shown = slice(max(SHOWN_POINTS // len(stop), 1))
-        arrays = (
-            part.numpy() for part in (self._dates, level[:, shown], stop[:, shown], exercised)
-        )
-        exercise = exercise_figure(self.setup.payoff.level_name, *arrays)
-        if self.setup.payoff.rights > 1:
-            exercise = [
-                replace(panel, title=f"First right: {panel.title[0].lower()}{panel.title[1:]}")
-                for panel in exercise
+        first = np.where(stop.any(0), stop.argmax(0), len(stop))
+        exercised = np.bincount(first, minlength=len(stop) + 1) / paths
+        shown, name = slice(max(SHOWN_POINTS // len(stop), 1)), self.setup.payoff.level_name
+        panels = exercise_figure(name, self._dates, level[:, shown], stop[:, shown], exercised)
+        if scenario.valuer.machine.own_states > 1:
+            panels = [
+                replace(p, title=f"First right: {p.title[0].lower()}{p.title[1:]}") for p in panels
             ]
-        return {"exercise": exercise} | self._learning_figure(curve)
+        return {"exercise": panels} | learning_figure(curve, *label)
 
     def check_serves(self, setup: StoppingSetup) -> None:
-        if setup.sensitivities and setup.model != self.setup.model:
-            raise InputError(
-                f"sensitivities=[{','.join(setup.sensitivities)}]: need a rule that was fitted on "
-                "this very model; set 'sensitivities=[]', or fit again"
-            )
-        layout = self.setup.layout
-        if any(setup.layout[key] != layout[key] for key in ("terms", "normals")) or (
+        fitted, asked = self.setup.layout, setup.layout
+        if (fitted.terms, fitted.normals) != (asked.terms, asked.normals) or (
             self.module.hedged
-            and layout["shares"]
-            and not getattr(setup.model, "has_known_forward", 0)
+            and fitted.nets_shares
+            and not getattr(setup.model, "risk_neutral", False)
         ):
             raise InputError(
                 f"model={setup.model.label()}: has other innovations than the stored martingale "
@@ -186,35 +117,58 @@ class StoppingRule(Rule[StoppingPayoff, Valuer]):
             )
 
     def under(self, setup: StoppingSetup) -> Self:
-        if self.module.hedged:
-            # The martingale hedges the rewards as it was taught them.
-            setup = replace(setup, layout=setup.layout | {"shares": self.setup.layout["shares"]})
         rule = super().under(setup)
-        rule.module.adapted.clear()
+        for valuer in rule.module.valuers:
+            valuer.nearby.clear()
+            valuer.encoder.features.signature = setup.signature
         return rule
 
-    def _learning_figure(self, curve: LearningCurve) -> Figures:
-        return learning_figure(curve, *(("gap", 1) if self.module.hedged else ("lower bound", -1)))
+    @property
+    def _scenarios(self) -> list[Scenario]:
+        return self.module.scenarios(self.setup)
 
     @property
-    def _dates(self) -> Tensor:
-        return self.setup.payoff.schedule(self.setup.grid).on_dates(self.setup.grid.times())
+    def _dates(self) -> NDArray[Any]:
+        return self.setup.payoff.schedule(self.setup.grid).on_dates(self.setup.grid.times()).numpy()
 
-    def _todays_value(self, outcome: bounds.Outcome) -> Tensor:
-        today = outcome.continuation[:1]
-        values, _ = outcome.rights.choose(outcome.rewards, today, today, slice(1))
-        return values[0, OPTION] + outcome.shares[OPTION]
+    def _by_strike(self, found: list[dict[str, Any]]) -> dict[str, Any]:
+        if not (strikes := self.setup.payoff.strikes):
+            return found[0]
+        pairs = zip(strikes, found, strict=True)
+        return {
+            f"{name}_{strike:.12g}": column for strike, own in pairs for name, column in own.items()
+        }
 
-    def _decisions(self, sampler: Sampler, stream: Stream, paths: int) -> tuple[Tensor, Tensor]:
-        """The payoff's level on each date of some paths, and whether the rule would exercise if
-        it had all its rights left."""
-        payoff, levels, stops = self.setup.payoff, [], []
-        for batch in sampler.batches(stream, self.module.footprint, range(paths)):
-            underlying = underlying_on_dates(self.setup, batch.channels)
-            stop = self.module.stops(batch.channels, self.module(batch.channels))[:, 0]
-            stop[-1] = (payoffs_on_dates(self.setup, batch.channels)[-1] > 0) | (
-                not payoff.may_lapse
-            )
-            levels.append(payoff.level(underlying).cpu())
-            stops.append(stop.cpu())
-        return torch.cat(levels, dim=1), torch.cat(stops, dim=1)
+
+def _findings(price: Price, progress: Progress) -> Findings:
+    check(price)
+    found = Findings(price.estimates, QUANTITIES)
+    if price.scenario.valuer.hedged:
+        for estimator in ESTIMATORS:
+            found |= estimator(price, progress)
+    if bias := price.grid_bias:
+        found |= Findings({"grid_bias": bias})
+    missed = missed_tolerance(price.scenario.setup, price.paths, price.error)
+    return found | Findings(
+        notes=[Note(text, topic="tolerance") for text in missed] + advice(price)
+    )
+
+
+def _exercises(
+    scenario: Scenario, sampler: Sampler, stream: Stream, paths: int
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The payoff's level on each date of some paths, and whether the rule would exercise if it had
+    all its rights left."""
+    setup, contract = scenario.setup, scenario.setup.payoff
+
+    def measure(batch: Batch) -> tuple[NDArray[Any], NDArray[Any]]:
+        on_dates = contract.schedule(setup.grid).on_dates(market_of(setup, batch.channels).prices)
+        valuation = scenario.valuation(Batch(batch.channels))
+        return contract.level(on_dates).cpu().numpy(), decisions(
+            scenario, valuation, True
+        ).exercises
+
+    levels, stops = zip(
+        *sampler.mapped(measure, stream, scenario.valuer.footprint, range(paths)), strict=True
+    )
+    return np.hstack(levels), np.hstack(stops)

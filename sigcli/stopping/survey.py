@@ -1,31 +1,34 @@
 """What a few paths show of a problem before the fit: how far prices spread, and what follows."""
 
-import math
 from dataclasses import replace
-from typing import Any
 
 import torch
+from torch import Tensor
 
 from sigcli.core.errors import InputError
 from sigcli.models.base import TradedModel
-from sigcli.stopping.exercise import StoppingSetup
+from sigcli.solving.features import Encoding
+from sigcli.stopping.contracts.payoffs import StoppingPayoff
+from sigcli.stopping.layout import Layout, StoppingSetup, market_of
+from sigcli.stopping.learners.shares import HIGH
+from sigcli.stopping.machine import StateMachine
 
 PATHS = 1024
+FEW_PATHS = 64
 WIDE = 0.5
 """The deviation of the final log-price from which its tail needs care."""
 HOPELESS = 2.2
 """From here on, over a hundred paths are needed for one that counts in the mean price."""
 
 
-def survey(setup: StoppingSetup) -> dict[str, Any]:
-    """Keys of the layout: see `Features`, `Sampler.start_spread` and `hedge_shares`."""
+def surveyed(setup: StoppingSetup) -> StoppingSetup:
+    """With a layout and an encoding that suit its prices."""
     model = setup.model
-    plain = {"deviation": 0.0, "start_spread": 0.0, "positive": False, "shares": 0.0}
+    layout = Layout(memoryless=setup.payoff.memoryless or not remembers(setup))
     if not isinstance(model, TradedModel):
-        return plain
-    # The drops say nothing of the spread, and may leave prices with no logarithm.
-    sampler = replace(setup.sampler, source=model.without_cash_dividends())
-    prices = sampler.example(PATHS).channels[:, : model.underlyings]
+        return replace(setup, layout=layout)
+    channels = _without_drops(setup)
+    prices = channels[:, : model.underlyings]
     positive, growth = bool(prices.min() >= 0), prices[-1].double() / prices[0]
     moves = growth.clamp(min=1e-38).log() if positive else growth
     low, high = moves.quantile(moves.new_tensor([0.16, 0.84]), dim=1)
@@ -33,33 +36,67 @@ def survey(setup: StoppingSetup) -> dict[str, Any]:
     # Starts within 15% of the spot are covered unless the price cannot get there by the horizon.
     spread = min(max(deviation, min(0.2, 3 * deviation)), 0.5)
     # A signature sees only a path's changes, so without state features no rule can tell the start.
-    spread *= setup.signature.with_state
-    layout = plain | {"deviation": deviation, "start_spread": spread, "positive": positive}
+    spread = spread if setup.signature.with_state else 0.0
+    layout = replace(layout, deviation=deviation, start_spread=spread, positive=positive)
     if not positive or max(deviation, float((growth.std(1) / growth.mean(1)).max())) < WIDE:
-        return layout
-    slope = _slope_at_infinity(setup, model)
-    bounded = slope == 0 or (slope is not None and model.has_known_forward)
+        return replace(setup, layout=layout)
+
+    shares = _shares_at_high_prices(setup, channels[..., :FEW_PATHS])
+    bounded = shares == 0 or (shares is not None and model.risk_neutral)
     if not bounded and deviation > HOPELESS:
-        remedy = ", or declare `risk_neutral = True` if the model is"
-        remedy *= slope is not None and not model.cash_dividends
+        remedy = "" if shares is None else ", or declare `risk_neutral = True` if the model is"
         raise InputError(
             f"payoff={setup.payoff.label()}: grows with the price, whose logarithm has a deviation "
             f"of {deviation:.2g} at the horizon. Past {HOPELESS:g}, its value lies on paths too "
             f"rare to be drawn; lower the horizon or the volatility{remedy}"
         )
-    tails = {"logarithmic": bool(prices.min() > 0) and not model.cash_dividends, "bounded": bounded}
-    return layout | tails | {"shares": slope if bounded else 0.0}
+    encoding = Encoding(tuple(_power(prices, model) for _ in model.spots), bounded)
+    layout = replace(layout, nets_shares=bounded and shares != 0)
+    return replace(setup, layout=layout, encoding=encoding)
 
 
-def _slope_at_infinity(setup: StoppingSetup, model: TradedModel) -> float | None:
-    """How many shares the reward comes to at very high prices, if that is one number."""
-    shape = setup.grid.steps + 1, model.underlyings, 4
-    wobble = torch.arange(math.prod(shape), dtype=torch.float64).view(shape).sin()
-    prices = 1e12 * max(model.spots) * (2 + wobble)
-    on_dates = setup.payoff.schedule(setup.grid).on_dates(prices)
-    slopes = setup.payoff.rewards(prices, setup.grid) / on_dates[:, 0]
-    if not slopes.max() - slopes.min() < 1e-7 or slopes.min() < -1e-7:
-        return None
-    slope = round(float(slopes.mean()), 7)
-    # The shares stand for one right that cannot be lost.
-    return None if slope and (setup.payoff.watches_steps or setup.payoff.rights > 1) else slope
+def remembers(setup: StoppingSetup) -> bool:
+    """Whether the reward changes with a path's past, at today's prices or far from them."""
+    contract = setup.payoff
+    if not isinstance(contract, StoppingPayoff):
+        return True
+    prices = market_of(setup, setup.sampler.example(FEW_PATHS).channels).prices.double()
+    return any(contract.remembers(factor * prices, setup.grid) for factor in (1, 1 / 8, 8))
+
+
+def reversion_speed(setup: StoppingSetup) -> float:
+    """How much of a high price is undone in a year, if the paths clearly show any such pull."""
+    prices = setup.sampler.example(PATHS).channels[:, 0].double()
+    levels = prices.log() if prices.min() > 0 else prices
+    levels = levels - levels.mean(1, keepdim=True)
+    products, squares = (levels[:-1] * levels[1:]).sum(0), levels[:-1].square().sum(0)
+    kept = products.sum() / squares.sum()
+    error = (products - kept * squares).norm() / squares.sum()
+    return float(-(kept + 3 * error).clamp(min=1e-3).log().nan_to_num(0) / setup.fine_grid.dt)
+
+
+def _without_drops(setup: StoppingSetup) -> Tensor:
+    """Cash dividends say nothing of the spread, and may leave prices with no logarithm."""
+    model = setup.model
+    assert isinstance(model, TradedModel)
+    return replace(setup.sampler, source=model.without_cash_dividends()).example(PATHS).channels
+
+
+def _power(prices: Tensor, model: TradedModel) -> float:
+    """The logarithm, or a root that is nearly as flat if a cash dividend may leave no price."""
+    if prices.min() <= 0:
+        return 1.0
+    return 0.1 if model.cash_dividends else 0.0
+
+
+def _shares_at_high_prices(setup: StoppingSetup, channels: Tensor) -> float | None:
+    """The most shares that any move comes to, unless that differs from path to path."""
+    channels = channels.double().clone()
+    prices = channels[:, : setup.model.underlyings]
+    prices[:] = HIGH * prices.clamp(prices[0] / 4, prices[0] * 4)
+    market = market_of(setup, channels)
+    machine = StateMachine(setup.payoff, market, 1, hedged=False)
+    cash = machine.cash(setup.payoff, market).nan_to_num(neginf=0)
+    shares = cash / (market.prices[:, 0] * market.discounts)[torch.from_numpy(machine.slot_steps)]
+    is_fixed = (shares.amax(1) - shares.amin(1)).max() < 1e-7
+    return round(float(shares.abs().max()), 7) if is_fixed else None

@@ -40,8 +40,8 @@ def recorded(folder, paths):
 )
 def test_only_memory_brings_fading_terms_and_a_network(model, payoff, remembers):
     job, setup = settled(model, payoff)
-    assert bool(job.signature.fading) == remembers
-    assert isinstance(job.approximator, MLP if remembers else Linear)
+    assert bool(setup.signature.fading) == remembers
+    assert isinstance(setup.approximator, MLP if remembers else Linear)
     again, same = settle(job)
     assert (again, same.encoding) == (job, setup.encoding)
 
@@ -57,7 +57,7 @@ def test_only_memory_brings_fading_terms_and_a_network(model, payoff, remembers)
     ],
 )
 def test_the_sources_methods_and_the_baseline_have_none(model, payoff, solver, signature):
-    assert settled(model, payoff, solver, signature=signature)[0].signature.fading is False
+    assert settled(model, payoff, solver, signature=signature)[1].signature.fading is False
 
 
 def test_a_files_memory_is_found_in_the_sizes_of_its_moves(tmp_path):

@@ -2,14 +2,17 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 
 import sigcli
 from sigcli import GBM, MLP, Dual, Heston, Primal, Put
 from sigcli.core.noise import Stream
-from sigcli.stopping import network
-from sigcli.stopping.increments import StepNoise
+from sigcli.stopping.learners.encoder import Encoded
+from sigcli.stopping.learners.fused import Fused
+from sigcli.stopping.learners.heads import Autograd
+from sigcli.stopping.learners.network import first_setup
 from tests.helpers import assert_brackets, assert_close, relative_gap, solve
 
 CASES = {
@@ -18,6 +21,7 @@ CASES = {
     "shares": (GBM(volatility=0.9, dividend=0.1), sigcli.Call(exercise_dates=4), Dual(), 8),
     "negative": (sigcli.FBM(hurst=0.7), sigcli.Identity(exercise_dates=6), Dual(), 6),
     "two assets": (GBM(assets=2), sigcli.MaxCall(exercise_dates=1), Dual(), 1),
+    "swing": (GBM(), Put(exercise_dates=6, rights=3, waiting=0.4), Dual(), 6),
     "brownian": (Heston(), Put(exercise_dates=5), Dual(martingale="brownian"), 10),
     "primal": (Heston(), Put(exercise_dates=7), Primal(), 14),
 }
@@ -27,36 +31,34 @@ CASES = {
 def valuer(request):
     *problem, steps = CASES[request.param]
     keys = {"approximator": MLP(width=12, layers=2, updates=30), "steps": steps, "horizon": 1.5}
-    return solve(*problem, "cpu", 512, 64, **keys)[1].rule.module
+    return solve(*problem, "cpu", 512, 64, **keys)[1].rule.module.valuers[0]
 
 
-def in_float64(valuer, paths):
-    sample = valuer.training_sample(valuer.sampler.sample(Stream.PILOT, paths))
-    precise = [part.double() if part.is_floating_point() else part for part in sample]
-    return sample, copy.deepcopy(valuer).double(), precise
+def both_backends(valuer, paths):
+    """Each with its inputs: the kernels, and torch in float64."""
+    encoded = valuer.example(valuer.sampler.sample(Stream.PILOT, paths)).encoded
+    precise = Encoded(*(part.double() for part in encoded))
+    heads = copy.deepcopy(valuer.heads)
+    twin = copy.deepcopy(heads).double()
+    return (Fused(heads, heads.network), encoded), (Autograd(twin), precise), twin
 
 
-@torch.no_grad()
 def test_the_kernel_has_the_values_of_torch(valuer):
-    sample, twin, precise = in_float64(valuer, 37)
-    found = (
-        v.value(s[0], StepNoise(*s[1:3]), s[3]) for v, s in ((valuer, sample), (twin, precise))
-    )
-    for ours, exact in zip(*found, strict=True):
-        assert (ours - exact).abs().max() <= 1e-5 * exact.abs().max()
+    *pairs, _ = both_backends(valuer, 37)
+    for ours, exact in zip(*(backend.forward(inputs) for backend, inputs in pairs), strict=True):
+        assert abs(ours - exact).max() <= 1e-5 * abs(exact).max()
 
 
 def test_the_kernel_has_the_gradient_of_torch(valuer):
-    sample, twin, precise = in_float64(valuer, 32)
-    halves = zip(*(part.chunk(2, -1) for part in precise), strict=True)
-    sum(twin._loss(*half) for half in halves).backward()
-    layers = [*twin.network][::2]
-    exact = [torch.column_stack([layer.weight.grad, layer.bias.grad]) for layer in layers]
+    *pairs, twin = both_backends(valuer, 37)
+    for backend, inputs in pairs:
+        shape = backend.forward(inputs, learns=True).shape
+        backend.backward(np.random.default_rng(0).normal(size=shape).astype(np.float32))
+    exact = [
+        torch.column_stack([layer.weight.grad, layer.bias.grad]) for layer in [*twin.network][::2]
+    ]
     exact.insert(0, twin.log_gains.grad.flatten())
-    fused = valuer._fused()
-    with fused.descent(32, valuer._aims) as descent:
-        descent.set(*fused.packed(sample))
-    for parameter, gradient in zip(descent.parameters, exact, strict=True):
+    for parameter, gradient in zip(pairs[0][0].parameters, exact, strict=True):
         assert (parameter.grad - gradient).norm() <= 1e-3 * gradient.norm()
 
 
@@ -81,10 +83,9 @@ def test_threads_change_no_score(monkeypatch):
     ],
 )
 def test_a_fit_starts_on_a_coarser_grid_that_meets_the_dates(payoff, steps, first):
-    grid = network.first_grid(
-        Dual().plan(sigcli.Job(model=Heston(), payoff=payoff, solver=Dual(), steps=steps))
-    )
-    assert (grid and grid.steps) == first
+    job = sigcli.Job(model=Heston(), payoff=payoff, solver=Dual(), steps=steps)
+    coarse = first_setup(Dual().plan(job), hedged=True)
+    assert (coarse and coarse.grid.steps) == first
 
 
 class WithLags(Put):
@@ -103,17 +104,20 @@ def test_features_whose_number_follows_the_grid():
     assert_close(result.estimates["grid_bias"], 0)
 
 
-def test_a_target_gap_is_reached_by_more_training(device, tmp_path):
-    problem = GBM(spot=36, rate=0.06), Put(strike=40), Dual(), device, 1600, 8192
-    network = MLP(width=16, updates=50)
-    assert relative_gap(solve(*problem, approximator=network)[0].estimates) > 0.01
-    result, rule = solve(*problem, approximator=network, target_gap=0.005)
-    assert relative_gap(result.estimates) <= 0.005
+def test_a_target_gap_is_reached_by_more_training(device, tmp_path, monkeypatch):
+    monkeypatch.setattr("sigcli.stopping.effort.UPDATES", 50)
+    problem = GBM(spot=36, rate=0.06), Put(strike=40), Dual(), device, None, 8192
+    keys = {"approximator": MLP(width=16), "steps": 50}
+    usual = solve(*problem, **keys)[0]
+    target = 0.005
+    assert relative_gap(usual.estimates) > target
+    result, rule = solve(*problem, **keys, target_gap=target)
+    assert relative_gap(result.estimates) <= target
     assert_brackets(result.estimates, 4.4778)
-    assert not result.notes
+    assert result.paths["train"] > usual.paths["train"]
     rule.save(tmp_path)
     again = sigcli.solve(rule.job, rule=sigcli.load(tmp_path))[0]
-    assert again.paths == result.paths != {"train": 1600, "test": 8192}
+    assert (again.paths, again.estimates) == (result.paths, result.estimates)
 
 
 def test_a_target_gap_out_of_reach_is_noted():
@@ -121,7 +125,7 @@ def test_a_target_gap_out_of_reach_is_noted():
         GBM(), Put(exercise_dates=4), Dual(), "cpu", 2048, 4096, steps=4, target_gap=1e-7
     )
     assert "target_gap=1e-07 was not reached" in result.notes[0]
-    assert result.paths["train"] < 81 * 2048
+    assert result.paths["train"] == 2048
 
 
 def test_only_both_bounds_have_a_gap(cli):

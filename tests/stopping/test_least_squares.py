@@ -5,8 +5,9 @@ import torch
 from scipy.interpolate import BSpline
 
 import sigcli
-from sigcli.stopping.design import Banded, Dense, design_of, gram
-from sigcli.stopping.least_squares import LeastSquares
+from sigcli.core.linalg import gram
+from sigcli.stopping.learners.design import BandedDesign, FullDesign, design_of
+from sigcli.stopping.learners.least_squares import LeastSquares
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -28,7 +29,7 @@ def test_the_fit_is_the_least_squares_one_however_long_it_runs(device, dtype, ki
     guess, penalty = torch.zeros(1, 2, len(basis)), torch.zeros(len(basis), len(basis))
     parts = guess, basis[None], noise, target[None], penalty
     guess, basis, noise, targets, penalty = (part.to(device, dtype) for part in parts)
-    problem = LeastSquares(Dense(basis), noise, gram(noise) / len(x), penalty)
+    problem = LeastSquares(FullDesign(basis), noise, gram(noise) / len(x), penalty)
     weights = problem.solve(guess, targets, [(1, 1), (2, steps)]).cpu().double()
     torch.testing.assert_close(design @ weights.flatten(), best, rtol=0, atol=1e-3)
     assert (design * weights.flatten()).square().mean(0).sqrt().max() < 5
@@ -59,8 +60,8 @@ def test_banded_products_are_those_of_scipys_splines(features, states, knots, cl
         basis[0] @ basis[0].T,
     )
     banded = design_of(splines, inputs)
-    assert isinstance(banded, Banded)
-    for design in (banded, Dense(splines(inputs))):
+    assert isinstance(banded, BandedDesign)
+    for design in (banded, FullDesign(splines(inputs))):
         found = design.predict(weights, noise), design.correlate(errors, noise[0]), design.gram()
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-3, check_dtype=False)
 

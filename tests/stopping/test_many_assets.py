@@ -41,7 +41,7 @@ def unfitted(model, payoff, solver=None, device="cpu"):
         hardware=sigcli.Hardware(device=device),
     )
     job, setup = settle(job)
-    return setup, job.solver.new_rule(setup).module
+    return setup, job.solver.new_rule(setup).module.valuers[0]
 
 
 CASES = {
@@ -57,13 +57,14 @@ CASES = {
 def viewed(request, device):
     model, payoff = CASES[request.param]
     setup, valuer = unfitted(model, payoff(exercise_dates=2), device=device)
-    valuer.features.fit_forecasts(valuer.sampler)
+    valuer.encoder.fit(valuer.sampler, valuer.sampler.scaling_sample(1))
     return setup, valuer
 
 
 def test_terms_are_unpredictable_and_normals_independent(viewed):
     setup, valuer = viewed
-    features, (terms, normals), _ = valuer.inputs(setup, setup.sampler.sample(Stream.TEST, 30_000))
+    batch = setup.sampler.sample(Stream.TEST, 30_000)
+    features, terms, normals, _ = valuer.encoder(batch, setup.model)
     assert (terms.std((0, 2)) > 0).all()
     for known in (features >= features.median(2, keepdim=True).values).unbind(1):
         assert_mean((terms * known[:, None]).sum(0), 0)
@@ -77,32 +78,34 @@ def test_a_view_sees_nothing_of_the_future(viewed):
     batch = setup.sampler.sample(Stream.TEST, 64)
     channels = torch.cat([batch.channels[: now + 1], batch.channels[now + 1 :].roll(1, -1)])
     normals = torch.cat([batch.normals[:now], batch.normals[now:].roll(1, -1)])
-    first, second = (valuer.inputs(setup, b) for b in (batch, Batch(channels, normals, normals)))
+    first, second = (
+        valuer.encoder(b, setup.model) for b in (batch, Batch(channels, normals, normals))
+    )
     assert torch.equal(first[0][: now + 1], second[0][: now + 1])
-    assert torch.equal(first[1].terms[:now], second[1].terms[:now])
-    assert torch.equal(first[2][: now + 1], second[2][: now + 1])
+    assert torch.equal(first.terms[:now], second.terms[:now])
+    assert torch.equal(first.unit[: now + 1], second.unit[: now + 1])
     assert not torch.equal(first[0][now + 1], second[0][now + 1])
-    assert torch.equal(first[0], valuer.features(batch.channels))
+    assert torch.equal(first[0], valuer.encoder(Batch(batch.channels), setup.model).features)
 
 
 def test_planning_finds_what_the_reward_follows():
     def pooling(payoff):
-        return unfitted(GBM(spot=SPOTS), payoff)[0].layout["pooling"]
+        return unfitted(GBM(spot=SPOTS), payoff)[0].layout.view
 
     lowest = pooling(WorstPut(exercise_dates=2))
-    assert lowest["ranked"]
-    np.testing.assert_allclose(lowest["weights"], -80 / np.array(SPOTS), rtol=1e-5)
+    assert lowest.ranked
+    np.testing.assert_allclose(lowest.weights, -80 / np.array(SPOTS), rtol=1e-5)
     weights = np.linspace(-0.5, 1, ASSETS)
     basket = pooling(BasketPut(exercise_dates=2, strike=1, weights=tuple(weights)))
-    assert not basket["ranked"]
-    np.testing.assert_allclose(basket["weights"], weights, atol=1e-6)
+    assert not basket.ranked
+    np.testing.assert_allclose(basket.weights, weights, atol=1e-6)
 
 
 def test_the_moves_are_read_from_the_paths():
     model = GBM(volatility=VOLATILITIES, correlation=CHAINED, dividend=0.1)
     valuer = unfitted(model, MaxCall(exercise_dates=2))[1]
-    valuer.features.fit_forecasts(valuer.sampler)
-    moves, volatility = valuer.features.view.moves, np.array(VOLATILITIES)
+    valuer.encoder.fit(valuer.sampler, valuer.sampler.scaling_sample(1))
+    moves, volatility = valuer.encoder.view.moves, np.array(VOLATILITIES)
     np.testing.assert_allclose(moves.correlation, CHAINED, atol=1e-3)
     np.testing.assert_allclose(moves.volatility[:, 0], volatility, rtol=0.03)
     np.testing.assert_allclose(moves.drift[:, 0], -0.05 - volatility**2 / 2, atol=1e-3)

@@ -6,7 +6,7 @@ import torch
 import sigcli
 from sigcli import FBM, GBM, Batch, Dual, Put
 from sigcli.core.noise import Stream
-from sigcli.stopping.increments import hinge_mean, step_noise
+from sigcli.stopping.learners.encoder import hinge_mean, step_noise
 from tests.helpers import assert_mean, solve
 
 CASES = [
@@ -42,9 +42,9 @@ def test_each_term_is_unpredictable(case, device):
         steps=8,
         hardware=sigcli.Hardware(device=device),
     )
-    problem = Dual().plan(job)
+    problem = Dual().plan(job.model_copy(update={"approximator": sigcli.MLP()}))
     batch = problem.sampler.sample(Stream.TEST, 100_000)
-    terms = step_noise(problem, batch, "full", with_extras=True).terms
+    terms = step_noise(problem, problem.model, batch, "full")[0]
     known = batch.channels[:-1]
     assert_mean(terms.sum(0), 0)
     for channel in (known > known.mean(2, keepdim=True)).unbind(1):
@@ -54,15 +54,15 @@ def test_each_term_is_unpredictable(case, device):
 def test_the_fitted_martingale_has_mean_zero(fitted):
     with torch.no_grad():
         batch = fitted.rule.setup.sampler.sample(Stream.TEST, 30_000)
-        increments = fitted.rule.module.value(
-            *fitted.rule.module.inputs(fitted.rule.setup, batch)
-        ).increments
+        increments = torch.from_numpy(
+            fitted.rule.module.valuers[0].valuation(fitted.rule.setup, batch).fitted[1]
+        )
     assert increments.std() > 0.01
     assert_mean(increments.cumsum(0), 0)
 
 
 def test_changing_the_future_changes_nothing_so_far(fitted):
-    problem, rule, now = fitted.rule.setup, fitted.rule.module, 5
+    problem, rule, now = fitted.rule.setup, fitted.rule.module.valuers[0], 5
     batch = problem.sampler.sample(Stream.TEST, 64)
 
     def spliced(values, first_changed):
@@ -74,12 +74,10 @@ def test_changing_the_future_changes_nothing_so_far(fitted):
         spliced(batch.normals, now),
     )
     with torch.no_grad():
-        inputs = [rule.inputs(problem, paths) for paths in (batch, other)]
-        first, second = (rule.value(*pair) for pair in inputs)
-    assert torch.equal(inputs[0][0][: now + 1], inputs[1][0][: now + 1])
-    assert torch.equal(first.continuation[: now + 1], second.continuation[: now + 1])
-    assert torch.equal(first.increments[:now], second.increments[:now])
-    assert not torch.equal(first.continuation[now + 1], second.continuation[now + 1])
+        first, second = (rule.valuation(problem, paths).fitted for paths in (batch, other))
+    assert (first[0, : now + 1] == second[0, : now + 1]).all()
+    assert (first[1, :now] == second[1, :now]).all()
+    assert (first[0, now + 1] != second[0, now + 1]).any()
 
 
 def test_the_mean_of_a_hinge():

@@ -8,9 +8,9 @@ import torch
 
 import sigcli
 from benchmarks.contract_oracles import on_a_grid
-from sigcli.stopping.exercise import Rewards
-from sigcli.stopping.rights import Rights
-from sigcli.stopping.schedule import Schedule
+from sigcli.stopping.contracts.moves import Market
+from sigcli.stopping.machine import StateMachine, Valuation
+from sigcli.stopping.recursion import HOLDER
 from tests.helpers import assert_brackets, assert_close, assert_mean, estimates, relative_gap, solve
 
 MODEL = sigcli.GBM(spot=50, rate=0.1, dividend=0.02, volatility=0.3)
@@ -24,22 +24,27 @@ def test_the_grid_solution_gives_the_known_values():
 
 
 @pytest.mark.parametrize("waiting", [0, 2, 3.5])
-def test_the_upper_bound_is_the_best_of_all_choices(waiting, device):
-    steps, random = (0, 1, 3, 4, 5, 8, 10), torch.Generator().manual_seed(0)
-    rights = Rights(Schedule(sigcli.Grid(10, 10), steps, 0), 3, waiting, european=False)
-    values = torch.rand(7, 64, generator=random, dtype=torch.float64)
-    increments = torch.randn(6, rights.claims, 64, generator=random, dtype=torch.float64)
-    stops = torch.rand(7, 3, 64, generator=random) < 0.4
-    stops[-1] = True
+def test_the_upper_bound_is_the_best_of_all_choices(waiting):
+    steps, random = (0, 1, 3, 4, 5, 8, 10), np.random.default_rng(0)
+    swing = sigcli.Call(strike=1, exercise_dates=steps, rights=3, waiting=waiting)
+    prices = torch.from_numpy(1 + random.random((11, 1, 64)))
+    market = Market(sigcli.GBM(rate=0), sigcli.Grid(10, 10), prices)
+    machine = StateMachine(swing, market, 1, hedged=True)
+    fitted = random.normal(size=(2, 10, machine.fitted_states, 64))
+    valuation, phases = (
+        Valuation(machine.cash(swing, market).numpy(), fitted),
+        machine.own_states // 3,
+    )
 
-    def earned(dates):
-        total, used, free = values[list(dates)].sum(0), 0, 0
+    def earned(chosen):
+        total, used, free = sum(prices[steps[date], 0].numpy() - 1 for date in chosen), 0, 0
         for date in range(6):
-            if date in dates:
+            if date in chosen:
                 used += 1
                 free = sum(step < steps[date] + max(waiting, 0.5) for step in steps)
             if used < 3:
-                total = total - increments[date, used * rights.phases + max(free - date - 1, 0)]
+                state = used * phases + max(free - date - 1, 0)
+                total = total - fitted[1, steps[date] : steps[date + 1], state].sum(0)
         return total
 
     choices = [
@@ -48,13 +53,15 @@ def test_the_upper_bound_is_the_best_of_all_choices(waiting, device):
         for dates in combinations(range(7), count)
         if all(steps[later] - steps[date] >= waiting for date, later in pairwise(dates))
     ]
-    best = torch.stack([earned(dates) for dates in choices]).amax(0)
-    exercised = rights.follow(stops)[0]
-    followed = [earned(exercised[:, n].nonzero()[:, 0].tolist())[n].item() for n in range(64)]
-    rewards = Rewards(*(part.to(device) for part in (values, 0 * values, values > 0)))
-    lower, upper = rights.to(device).bounds(rewards, increments.to(device), stops.to(device))
-    assert torch.allclose(upper.cpu(), best)
-    assert lower.tolist() == pytest.approx(followed)
+    best = np.max([earned(dates) for dates in choices], 0)
+    assert machine.induct(valuation, HOLDER).values[0] == pytest.approx(best)
+
+    rule = machine.induct(valuation, record=True)
+    offers = machine.follow(rule.taken).offers
+    names = np.array([move.name for move in machine.moves])[machine.tables.moves[offers]]
+    exercised = (offers >= 0) & (names == "exercise")
+    dates = [[steps.index(step) for step in machine.turn_steps[column]] for column in exercised.T]
+    assert rule.values[0] == pytest.approx([earned(own)[path] for path, own in enumerate(dates)])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from safetensors.numpy import save_file
 
 import sigcli
@@ -71,6 +70,10 @@ def test_folders_of_released_formats_still_open(cli, folder):
         # A rule from 128 paths can be worse than holding to the horizon, which now counts too.
         before["lower"] = before["european"]
         before |= {"gap": before["upper"] - before["lower"]} if "gap" in before else {}
+    if "upper" in before:
+        # Format 1 weighed today's reward on each path, which gives a looser bound.
+        assert before["lower"] <= again["upper"] <= before.pop("upper") + 1e-3
+        del before["gap"]
     assert {name: again[name] for name in before} == pytest.approx(before, rel=1e-3, abs=1e-4)
     assert "delta" not in again
 
@@ -97,14 +100,15 @@ def test_a_wrong_hurst_index_costs(cli):
 
 
 def test_another_rate_leaves_the_decisions_unchanged(cli):
-    from sigcli.stopping.bounds import run
+    from sigcli.stopping.answers import decisions
 
     fitted = sigcli.load(sigcli.run(*FEW_DATES.split(), *TINY.split()).folder)
     other = fitted.job.solver.plan(fitted.job.model_copy(update={"model": sigcli.GBM(rate=0.5)}))
     batch = fitted.rule.setup.sampler.sample(Stream.TEST, 500)
-    stops = [run(setup, fitted.rule.module, batch).stops for setup in (fitted.rule.setup, other)]
+    scenarios = [fitted.rule.module.scenarios(setup)[0] for setup in (fitted.rule.setup, other)]
+    stops = [decisions(each, each.valuation(batch), restarts=True).exercises for each in scenarios]
     assert stops[0][:-1].any()
-    assert torch.equal(*stops)
+    assert np.array_equal(*stops)
 
 
 @pytest.mark.parametrize(

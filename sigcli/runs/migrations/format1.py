@@ -74,14 +74,8 @@ def rule(
         config["approximator"]["reach"] = 4.0
     if isinstance(job.solver, StoppingSolver):
         arrays |= {"correction": np.zeros((), np.float32), "waits": np.zeros((), bool)}
-    layout = {
-        "terms": 0,
-        "normals": 0,
-        "clip": 5.0,
-        "shares": 0.0,
-        "start_spread": 0.0,
-        "today_apart": False,
-    }
+    layout = {"clip": 5.0, "shares": 0.0, "start_spread": 0.0}
+    layout = layout if isinstance(job.solver, StoppingSolver) else {}
     if facts:
         arrays["training_range"] = _seen_in_a_file(
             config, facts, arrays["features.channel_sizes"], samples()
@@ -93,8 +87,6 @@ def rule(
         )
         setup = replace(setup, hardware=anywhere)
         arrays["training_range"] = _simulated_range(setup.sampler)
-        if isinstance(job.solver, StoppingSolver):
-            layout |= job.solver.noise_layout(setup)
     return arrays, {
         "config": config,
         "channels": facts.get("channels") or job.model.channel_names,

@@ -1,11 +1,13 @@
 """A residual network with squeeze-and-excitation gates."""
 
+from typing import Annotated
+
+from pydantic import Field
 from torch import Tensor, nn
 
+from sigcli.core.settings import within
 from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.perceptron import Dense, Perceptron, zero_output
-
-SQUEEZE_RATIO = 4
 
 
 class Resnet(Network):
@@ -13,9 +15,12 @@ class Resnet(Network):
 
     trusted = thread_safe = True
 
+    squeeze: Annotated[int, within("[1, 4096]")] = Field(default=4, repr=False)
+    """A gate's narrow layer has the width divided by this."""
+
     def build(self, inputs: int, outputs: int) -> nn.Module:
         assert self.width and self.layers
-        blocks = [_GatedBlock(self.width) for _ in range(max(self.layers - 1, 1))]
+        blocks = [_GatedBlock(self.width, self.squeeze) for _ in range(max(self.layers - 1, 1))]
         first = Dense(inputs, self.width), nn.SiLU()
         return nn.Sequential(*first, *blocks, zero_output(self.width, outputs))
 
@@ -23,9 +28,9 @@ class Resnet(Network):
 class _GatedBlock(nn.Module):
     """x + s · F(x), with the gate s = σ(W₂ ReLU(W₁ F(x))) computed through a narrow layer."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, squeeze: int) -> None:
         super().__init__()
-        narrow = max(width // SQUEEZE_RATIO, 1)
+        narrow = max(width // squeeze, 1)
         self.transform = Perceptron(Dense(width, width), Dense(width, width))
         self.gate = nn.Sequential(
             Dense(width, narrow), nn.ReLU(), Dense(narrow, width), nn.Sigmoid()

@@ -51,7 +51,7 @@ class Training:
 
 
 class Gradient(ABC):
-    """A loss that needs no autograd. Its `parameters` are views of the module's."""
+    """A loss that gives its own gradient. Its `parameters` share their memory with the module's."""
 
     parameters: list[Tensor]
 
@@ -91,7 +91,8 @@ def train(
             loss(*minibatch).backward()
         optimizer.step(rate)
 
-    step = _Replayed(descend) if rate.is_cuda else descend
+    # A CUDA graph cannot hold a loss that is computed on the processor.
+    step = _Replayed(descend) if rate.is_cuda and not isinstance(loss, Gradient) else descend
     minibatches = _minibatches(epoch, training.batch_paths)
     curve: LearningCurve = []
     kept: Tensor | None = None

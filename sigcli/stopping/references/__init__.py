@@ -2,13 +2,11 @@
 
 from sigcli.solving.job import Solver
 from sigcli.solving.rule import References
-from sigcli.stopping.exercise import StoppingSetup
-from sigcli.stopping.options import Option
+from sigcli.stopping.layout import StoppingSetup
 from sigcli.stopping.references.european import european_price
 from sigcli.stopping.references.published import published
 
 
 def compare(setup: StoppingSetup, solver: Solver) -> References:
-    payoff = setup.payoff.middle() if isinstance(setup.payoff, Option) else setup.payoff
-    price = european_price(setup.model, payoff, setup.grid.horizon)
+    price = european_price(setup.model, setup.payoff.middle(), setup.grid.horizon)
     return References({} if price is None else {"european": price}, published(setup))

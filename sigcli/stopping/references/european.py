@@ -1,18 +1,15 @@
 """The European twin's exact price, where the model has a characteristic function."""
 
+from typing import Any
+
 from sigcli.calibration.european import has_transform, surface
 from sigcli.core.errors import InputError
 from sigcli.core.source import Source
-from sigcli.solving.payoff import Payoff
-from sigcli.stopping.options import Call, Put
 
 
-def european_price(model: Source, payoff: Payoff, horizon: float) -> float | None:
-    """The price in continuous time, where a formula is known. A user's subclass has none."""
-    if type(payoff) not in (Put, Call) or not has_transform(model):
-        return None
-    assert isinstance(payoff, Put | Call)
-    if payoff.knock_out:
+def european_price(model: Source, payoff: Any, horizon: float) -> float | None:
+    """The price in continuous time, where a formula is known."""
+    if not payoff.vanilla or payoff.watches_steps or not has_transform(model):
         return None
     try:
         prices = surface(model, payoff.strike, horizon)

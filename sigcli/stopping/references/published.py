@@ -11,9 +11,9 @@ from sigcli.models.gbm import GBM
 from sigcli.models.heston import RoughHeston
 from sigcli.models.rough_bergomi import RoughBergomi
 from sigcli.solving.payoff import Payoff
-from sigcli.stopping.exercise import StoppingSetup
-from sigcli.stopping.options import MaxCall, Put
-from sigcli.stopping.payoffs import Identity
+from sigcli.stopping.contracts.options import MaxCall, Put
+from sigcli.stopping.contracts.payoffs import Identity
+from sigcli.stopping.layout import StoppingSetup
 
 # Longstaff and Schwartz (2001), Table 1, finite differences: by volatility and horizon.
 PUT_SPOTS = (36, 38, 40, 42, 44)

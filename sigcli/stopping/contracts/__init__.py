@@ -1,0 +1,1 @@
+"""Contracts, each stated as its states and the choices between them."""

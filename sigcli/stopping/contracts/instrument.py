@@ -1,0 +1,236 @@
+"""The base of every contract that is priced between two bounds."""
+
+import math
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import ValidatorFunctionWrapHandler, field_serializer, field_validator
+from torch import Tensor
+
+from sigcli.core.checks import blaming, check_series
+from sigcli.core.curve import checked
+from sigcli.core.dates import Time, rising
+from sigcli.core.errors import InputError
+from sigcli.core.grid import EXACT, Grid
+from sigcli.core.settings import Steps
+from sigcli.core.source import Source
+from sigcli.core.traits import trait
+from sigcli.data.dataset import DataSet
+from sigcli.solving.payoff import Payoff
+from sigcli.stopping.contracts.moves import Choice, Margins, Market
+from sigcli.stopping.contracts.schedule import ExerciseDates, Schedule
+
+Dates = Annotated[
+    Steps | tuple[Time, ...] | Literal["american"],
+    checked("must be a count in [1, 100000], a list of rising times or dates, or american"),
+]
+CASH = ("choices", "reward", "path_reward", "level", "price")
+"""The methods that say what a contract pays."""
+
+
+class Instrument(Payoff):
+    """A contract that is stated as states and choices. A subclass defines `choices`."""
+
+    references = "sigcli.stopping.references"
+    nonnegative: ClassVar[bool] = False
+    """Whether it never pays less than nothing."""
+    continuous: ClassVar[bool] = trait(False, *CASH)
+    """Whether its cash is a continuous function of the prices."""
+    follows_price: ClassVar[bool] = trait(False, *CASH)
+    """Whether its cash is one option on `price`, a weighted sum or the highest of the assets."""
+    vanilla: ClassVar[bool] = trait(False, *CASH, "alive")
+    """Whether exercise pays (sign · (S − strike))⁺ on one asset."""
+    dates_only: ClassVar[bool] = trait(False, "choices", "path_reward", "alive")
+    """Whether it looks at the prices only on its dates."""
+    level_name: ClassVar[str] = "underlying"
+    """What plots call the `level`."""
+
+    exercise_dates: Dates = 50
+    """The number of equally spaced dates up to the horizon, beside today. Or a list of times, whose
+    last is the horizon, and which counts today only if it has 0. Or `american`, for any time."""
+    first_exercise: Time = 0.0
+    """There is no exercise before this time."""
+
+    @field_validator("exercise_dates")
+    @classmethod
+    def _rise(cls, dates: ExerciseDates) -> ExerciseDates:
+        if isinstance(dates, tuple) and not (rising(dates) and dates[-1]):
+            raise ValueError("must be rising times, of which the last is after today")
+        return dates
+
+    @field_validator("strike", mode="wrap", check_fields=False)
+    @classmethod
+    def _a_list_is_a_chain(cls, value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        """A chain is priced through copies with one strike, so no other method meets the list."""
+        if not isinstance(value, list | tuple):
+            return parse(value)
+        strikes = tuple(map(parse, value))
+        if not strikes or not rising(strikes):
+            raise ValueError("must be a number, or a list that rises from each strike to the next")
+        return strikes
+
+    @field_serializer("strike", check_fields=False)
+    def _with_its_list(self, value: Any) -> Any:
+        return value
+
+    @abstractmethod
+    def choices(self, market: Market) -> list[Choice]:
+        """Its terms on some paths. The states, steps and moves must be the same on all paths."""
+
+    def margins(self, grid: Grid) -> Margins | None:
+        """How its states build on each other, if that helps a network to learn their values."""
+        return None
+
+    def european(self, market: Market) -> Tensor | None:
+        """(paths,): what its European twin pays at the horizon, if it has one."""
+        return None
+
+    def price(self, underlying: Tensor) -> Tensor:
+        """(times, paths): the price that it is written on."""
+        return underlying[:, 0]
+
+    def level(self, underlying: Tensor) -> Tensor:
+        """(dates + 1, paths): the quantity that plots show the exercise region in."""
+        return self.price(underlying)
+
+    pooled_features: ClassVar[Any] = trait(None, "shape_features")
+    """A method that stands in for `shape_features` where a rule sees many assets through a view."""
+    scales_with_strike: ClassVar[Any] = trait(False, *CASH, "alive", "state", "shape_features")
+    """Whether scaling the prices and the strike scales its cash and changes none of its features.
+    One fit then serves a whole chain."""
+
+    @property
+    def strikes(self) -> tuple[float, ...]:
+        """Those of a chain, or none."""
+        strike = getattr(self, "strike", None)
+        return strike if isinstance(strike, tuple) else ()
+
+    @property
+    def unit_spread(self) -> float:
+        """How far the logarithms of a chain's strikes reach from that of the `fitted` one."""
+        return math.log(self.strikes[-1] / self.strikes[0]) / 2 if self.strikes else 0.0
+
+    def at_strike(self, strike: float) -> Self:
+        return self.model_copy(update={"strike": strike})
+
+    def middle(self) -> Self:
+        """The contract that stands for a chain where there is room for one figure only."""
+        return self.at_strike(self.strikes[len(self.strikes) // 2]) if self.strikes else self
+
+    def fitted(self) -> Self:
+        """The contract whose rule can serve the whole chain."""
+        strikes = self.strikes
+        return self.at_strike(strikes[0] * math.exp(self.unit_spread)) if strikes else self
+
+    @property
+    def watches_steps(self) -> bool:
+        """Whether the steps between dates are part of the contract."""
+        return not self.dates_only
+
+    @property
+    def may_hide_a_jump(self) -> bool:
+        """Whether its value may jump in today's prices, though none of its moves shows that."""
+        return False
+
+    def is_memoryless(self, model: Source, grid: Grid) -> bool:
+        """Whether there is one reward, of the present values alone."""
+        return self.memoryless and not self.watches_steps
+
+    @property
+    def trial_steps(self) -> int:
+        dates = self.exercise_dates
+        return dates * (2 if dates <= 100 else 1) if isinstance(dates, int) else super().trial_steps
+
+    @property
+    def is_american(self) -> bool:
+        return self.exercise_dates == "american"
+
+    @property
+    def horizon(self) -> float | None:
+        return self.exercise_dates[-1] if isinstance(self.exercise_dates, tuple) else None
+
+    def event_times(self, horizon: float) -> tuple[float, ...]:
+        dates = self.exercise_dates
+        if isinstance(dates, str):
+            return (self.first_exercise,)
+        if isinstance(dates, int):
+            return (horizon / dates,)
+        if not math.isclose(dates[-1], horizon, rel_tol=EXACT):
+            raise InputError(
+                f"payoff.exercise_dates: end at {dates[-1]:.12g}, and the last must be "
+                f"horizon={horizon:.12g}; add that date, or leave the horizon out"
+            )
+        return dates
+
+    def timed_keys(self) -> str:
+        if self.is_american:
+            return f"payoff.first_exercise={self.first_exercise:g}"
+        return "payoff.exercise_dates"
+
+    @property
+    def window_steps(self) -> int:
+        dates = self.exercise_dates
+        return dates if isinstance(dates, int) else super().window_steps
+
+    def schedule(self, grid: Grid) -> Schedule:
+        """The steps of its dates."""
+        return Schedule.of(grid, self.exercise_dates, self.first_exercise)
+
+    def check(self, model: Source, grid: Grid) -> None:
+        if isinstance(self.exercise_dates, int):
+            _check_divides(self.exercise_dates, model, grid)
+        else:
+            grid.check_meets(self.event_times(grid.horizon), self.timed_keys())
+        if self.is_american and model.roughness < 0.5:
+            raise InputError(
+                "payoff.exercise_dates=american: on paths that are rougher than Brownian motion, "
+                "each further date adds so much that no grid shows the limit; give a count of dates"
+            )
+        if (schedule := self.schedule(grid)).first > schedule.dates:
+            raise InputError(
+                f"payoff.first_exercise={self.first_exercise:g}: must be in [0, {grid.horizon:g}], "
+                "not after the horizon"
+            )
+
+    def check_methods(self, underlying: Tensor, grid: Grid) -> None:
+        with blaming(self, "state"):
+            check_series(lambda values: self.state(values, grid), underlying)
+        with blaming(self, "shape_features"):
+            check_series(lambda values: self.shape_features(values, grid), underlying)
+
+    def describe(self, grid: Grid) -> str:
+        schedule = self.schedule(grid)
+        first, dates = schedule.first, schedule.dates + 1 - max(schedule.first, 1)
+        start = f"from {schedule.steps[first] * grid.dt:g}" if first else "and today"
+        start = f"{start} on the grid" if self.is_american else start
+        parts = [
+            f"{'American' if self.is_american else 'Bermudan'} {self.label().replace('_', ' ')}",
+            self.summary("exercise_dates", "first_exercise", *self._unused_keys()),
+            f"horizon {grid.horizon:g}",
+            f"{dates} exercise date{'' if dates == 1 else 's'} {start}",
+        ]
+        if self.watches_steps and not self.is_american:
+            parts.append(f"watched on {grid.steps} steps")
+        return ", ".join(filter(None, parts))
+
+    def _unused_keys(self) -> list[str]:
+        """A description names these only where they are set."""
+        fields = type(self).model_fields
+        rare = fields.keys() & {"rights", "waiting", "with_today", "past_fixings"}
+        return [key for key in rare if getattr(self, key) == fields[key].default]
+
+
+def _check_divides(dates: int, model: Source, grid: Grid) -> None:
+    if grid.steps % dates and isinstance(model, DataSet):
+        counts = [count for count in range(1, model.steps + 1) if model.steps % count == 0]
+        nearest = sorted(sorted(counts, key=lambda count: abs(count - dates))[:2])
+        if dates not in counts:
+            raise InputError(
+                f"payoff.exercise_dates={dates}: must divide the file's {model.steps} steps, "
+                f"as {' and '.join(f'payoff.exercise_dates={n}' for n in nearest)} would"
+            )
+    elif grid.steps % dates:
+        raise InputError(
+            f"steps={grid.steps}: must be a multiple of payoff.exercise_dates={dates}, "
+            f"such as {math.ceil(grid.steps / dates) * dates}; or set payoff.exercise_dates"
+        )

@@ -1,0 +1,203 @@
+"""A scenario's price: its two bounds, and the interval around them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+
+from sigcli.core.estimate import Z_95, Estimate
+from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress
+from sigcli.solving.scoring import Means, Samples
+from sigcli.stopping.estimators.grid_bias import Branch, GridBias, second_scenario
+from sigcli.stopping.estimators.limits import no_arbitrage_bounds, size_of
+from sigcli.stopping.estimators.scenario import Bounds, Scenario, on_common_noise
+from sigcli.stopping.machine import START
+
+UNSEEN_EVENTS = 3
+"""At 95%, what no path has shown happens on fewer than this many of as many paths."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The means over one grid's paths."""
+
+    branches: list[Branch]
+    european: Estimate | None
+    martingale: Estimate
+
+
+@dataclass(frozen=True)
+class Price:
+    scenario: Scenario
+    paths: int
+    scores: Scores
+    second: Scores | None
+    """On the second grid."""
+    biases: list[GridBias]
+    """For each branch, if the grid costs anything."""
+
+    @property
+    def second_is_coarser(self) -> bool:
+        return self.biases[0].factor > 0
+
+    @cached_property
+    def held(self) -> list[Branch]:
+        """Each branch's bounds. The European is a lower bound of the first state too."""
+        branches, european = list(self.scores.branches), self.scores.european
+        states = self.scenario.branches or [START]
+        if european is not None and START in states:
+            branches[states.index(START)] = branches[states.index(START)].at_least(european)
+        return branches
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        floor, cap = self._limits
+        lower, upper = (
+            self._today([getattr(b, end) for b in self.held]) for end in ("lower", "upper")
+        )
+        lower = Estimate(floor, 0.0) if lower.value < floor or lower.stderr > cap - floor else lower
+        found = {"lower": replace(lower, value=min(lower.value, cap))}
+        if self.scenario.valuer.hedged:
+            upper = Estimate(cap, 0.0) if upper.value > cap else upper
+            found["upper"] = replace(upper, value=max(upper.value, found["lower"].value))
+            gap = found["upper"].value - found["lower"].value
+            paired = [
+                b.gap.stderr for b in self.held if math.isclose(b.gap.value, gap, rel_tol=1e-6)
+            ]
+            found["gap"] = Estimate(gap, min([math.hypot(lower.stderr, upper.stderr), *paired]))
+        if self.scores.european is not None:
+            found["european"] = self.scores.european
+        return found
+
+    @property
+    def error(self) -> float:
+        """The larger standard error of the two bounds."""
+        return max(e.stderr for name, e in self.estimates.items() if name in ("lower", "upper"))
+
+    @property
+    def grid_bias(self) -> Estimate | None:
+        """What ever finer steps would add."""
+        if not self.biases:
+            return None
+        here = [branch.lower.value for branch in self.held]
+        limit = [value + bias.estimate.value for value, bias in zip(here, self.biases, strict=True)]
+        own = self.biases[self.scenario.opening(limit).branch or 0].estimate
+        return replace(own, value=self.scenario.worth(limit) - self.scenario.worth(here))
+
+    def ends(self, paths: float | None = None) -> list[tuple[float, float]]:
+        """The 95% interval of each branch, or what it would be with other `paths`."""
+        shrink = math.sqrt(self.paths / (paths or self.paths))
+        rounding = torch.finfo(self.scenario.setup.hardware.torch_dtype).eps * self.size
+
+        def margin(bound: Estimate) -> float:
+            return Z_95 * math.hypot(shrink * bound.sampling, bound.allowance) + rounding
+
+        pairs = [(branch.lower, branch.upper) for branch in self.held]
+        if self.biases:
+            pairs = [
+                bias.in_the_limit(*pair) for bias, pair in zip(self.biases, pairs, strict=True)
+            ]
+        unseen = shrink**2 * self.unseen_value
+        return [
+            (low.value - margin(low), high.value + margin(high) + unseen) for low, high in pairs
+        ]
+
+    def interval(self, paths: float | None = None) -> tuple[float, float]:
+        floor, cap = self._limits
+        low, high = (self.scenario.worth(ends) for ends in zip(*self.ends(paths), strict=True))
+        return min(max(low, floor), cap), min(max(high, floor), cap)
+
+    def width(self, paths: float | None = None) -> float:
+        """That of the interval, as a share of the price or of a hundredth of the spot."""
+        low, high = self.interval(paths)
+        return (high - low) / self.scale
+
+    @property
+    def parts(self) -> tuple[float, float, float]:
+        """What the gap, the grid and sampling each add to the `width`."""
+        gap, lasting = self.estimates["gap"].value / self.scale, self.width(math.inf)
+        return gap, max(lasting - gap, 0), self.width() - lasting
+
+    @property
+    def relative_gap(self) -> float:
+        bound = max(abs(self.estimates[name].value) for name in ("lower", "upper"))
+        return self.estimates["gap"].value / bound if bound else 0.0
+
+    @property
+    def scale(self) -> float:
+        return max(abs(self.estimates["lower"].value), self.spot / 100) or 1.0
+
+    @cached_property
+    def spot(self) -> float:
+        """The size of the underlying today or, if it starts at 0, at the horizon."""
+        setup = self.scenario.setup
+        values = setup.sampler.example(64).channels[:, : setup.model.underlyings]
+        return float(values[0].abs().max()) or float(values[-1].std())
+
+    @cached_property
+    def size(self) -> float:
+        return size_of(self.scenario.setup)
+
+    @property
+    def rarely_pays(self) -> bool:
+        """Whether the value rests on so few paths that its standard error means little."""
+        lower = self._today([branch.lower for branch in self.scores.branches])
+        return self.scenario.setup.payoff.nonnegative and not lower.is_above(0, errors=3)
+
+    @cached_property
+    def unseen_value(self) -> float:
+        """What a contract that `rarely_pays` may be worth on paths that no test has drawn."""
+        return (
+            UNSEEN_EVENTS * min(self._limits[1], self.size) / self.paths
+            if self.rarely_pays
+            else 0.0
+        )
+
+    @cached_property
+    def _limits(self) -> tuple[float, float]:
+        return no_arbitrage_bounds(self.scenario.setup)
+
+    def _today(self, held: Sequence[Estimate]) -> Estimate:
+        opening = self.scenario.opening([estimate.value for estimate in held])
+        if opening.branch is None:
+            return Estimate(opening.cash, 0.0)
+        return replace(held[opening.branch], value=opening.cash + held[opening.branch].value)
+
+
+class Pricer:
+    """Prices a scenario on ever more paths of one stream."""
+
+    def __init__(self, scenario: Scenario, stream: Stream = Stream.TEST) -> None:
+        self.scenario = scenario
+        self._second = second_scenario(scenario) if scenario.valuer.hedged else None
+        self._means = [
+            on_common_noise([each], _samples, stream)
+            for each in filter(None, [scenario, self._second])
+        ]
+
+    def price(self, paths: int, progress: Progress) -> Price:
+        own, *other = (_scores(means, paths, progress) for means in self._means)
+        if self._second is None:
+            return Price(self.scenario, paths, own, None, [])
+        twins, setups = (own.european, other[0].european), (self.scenario.setup, self._second.setup)
+        pairs = zip(own.branches, other[0].branches, strict=True)
+        biases = [GridBias.between(setups, pair, twins) for pair in pairs]
+        return Price(self.scenario, paths, own, other[0], biases)
+
+
+def _samples(found: list[Bounds]) -> Samples:
+    ((lower, upper, european, martingale),) = found
+    samples = {"martingale": martingale} | ({} if european is None else {"european": european})
+    for branch, (low, high) in enumerate(zip(lower, upper, strict=True)):
+        samples |= {f"lower {branch}": low, f"upper {branch}": high, f"gap {branch}": high - low}
+    return samples
+
+
+def _scores(means: Means, paths: int, progress: Progress) -> Scores:
+    found = means.over(paths, progress)
+    count = sum(name.startswith("gap") for name in found)
+    branches = [Branch(*(found[f"{end} {n}"] for end in Branch._fields)) for n in range(count)]
+    return Scores(branches, found.get("european"), found["martingale"])

@@ -1,0 +1,118 @@
+"""Which grids a contract is priced on, and how fast their errors fall."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+from sigcli.core.curve import is_pieces
+from sigcli.core.dates import YEAR
+from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid, fewest_steps
+from sigcli.core.source import Source
+from sigcli.models.base import Model
+from sigcli.solving.job import MAX_DEFAULT_STEPS, Job
+from sigcli.solving.payoff import event_times
+from sigcli.stopping.layout import StoppingSetup
+
+AMERICAN_STEPS = 100
+"""These dates stand in for exercise at any time, and more beyond two years."""
+MOST_AMERICAN_STEPS = 400
+SMOOTH_ORDERS = (0.8, 1.2)
+"""What dates cost an American falls with the first power of the step."""
+ROUGH_ORDERS = (0.45, 1.2)
+"""It falls with the root of the step if the reward jumps, or follows a barrier or an extreme."""
+
+
+def american_steps(job: Job, least: int = 0) -> int:
+    """If it takes no more than the limit, each day and each knot of a curve falls on a step."""
+    usual = max(AMERICAN_STEPS, min(round(AMERICAN_STEPS / 2 * job.horizon), MOST_AMERICAN_STEPS))
+    times, multiple = [*event_times(job.model, job.payoff, job.horizon)], 1
+    knots = [time for time, _ in carry_changes(job.model, job.horizon)]
+    # `apply` needs a step for each day's close.
+    days = [1 / YEAR] if job.valuation_date else []
+    for wanted, most in ((knots, MAX_DEFAULT_STEPS), (days, MOST_AMERICAN_STEPS)):
+        if wanted and (unit := fewest_steps(times + wanted, job.horizon)) and unit <= most:
+            times, multiple = times + wanted, unit
+    return job.steps_for(max(usual, least), multiple)
+
+
+def carry_changes(model: Source, horizon: float) -> list[tuple[float, float]]:
+    """When a rate or a yield changes, and by how much. Such a time can be the best to exercise."""
+    return [
+        (until, abs(later - value))
+        for key, curve in model.curves
+        if key in ("rate", "dividend") and isinstance(curve, tuple) and is_pieces(curve)
+        for (until, value), (_, later) in pairwise(curve)
+        if 0 < until < horizon and later != value
+    ]
+
+
+def missed_carry(setup: StoppingSetup) -> float:
+    """The most that an American loses, for each unit that it is written on, because rates or
+    yields change between two steps."""
+    if not setup.payoff.is_american:
+        return 0.0
+    changes, dt = carry_changes(setup.model, setup.grid.horizon), setup.grid.dt
+    shares = ((time / dt % 1, change) for time, change in changes)
+    return max((change * share * (1 - share) * dt for share, change in shares), default=0.0)
+
+
+def orders(setup: StoppingSetup) -> list[float]:
+    """The powers of the step with which the grid's errors may fall. Empty if there are none."""
+    if not isinstance(setup.model, Model):
+        return []
+    dates = SMOOTH_ORDERS if setup.payoff.continuous and gains_from_dates(setup) else ROUGH_ORDERS
+    return [*(setup.model.weak_order or ()), *(dates if setup.payoff.is_american else ())]
+
+
+def gains_from_dates(setup: StoppingSetup) -> bool:
+    """Whether further dates only give the holder more choices."""
+    return setup.layout.memoryless and not setup.payoff.watches_steps
+
+
+def has_own_steps(setup: StoppingSetup) -> bool:
+    """Whether other `steps` would make it another contract."""
+    return setup.payoff.watches_steps and not setup.payoff.is_american
+
+
+def second_setup(setup: StoppingSetup, *others: Source) -> StoppingSetup | None:
+    """On the grid that measures what the first one costs, if it costs anything. A coarser grid is
+    cheaper, and shows more of the error."""
+    if not orders(setup):
+        return None
+    return coarser(setup, setup.fine_grid.steps // 2, *others) or finer(setup)
+
+
+def finer(setup: StoppingSetup) -> StoppingSetup:
+    """With twice the simulated steps."""
+    if has_own_steps(setup):
+        return _refined(setup, 2 * setup.signature.refinement)
+    return replace(setup, grid=Grid(setup.grid.horizon, 2 * setup.grid.steps))
+
+
+def coarser(setup: StoppingSetup, steps: int, *others: Source) -> StoppingSetup | None:
+    """With at most these simulated steps, or else with the fewest that meet the times of the
+    contract and of all the models. None unless that is coarser, and poses the same problem."""
+    model, grid = setup.model, setup.grid
+    if not isinstance(model, Model):
+        return None
+    if has_own_steps(setup):
+        found = _refined(setup, max(steps // grid.steps, 1))
+    else:
+        times = [*event_times(model, setup.payoff, grid.horizon)]
+        times += [time for other in others for time in other.event_times(grid.horizon)]
+        if setup.payoff.is_american:
+            knots = (time for time, _ in carry_changes(model, grid.horizon))
+            times += [time for time in knots if math.isclose(time / grid.dt, round(time / grid.dt))]
+        unit = fewest_steps(times, grid.horizon) or grid.steps
+        count = max(steps // setup.signature.refinement // unit, 1)
+        found = replace(setup, grid=Grid(grid.horizon, count * unit))
+    try:
+        model.check(found.fine_grid)
+    except InputError:
+        return None
+    return found if found.fine_grid.steps < setup.fine_grid.steps else None
+
+
+def _refined(setup: StoppingSetup, refinement: int) -> StoppingSetup:
+    return replace(setup, signature=setup.signature.model_copy(update={"refinement": refinement}))

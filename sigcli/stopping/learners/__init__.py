@@ -1,0 +1,1 @@
+"""What fits the continuation values and the martingale. Nothing here knows any one contract."""

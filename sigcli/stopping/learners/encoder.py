@@ -1,0 +1,133 @@
+"""What a learner sees of a batch: features, and functions of each step's noise with mean zero.
+
+Any such function times any coefficient that is known when the step starts is a martingale
+increment. The bounds therefore hold however well or badly the coefficients are fitted.
+"""
+
+import math
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, Literal, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from sigcli.core.batch import Batch
+from sigcli.core.grid import Grid
+from sigcli.core.source import Source
+from sigcli.models.base import Model
+from sigcli.solving.approximators.base import Network
+from sigcli.solving.features import Features
+from sigcli.solving.sampler import Sampler
+from sigcli.stopping.layout import StoppingSetup
+
+Martingale = Literal["full", "brownian", "none"]
+
+
+class Encoded(NamedTuple):
+    """Each is (rows, count, paths), and the count may be 0."""
+
+    features: Tensor
+    terms: Tensor
+    """Centred terms, to be used as they are."""
+    normals: Tensor
+    """Standard normals, to be put through hinges."""
+    unit: Tensor
+    """One row: what the value grows in proportion to, or 1."""
+
+
+class Encoder(nn.Module):
+    """The state, signature and fading features, and the model's own innovations."""
+
+    def __init__(self, setup: StoppingSetup, martingale: Martingale, every: int) -> None:
+        super().__init__()
+        self.setup, self.martingale = setup, martingale
+        if setup.signature.refinement > 1 and setup.payoff.watches_steps:
+            watching: Any = _Watching(setup)
+            setup = replace(setup, payoff=watching)
+        self.features = self._features(setup, every)
+        self.size, self.states = self.features.size, self.features.states
+        self.first_word = self.features.first_word
+        """The signature and the fading terms are the features from this one on."""
+        self.term_count, self.normal_count = setup.layout.terms, setup.layout.normals
+
+    def fit(self, sampler: Sampler, batch: Batch) -> None:
+        """From the training paths, of which `batch` is a sample."""
+        self.features.fit(batch.channels)
+        self.features.fit_forecasts(sampler)
+
+    def inherit(self, other: Self) -> None:
+        """Takes the scales of an encoder for a like problem, whose network is to be adapted."""
+        self.features.channel_sizes.copy_(other.features.channel_sizes)
+
+    def resolution(self, channels: Tensor) -> Tensor:
+        """See `Features.resolution`."""
+        return self.features.resolution(channels)
+
+    def forward(self, batch: Batch, model: Source) -> Encoded:
+        """`model` is the one that the batch comes from. A batch without noise gets terms of 0."""
+        features = self.features(batch.channels)
+        rows, _, paths = features.shape
+        if batch.innovations is None or self.martingale == "none":
+            terms = features.new_zeros(rows, self.term_count, paths)
+            normals = features.new_zeros(rows, self.normal_count, paths)
+        else:
+            terms, normals = step_noise(self.setup, model, batch, self.martingale)
+        return Encoded(features, terms, normals, features.new_ones(rows, 1, paths))
+
+    def _features(self, setup: StoppingSetup, every: int) -> Features:
+        return setup.features(every)
+
+
+class _Watching:
+    """The features of a contract that watches its own grid, on the finer one of the simulation."""
+
+    def __init__(self, setup: StoppingSetup) -> None:
+        self._contract, self._grid = setup.payoff, setup.grid
+        self._substeps = setup.signature.refinement
+        self.shape_features = setup.payoff.shape_features
+        self.pooled_features = setup.payoff.pooled_features
+
+    def state(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
+        if self._contract.dates_only:
+            return self._contract.state(underlying, grid)
+        return [*map(self._held, self._contract.state(underlying[:: self._substeps], self._grid))]
+
+    def path_reward(self, underlying: Tensor, grid: Grid) -> Tensor:
+        return self._held(self._contract.path_reward(underlying[:: self._substeps], self._grid))
+
+    def _held(self, series: Tensor) -> Tensor:
+        return series.repeat_interleave(self._substeps, dim=0)[: 1 - self._substeps]
+
+
+def step_noise(
+    setup: StoppingSetup, model: Source, batch: Batch, martingale: Martingale
+) -> tuple[Tensor, Tensor]:
+    """The terms and the normals."""
+    assert batch.innovations is not None
+    nothing = batch.innovations[:, :0]
+    if martingale == "brownian":
+        return batch.innovations, nothing
+    normals = nothing if batch.normals is None else batch.normals
+    terms = [*batch.innovations.unbind(1)]
+    # The model's own terms grow with the state, which spoils a regression's preconditioner.
+    if isinstance(setup.approximator, Network) and isinstance(model, Model):
+        extras = model.extra_innovations(batch, setup.fine_grid)
+        if setup.encoding.bounded:
+            # A share's gain grows with the price, and a bounded value's change does not.
+            damping = 1 + batch.channels[:-1, 0] / batch.channels[0, 0]
+            extras = [extra / damping for extra in extras]
+        terms += extras
+    terms += [normal.square().sub_(1) for normal in normals.unbind(1)]
+    if normals.shape[1] <= setup.layout.crossed_normals:
+        terms += [first * second for first, second in combinations(normals.unbind(1), 2)]
+    return torch.stack(terms, dim=1), normals
+
+
+def hinge_mean(shift: Tensor, deviation: Tensor | float = 1.0) -> Tensor:
+    """E (shift + deviation · z)⁺ for a standard normal z."""
+    ratio = shift / (deviation * math.sqrt(2))
+    return (
+        shift * (0.5 * (-ratio).erfc())
+        + deviation / math.sqrt(2 * math.pi) * (-ratio * ratio).exp()
+    )

@@ -1,0 +1,260 @@
+"""One network for the continuation values and the martingales on all steps."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigcli.core.batch import Batch
+from sigcli.core.compiling import compiled_loop
+from sigcli.core.noise import Stream
+from sigcli.core.progress import Progress
+from sigcli.solving.approximators.base import Network, standard_clock
+from sigcli.solving.approximators.perceptron import fuses
+from sigcli.solving.approximators.soap import OptimiserSettings
+from sigcli.solving.approximators.training import Gradient, LearningCurve, Training, train
+from sigcli.stopping.grids import coarser
+from sigcli.stopping.layout import StoppingSetup
+from sigcli.stopping.learners.encoder import Encoded, Martingale
+from sigcli.stopping.learners.fused import backend_for
+from sigcli.stopping.learners.heads import Backend, Heads
+from sigcli.stopping.learners.valuer import Example, Valuer
+from sigcli.stopping.machine import START, Valuation
+from sigcli.stopping.recursion import HOLDER, ISSUER, Array
+
+SAMPLES_PER_UPDATE, MOST_SAMPLES = 2**11, 2**16
+LEAST_PATHS = 32
+COARSER, LEAST_STEPS = 4, 24
+"""The first grid has a quarter of the steps, but no fewer than 24."""
+COARSE_SHARE = 0.7
+"""The share of the updates that is spent on the first grid."""
+ADAPTING_RATE = 0.4
+"""The learning rate that adapts a network to another grid or model, over that of its first fit."""
+ADAPTING_SHARE = 1 / 6
+"""The updates that do so, over those of its first fit."""
+NEARLY_NEWTON = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2, refresh_every=40)
+"""For a full martingale, which leaves little noise in the targets."""
+TWIN_WEIGHT = 0.1
+LOOK_AHEAD = {"full": 0.01, "brownian": 0.05, "none": 0.1}
+"""The share of the horizon over which a target follows the path before it trusts the network.
+The better the martingale, the more a short reach gains from being free of other steps' errors."""
+GAP_WEIGHT = {"full": 0.12, "brownian": 5.0, "none": 0.0}
+"""α·ΔW cannot hedge a step well, and the coefficients that fit best then do not bound best."""
+PARTIAL_GAP_WEIGHT = 0.5
+"""For a full martingale whose features only approximate the state, so that it hedges less well."""
+
+
+class NetworkValuer(Valuer):
+    """Each state of the contract is one of the network's `Heads`."""
+
+    def __init__(
+        self, setup: StoppingSetup, martingale: Martingale, unit_spread: float = 0.0
+    ) -> None:
+        super().__init__(setup, martingale, unit_spread)
+        network, machine = setup.approximator, self.machine
+        assert isinstance(network, Network) and network.width
+        clock, states = _clock(setup)[:: machine.every], (machine.fitted_states, machine.own_states)
+        self.heads = Heads(network, self.encoder, setup.layout, standard_clock(*clock.T), *states)
+        self.footprint = network.width + self.encoder.size + sum(self.heads.sizes)
+        self._backend: Backend | None = None
+
+    def fitted(self, encoded: Encoded) -> Array:
+        if self._backend is None or not fuses(self.heads.clock):
+            self._backend = backend_for(self.heads)
+        return self.assembled(self._backend.forward(encoded))
+
+    def assembled(self, outputs: Array) -> Array:
+        """From those of the heads to `fitted`, in place."""
+        self.add_margins(outputs[:2])
+        outputs[1] += outputs[2]
+        return outputs[:2]
+
+    def fit(
+        self, progress: Progress, start: Self | None = None, is_near: bool = False
+    ) -> LearningCurve:
+        """Most is learnt on a coarser grid, where a path costs less and a change in a value has
+        fewer steps to travel."""
+        network = self.setup.approximator
+        assert isinstance(network, Network) and network.updates and network.learning_rate
+        optimiser = NEARLY_NEWTON if self.martingale == "full" else OptimiserSettings()
+        whole = Training(network.updates, network.learning_rate, 0, optimiser, validations=6)
+        gentle = replace(whole, learning_rate=whole.learning_rate * ADAPTING_RATE, validations=3)
+        start = start if self._can_start_from(start) else None
+        if start and is_near:
+            updates = math.ceil(whole.updates * ADAPTING_SHARE)
+            return self._train(replace(gentle, updates=updates), progress, start)
+        early, coarse = (
+            math.floor(whole.updates * COARSE_SHARE),
+            first_setup(self.setup, self.hedged),
+        )
+        first = coarse and self.made_for(coarse, self.martingale, self.unit_spread)
+        if not (early and first and self._can_start_from(first)):
+            return self._train(whole, progress, start)
+        curve = first._train(replace(whole, updates=early), _part(progress, 0, 0.5), start)
+        rest = replace(gentle, updates=whole.updates - early)
+        later = self._train(rest, _part(progress, 0.5, 1), first)
+        return curve[:-1] + [(curve[-1][0] + update, score) for update, score in later]
+
+    def _can_start_from(self, other: Valuer | None) -> bool:
+        """A contract's features and states may be as many as the steps in some window."""
+        return isinstance(other, NetworkValuer) and (
+            (other.encoder.size, other.heads.sizes, other.heads.clock.shape[1])
+            == (self.encoder.size, self.heads.sizes, self.heads.clock.shape[1])
+        )
+
+    def _train(self, training: Training, progress: Progress, start: Self | None) -> LearningCurve:
+        """On minibatches that suit this grid."""
+        encoder, paths = self.encoder, self.setup.paths.count(Stream.TRAIN)
+        size = encoder.size + encoder.term_count + encoder.normal_count + 4
+        self._fit_scales(self.sampler.scaling_sample(size), start)
+        training = replace(training, batch_paths=batch_paths(self.machine.rows)).limited_to(paths)
+        used = range(min(paths, training.updates * training.batch_paths))
+        epoch = partial(self.sampler.mapped, self.example, Stream.TRAIN, size, used, kept=size)
+        examples = [*self.setup.sampler.mapped(self.example, Stream.VALIDATION, self.footprint)]
+
+        def validate() -> Tensor:
+            return torch.from_numpy(np.concatenate([*map(self._shortfall, examples)]))
+
+        self._backend = backend_for(self.heads)
+        loss, scale = _Loss(self, self._backend), float(self.heads.value_scale)
+        curve = train(self.heads, epoch, loss, validate, training, progress, scale)
+        self._backend = None
+        return curve
+
+    @torch.no_grad()
+    def _fit_scales(self, batch: Batch, start: Self | None) -> None:
+        """A `start` brings all but what depends on the grid or on the model's noise."""
+        heads = self.heads
+        self.encoder.fit(self.sampler, batch)
+        if start is not None:
+            self.encoder.inherit(start.encoder)
+        example = self.example(batch)
+        term_sizes = example.terms.double().square().mean((0, 2)).sqrt()
+        heads.term_scales[:, 0] = torch.where(term_sizes > 0, 1 / term_sizes, 0)
+        if start is not None:
+            rows = torch.arange(self.machine.rows) * start.machine.rows // self.machine.rows
+            own = {"clock": heads.clock, "term_scales": heads.term_scales}
+            own["log_gains"] = start.heads.log_gains[rows]
+            heads.load_state_dict(start.heads.state_dict() | own)
+            return
+        heads.scaler.fit(example.features, self.encoder.resolution(batch.channels).mean(0)[:, None])
+        heads.limits[self.encoder.first_word :] = self.setup.layout.clip
+        centre, size = self._typical_cash(example)
+        heads.value_centre.fill_(centre)
+        heads.value_scale.fill_(size or 1e-6 * float(self.encoder.features.channel_sizes[0]))
+
+    def _typical_cash(self, example: Example) -> tuple[float, float]:
+        """The mean and the widest spread of what a move pays, net of any shares."""
+        cash = example.cash.double().nan_to_num(neginf=0)
+        if len(example.share):
+            cash = cash[-1:] - self.shares_at_horizon(example)
+        cash = cash[cash.any(1)] if cash.any() else cash
+        return float(cash.mean()), float(cash.std(1).amax().maximum(1e-2 * cash.abs().mean()))
+
+    def shares_at_horizon(self, example: Example) -> Tensor:
+        return float(self._shares[-1, START, 0]) * example.share[:, -1].sum(0)
+
+    def _shortfall(self, example: Example) -> Array:
+        """For each path the gap or, without a martingale, minus what the rule earns."""
+        fitted = self.with_shares(self.fitted(example.encoded), example.share.numpy())
+        valuation = Valuation(example.cash.numpy(), fitted)
+        lower = self.machine.induct(valuation, ISSUER).values[START]
+        upper = self.machine.induct(valuation, HOLDER).values[START] if self.hedged else 0
+        return np.asarray(upper - lower)
+
+
+class _Loss(Gradient):
+    """How far each value plus its martingale's increment misses the next value, and the gap.
+
+    Every step of every path is a regression target, which teaches far faster than the one maximum
+    a path of the dual objective. Each state counts by the root of its mean squared error.
+    """
+
+    def __init__(self, valuer: NetworkValuer, backend: Backend) -> None:
+        self._valuer, self._backend, self.parameters = valuer, backend, backend.parameters
+        backend.start_learning()
+        machine, signature = valuer.machine, valuer.setup.signature
+        self._decay = math.exp(-1 / (LOOK_AHEAD[valuer.martingale] * machine.rows))
+        is_partial = valuer.martingale == "full" and (signature.fading or not signature.with_state)
+        self._gap_weight = PARTIAL_GAP_WEIGHT if is_partial else GAP_WEIGHT[valuer.martingale]
+        self._scale = float(valuer.heads.value_scale)
+        self._weights = np.full(machine.fitted_states, TWIN_WEIGHT / self._scale)
+        self._weights[: machine.own_states] = 1 / machine.own_states / self._scale
+
+    def set(self, *minibatch: Tensor) -> None:
+        valuer, machine, example = self._valuer, self._valuer.machine, Example(*minibatch)
+        outputs = self._backend.forward(example.encoded, learns=True)
+        fitted = valuer.with_shares(valuer.assembled(outputs), example.share.numpy())
+        valuation = Valuation(np.ascontiguousarray(example.cash.numpy()), fitted)
+        targets = machine.induct(valuation, decay=self._decay, record=True).held
+        slopes, live = np.empty_like(outputs), np.ascontiguousarray(example.live.numpy())
+        compiled_loop(_slopes_of_errors)(fitted[0], targets, live, self._weights, slopes)
+        for side in (ISSUER, HOLDER) if self._gap_weight else ():
+            states = machine.follow(machine.induct(valuation, side, record=True).taken).states
+            slope = -side * self._gap_weight / self._scale / live.shape[1]
+            compiled_loop(_add_slopes_of_bound)(states, slope, slopes)
+        valuer.add_margins(slopes[:2], transposed=True)
+        self._backend.backward(slopes)
+
+
+def _slopes_of_errors(
+    values: Array, targets: Array, live: Array, weights: Array, slopes: Array
+) -> None:
+    rows, states, paths = values.shape
+    for state in range(states):
+        squares = 1e-60
+        for row in range(rows):
+            for path in range(paths):
+                error = (values[row, state, path] - targets[row, state, path]) * live[row, path]
+                squares += error * error
+                targets[row, state, path] = error
+        factor = weights[state] / math.sqrt(squares * rows * paths)
+        for part in range(len(slopes)):
+            for row in range(rows):
+                for path in range(paths):
+                    slopes[part, row, state, path] = factor * targets[row, state, path]
+
+
+def _add_slopes_of_bound(states: Array, slope: float, slopes: Array) -> None:
+    """A bound has the increments of the states that it passes through."""
+    _, rows, fitted, paths = slopes.shape
+    for row in range(rows):
+        for path in range(paths):
+            state = states[row, path]
+            if state < fitted:
+                slopes[1, row, state, path] += slope
+                slopes[2, row, state, path] += slope
+
+
+def first_setup(setup: StoppingSetup, hedged: bool) -> StoppingSetup | None:
+    """With the grid that a fit starts on, if there is a coarser one."""
+    return coarser(setup, max(setup.fine_grid.steps // COARSER, LEAST_STEPS)) if hedged else None
+
+
+def batch_paths(rows: int) -> int:
+    """Small minibatches teach most for their cost, as long as they hold some dozens of paths."""
+    least = min(LEAST_PATHS, Training.paths_for(MOST_SAMPLES, rows))
+    return max(Training.paths_for(SAMPLES_PER_UPDATE, rows), least)
+
+
+def _part(progress: Progress, start: float, end: float) -> Progress:
+    return lambda activity, done: progress(activity, start + done * (end - start))
+
+
+def _clock(setup: StoppingSetup) -> Tensor:
+    """(steps, features) of the time. A value moves with the root of the time to its next kink."""
+    grid = setup.fine_grid
+    step = torch.arange(grid.steps)
+    remaining, to_date = 1 - step / grid.steps, setup.payoff.schedule(grid).waits()
+    columns = [remaining, remaining.sqrt(), remaining.log(), to_date.sqrt(), 1 / (1 + step)]
+    if times := setup.model.event_times(grid.horizon):
+        # What early exercise is worth changes at once with each cash dividend.
+        ends = torch.tensor([*(time / grid.dt for time in times), grid.steps])
+        passed = torch.bucketize(step - 1e-2, ends)
+        to_event = (ends[passed] - step).clamp(min=0) / grid.steps
+        columns += [passed.float(), (passed == len(times)).float(), to_event.sqrt()]
+    return torch.stack(columns, dim=1)
