@@ -45,11 +45,18 @@ class PlannedJob:
         """A result that was put in this job's folder, or that outlived an edit, is not adopted."""
         found = flattened(result.config)
         for key, planned in flattened(self.config).items():
-            if result.status == "ok" and planned is not None and found.get(key) != planned:
+            if result.status == "ok" and not self._may_become(key, planned, found.get(key)):
                 raise InputError(
                     f"{result.folder}: holds the result of another job, with {key}="
                     f"{found.get(key)} where {PLAN_FILE} has {planned}; move that folder away"
                 )
+
+    def _may_become(self, key: str, planned: Any, found: Any) -> bool:
+        """A job fills in what is null, spells out a switch, and adds test paths for `tolerance`."""
+        if planned is True:
+            return bool(found)
+        grows = key == "paths.test" and self.config.get("tolerance") is not None
+        return planned is None or found == planned or grows
 
     @property
     def is_study(self) -> bool:

@@ -179,3 +179,17 @@ def test_defaults_may_be_settled_only_as_the_job_runs(cli, monkeypatch):
     assert config == sigcli.Sweep.load("out")[0].config
     assert config["steps"] == 1000 and config["approximator"]["updates"]
     cli("resume out")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "signature.fading=true",
+        "tolerance=0.05",
+        "target_gap=0.001 approximator=mlp approximator.updates=1000",
+        "payoff.exercise_dates=american",
+    ],
+)
+def test_a_result_that_settles_a_stated_key_further_belongs_to_its_plan(cli, keys):
+    cli(f"run solver=dual steps=4 payoff.exercise_dates=4 {keys} {TINY} hydra.run.dir=out")
+    assert sigcli.Sweep.load("out")[0].status == "ok"
