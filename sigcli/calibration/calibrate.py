@@ -19,7 +19,7 @@ from sigcli.core.figures import Panel, Series
 from sigcli.core.grid import Grid
 from sigcli.core.progress import Progress
 from sigcli.core.source import Source
-from sigcli.data.quotes import HEADERS, Chain, read_chain
+from sigcli.data.quotes import QUOTES, Chain, read_chain
 from sigcli.models.base import TradedModel
 from sigcli.models.checks import check_model
 
@@ -30,7 +30,7 @@ POOR_FIT = 0.05
 class Calibration(Study):
     """The keys of `sigcli calibrate`, which fits a model to option quotes."""
 
-    meanings = HEADERS
+    meanings = QUOTES
 
     model: InstanceOf[Source]
     """The model, whose keys are the start of the search. Its `spot`, `rate` and `dividend` come
@@ -78,8 +78,8 @@ class Calibration(Study):
     def _prepare(self) -> tuple[Chain, Smiles, TradedModel, list[Parameter]]:
         priceable(self.model, 0)
         given = {k: getattr(self.model, k) for k in MARKET_KEYS if k in self.model.model_fields_set}
-        with self._table() as table:
-            chain = read_chain(table, self.quoted, self.valuation_date)
+        with self._sheet() as sheet:
+            chain = read_chain(sheet, self.quoted, self.valuation_date)
         smiles = smiles_of(chain, given, self.exercise == "american")
         market, last = smiles.market.curves, smiles.quotes.expiry.max()
         keys: dict[str, Any] = {key: getattr(market, key) for key in MARKET_KEYS}

@@ -12,7 +12,7 @@ from sigcli.core.errors import InputError
 from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.figures import Panel, Series
 from sigcli.core.progress import Progress
-from sigcli.data.variances import HEADERS, Variances, read_variances
+from sigcli.data.variances import VARIANCES, Variances, read_variances
 
 LEAST_ROWS = 250
 LOOSE = 0.1
@@ -25,7 +25,7 @@ QUANTITIES = {
 class Estimation(Study):
     """The keys of `sigcli estimate`, which takes H and the vol-of-vol from a history."""
 
-    meanings = HEADERS
+    meanings = VARIANCES
 
     method: Literal["whittle", "regression"] = "whittle"
     """Whittle's likelihood allows for noise in the measured variance. The regression of Gatheral,
@@ -75,12 +75,12 @@ class Estimation(Study):
         return Findings(statement, estimates, quantities, notes, {"scaling": [panel]})
 
     def _read(self) -> Variances:
-        with self._table() as table:
-            if len(table.rows) < LEAST_ROWS:
+        with self._sheet() as sheet:
+            if len(sheet.rows) < LEAST_ROWS:
                 raise InputError(
-                    f"{table.source}: has {len(table.rows)} rows, and needs {LEAST_ROWS}"
+                    f"{sheet.source}: has {len(sheet.rows)} rows, and needs {LEAST_ROWS}"
                 )
-            history = read_variances(table)
+            history = read_variances(sheet)
         if np.mean(np.diff(history.logs) == 0) > 0.2:
             raise InputError(f"{self.file}: its variance mostly repeats; each row needs its own")
         return history

@@ -2,8 +2,7 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -11,14 +10,15 @@ from typing import Annotated, Any, ClassVar, Literal
 import pandas as pd
 from pydantic import field_validator
 
-from sigcli.core.errors import InputError, suggest
+from sigcli.core.errors import suggest
 from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.figures import Figures
 from sigcli.core.hardware import Hardware
 from sigcli.core.progress import Progress
 from sigcli.core.settings import Settings, within
-from sigcli.data.formats import open_table
-from sigcli.data.table import Table
+from sigcli.data.formats import open_sheet
+from sigcli.data.schema import Dialect, Schema
+from sigcli.data.sheet import Sheet
 from sigcli.models.base import TradedModel
 
 
@@ -36,7 +36,7 @@ class Findings:
 class Study(Settings):
     """A fit to one file of market data."""
 
-    meanings: ClassVar[Mapping[str, Any]]
+    meanings: ClassVar[Schema]
 
     file: Path
     """A CSV or Parquet file. It is the command's first argument."""
@@ -83,14 +83,6 @@ class Study(Settings):
         with self.file.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    @contextmanager
-    def _table(self) -> Iterator[Table]:
-        try:
-            with open_table(self.file, self.columns, self.delimiter, self.decimal) as table:
-                for meaning in table.names:
-                    table.find(meaning)
-                yield table
-        except InputError as error:
-            # The reader names the keys of `run` and `apply`.
-            lines = (line.replace("model.columns, or --", "") for line in error.problems)
-            raise InputError(*(s.replace("model.decimal, or --", "") for s in lines)) from None
+    def _sheet(self) -> AbstractContextManager[Sheet]:
+        dialect = Dialect(self.columns or {}, self.delimiter, self.decimal)
+        return open_sheet(self.file, self.meanings, dialect)

@@ -8,7 +8,10 @@ from numpy.typing import NDArray
 
 from sigcli.core.dates import YEAR
 
-AMBIGUOUS_DATES = "the dates could be day/month or month/day; write them as 2026-01-31"
+AMBIGUOUS_DATES = "could be day/month or month/day; write them as 2026-01-31"
+UNEVEN = "is not one equal step after the time before it"
+ROUNDED_TIME = 0.3
+"""The share of a step by which a time may be off."""
 TRADING_DAY = YEAR / 252
 LONG_WEEKEND = 4.0
 LONGEST_CLOSURE = 7.0
@@ -36,6 +39,21 @@ class Clock:
         unit = YEAR if self.dated else 1
         return [float(np.mean(times[:, -1] - times[:, 0])) / unit for times in self.readings]
 
+    @property
+    def in_years(self) -> bool:
+        """Whole numbers may well count days or steps."""
+        return self.dated or bool((self.readings[0] % 1).any())
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The times of the first path, for people to read."""
+        times: NDArray[Any] = self.readings[0][0]
+        are_whole = not (times % 1).any()
+        if not self.dated:
+            return times.astype(int) if are_whole else times
+        seconds: NDArray[Any] = np.round(times * 86400).astype("datetime64[s]")
+        return seconds.astype("datetime64[D]") if are_whole else seconds
+
     def take(self, ranks: NDArray[Any]) -> Self:
         """From a list of distinct times, those of each path."""
         return replace(self, readings=tuple(times[0][ranks] for times in self.readings))
@@ -48,18 +66,21 @@ class Clock:
         """The first date of one path that is not `step` years on, in the reading that lasts."""
         return 1 + max(int(_off_pace(times, step * YEAR).argmax()) for times in self.readings)
 
-    def even(self) -> Self | tuple[int, int]:
-        """With only the readings that take equal steps; or else the worst path and time."""
-        if self.readings[0].shape[1] < 2:
-            return self
-        if kept := tuple(times for times in self.readings if self._is_even(times)):
-            return replace(self, readings=kept)
+    def even(self) -> Self:
+        """With only the readings that take equal steps."""
+        return replace(self, readings=tuple(filter(self._is_even, self.readings)))
+
+    def uneven_at(self) -> tuple[int, int] | None:
+        """The worst path and time, if no reading takes equal steps."""
+        if self.even().readings:
+            return None
         gaps = np.diff(self.readings[0])
         path, step = np.unravel_index(abs(np.log(gaps / np.median(gaps))).argmax(), gaps.shape)
         return int(path), int(step) + 1
 
     def _is_even(self, times: NDArray[Any]) -> bool:
-        gaps = np.diff(times)
+        if not (gaps := np.diff(times)).size:
+            return True
         if self.dated:
             # One weekend makes the mean of a few daily steps too long.
             return any(not _off_pace(times, step).any() for step in (gaps.mean(), TRADING_DAY))
@@ -68,11 +89,11 @@ class Clock:
 
 
 def _off_pace(dates: NDArray[Any], step: float) -> NDArray[Any]:
-    """(paths, steps): the dates that are not where steps of so many days would put them."""
+    """(paths, steps): the dates that are not where steps of `step` days would put them."""
     gaps = np.diff(dates)
     expected = step * np.arange(1, dates.shape[1])
     if step > LONG_WEEKEND:
-        slack = max(0.3 * step, LONG_WEEKEND - 0.5)
+        slack = max(ROUNDED_TIME * step, LONG_WEEKEND - 0.5)
         wrong = abs(gaps - step) > slack
     else:
         slack = gaps.max(initial=LONG_WEEKEND)

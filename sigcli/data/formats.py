@@ -1,15 +1,19 @@
-"""CSV and Parquet files, DataFrames and Series, each as a `Table`."""
+"""CSV and Parquet files, DataFrames and Series, each as a `Sheet`."""
 
 import csv
 import glob
 import gzip
+import operator
+import os
+import pickle
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
@@ -19,41 +23,131 @@ import pandas as pd
 from sigcli.core.cores import granted_cores
 from sigcli.core.errors import InputError
 from sigcli.data import spelling
-from sigcli.data.layout import Row, header_and_start, separator_of
-from sigcli.data.shelf import Shelf
-from sigcli.data.table import AMBIGUOUS_NUMBER, Column, Table
+from sigcli.data.column import Column
+from sigcli.data.layout import Layout, layout_of
+from sigcli.data.schema import Dialect, Schema
+from sigcli.data.sheet import Sheet
 
 HEAD_ROWS = 40
 PART_ROWS = 2**18
 WIDE_COLUMNS = 16
 """A wider table is little more than its paths, which are held in memory in any case."""
-HELD_BYTES = 2**26
-"""What is parsed of a text file beyond this goes to a temporary file."""
+HELD_BYTES = 2**24
+"""What is parsed of a narrower text file beyond this waits in a temporary file."""
 SUMMARY = re.compile(
     r"(grand |sub)?totals?|sum|mean|average|avg|median|std|stdev|min|max|count|summe|gesamt|somme"
 )
 
-Names = Mapping[str, str | int]
+Part = Callable[[], pd.Series]
 
 
 @contextmanager
-def open_table(
-    data: Path | pd.DataFrame | pd.Series,
-    names: Names | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-) -> Iterator[Table]:
-    """`names` gives the header, or the position, of the column with each meaning."""
+def open_sheet(
+    data: Path | pd.DataFrame | pd.Series, schema: Schema, dialect: Dialect
+) -> Iterator[Sheet]:
     if not isinstance(data, Path):
-        yield _from_pandas(data, names or {}, decimal)
+        yield _from_pandas(data, schema, dialect)
     elif data.suffix.lower() in (".parquet", ".pq"):
         with _duckdb(data) as connection:
-            yield _from_parquet(connection, data, names or {}, decimal)
+            yield _from_parquet(connection, data, schema, dialect)
     else:
         with SpooledTemporaryFile(HELD_BYTES) as store:
             with _parsing(data):
-                table = _from_text(data, store, names or {}, delimiter, decimal)
-            yield table
+                sheet = _from_text(data, store, schema, dialect)
+            yield sheet
+
+
+def _from_pandas(data: pd.DataFrame | pd.Series, schema: Schema, dialect: Dialect) -> Sheet:
+    """The index comes first, as it does in a saved file."""
+    source, frame = f"the {type(data).__name__}", pd.DataFrame(data)
+    if repeated := [name for name in frame.index.names if name is not None and name in frame]:
+        frame = frame.reset_index(repeated, drop=True)
+    # Of several levels, such as yfinance's prices and tickers, the most varied names the columns.
+    levels = (frame.columns.get_level_values(level) for level in range(frame.columns.nlevels))
+    titles = [*frame.index.names, *max(levels, key=lambda level: level.nunique())]
+    titles = ["" if title is None else str(title).strip() for title in titles]
+    frame = frame.set_axis(range(frame.shape[1]), axis=1)
+    frame = frame.rename_axis(list(range(-frame.index.nlevels, 0))).reset_index()
+    dialect = replace(dialect, decimal=dialect.decimal or _decimal_mark(frame))
+    rows = range(1, len(frame) + 1)
+    columns = [
+        Column(source, n + 1, title, rows, dialect, partial(iter, [frame.iloc[:, n]]))
+        for n, title in enumerate(titles)
+    ]
+    return Sheet(source, _tidied(columns, frame), schema, dialect)
+
+
+def _from_text(file: Path, store: IO[bytes], schema: Schema, dialect: Dialect) -> Sheet:
+    opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
+    with opener(file, "rt", encoding="utf-8-sig") as text:
+        layout = layout_of(str(file), list(islice(text, HEAD_ROWS)), dialect)
+    mark = layout.decimal
+    parts: list[list[Part]] = [[] for _ in range(layout.width)]
+    indexes = []
+    for frame in _frames(file, layout):
+        if not mark and (mark := _decimal_mark(frame)) == ",":
+            # The numbers so far were parsed with a decimal point.
+            settled = replace(dialect, delimiter=layout.separator, decimal=mark)
+            return _from_text(file, store, schema, settled)
+        indexes.append(frame.index)
+        for n, kept in enumerate(parts):
+            is_held = layout.width > WIDE_COLUMNS
+            kept.append(partial(frame.get, n) if is_held else _park(frame[n], store))
+    if not indexes:
+        raise InputError(f"{file}: holds no rows of numbers")
+    dialect, rows = replace(dialect, decimal=mark), indexes[0].append(indexes[1:])
+    titles = layout.titles or []
+    padded = [*titles, *["" if titles else None] * (layout.width - len(titles))]
+    columns = [
+        Column(str(file), n + 1, title, rows, dialect, partial(map, operator.call, parts[n]))
+        for n, title in enumerate(padded)
+    ]
+    # Semicolons come from the locales in which 1.234 is over a thousand.
+    if layout.separator == ";" and not mark:
+        for row in layout.data:
+            for cell in row.filled:
+                if "." in cell and spelling.marks_of(cell):
+                    fault = dialect.ambiguous_number
+                    raise InputError(f"{file}, row {row.number}: '{cell}' {fault}")
+    return Sheet(str(file), _tidied(columns, frame), schema, dialect, layout.heading)
+
+
+def _frames(file: Path, layout: Layout) -> Iterator[pd.DataFrame]:
+    """The rows that are not empty, by their numbers in the file."""
+    is_wide = layout.width > WIDE_COLUMNS
+    parsed = pd.read_csv(
+        file,
+        sep=r"\s+" if layout.separator == " " else layout.separator,
+        decimal=layout.decimal or ".",
+        header=None,
+        names=range(layout.width),
+        skiprows=layout.start - 1,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        keep_default_na=False,
+        na_values=[""],
+        compression="gzip" if file.suffix.lower() == ".gz" else None,
+        # pandas parses on several threads only if it is asked for the whole.
+        chunksize=None if is_wide else PART_ROWS,
+    )
+    with nullcontext([parsed]) if is_wide else parsed as frames:
+        for frame in frames:
+            frame.index += layout.start
+            empty = frame[frame[0].isna()].isna().all(axis=1)
+            if empty.sum() < len(frame):
+                yield frame.drop(empty.index[empty]) if empty.any() else frame
+
+
+def _park(cells: pd.Series, store: IO[bytes]) -> Part:
+    """Writes the cells to a file that only this process has, and gives the way back to them."""
+    place = store.seek(0, os.SEEK_END)
+    pickle.dump(cells, store, pickle.HIGHEST_PROTOCOL)
+
+    def load() -> pd.Series:
+        store.seek(place)
+        return pickle.load(store)
+
+    return load
 
 
 @contextmanager
@@ -71,112 +165,26 @@ def _parsing(file: Path) -> Iterator[None]:
         raise InputError(f"{file}: is not a table of equal rows ({cause})") from error
 
 
-def _from_pandas(data: pd.DataFrame | pd.Series, names: Names, decimal: str | None) -> Table:
-    """The index comes first, as it does in a saved file."""
-    source, frame = f"the {type(data).__name__}", pd.DataFrame(data)
-    if repeated := [name for name in frame.index.names if name is not None and name in frame]:
-        frame = frame.reset_index(repeated, drop=True)
-    # Of several levels, such as yfinance's prices and tickers, the most varied names the columns.
-    levels = (frame.columns.get_level_values(level) for level in range(frame.columns.nlevels))
-    titles = [*frame.index.names, *max(levels, key=lambda level: level.nunique())]
-    cells = frame.set_axis(range(frame.shape[1]), axis=1)
-    cells = cells.rename_axis(list(range(-frame.index.nlevels, 0))).reset_index()
-    cells.index += 1
-    headers = ["" if title is None else str(title).strip() for title in titles]
-
-    def parts(column: Column) -> Iterator[pd.Series]:
-        whole = cells.iloc[:, column.position - 1]
-        return (whole.iloc[first : first + PART_ROWS] for first in range(0, len(whole), PART_ROWS))
-
-    mark = decimal or _mark_of_text(column for _, column in cells.items())
-    return _tidied(Table(source, _columns(headers, cells), cells.index, parts, mark, names), cells)
+def _decimal_mark(frame: pd.DataFrame) -> str | None:
+    """That of the cells which are text."""
+    texts = (frame[name].unique() for name, dtype in frame.dtypes.items() if dtype.kind == "O")
+    return spelling.decimal_mark(cell for cells in texts for cell in cells)
 
 
-def _from_text(
-    file: Path, store: IO[bytes], names: Names, delimiter: str | None, decimal: str | None
-) -> Table:
-    packed = file.suffix.lower() == ".gz"
-    opener: Any = gzip.open if packed else open
-    with opener(file, "rt", encoding="utf-8-sig") as text:
-        lines = list(islice(text, HEAD_ROWS))
-    separator = (delimiter or separator_of(lines, decimal)).replace("\\t", "\t")
-    if len(separator) != 1:
-        raise InputError(f"delimiter '{separator}': must be one character")
-    records = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    rows = (Row(n, [cell.strip() for cell in cells]) for n, cells in enumerate(records, start=1))
-    head = [row for row in rows if row.filled]
-    if not head:
-        raise InputError(f"{file}: holds no rows of numbers")
-    titles, start = header_and_start(head)
-    width = max(len(titles or ()), *(len(cells) for cells in records[start - 1 :] or [[]]))
-
-    is_wide = width > WIDE_COLUMNS
-
-    def frames(mark: str | None) -> Iterator[pd.DataFrame]:
-        parsed = pd.read_csv(
-            file,
-            sep=r"\s+" if separator == " " else separator,
-            decimal=mark or ".",
-            header=None,
-            names=range(width),
-            skiprows=start - 1,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            keep_default_na=False,
-            na_values=[""],
-            compression="gzip" if packed else None,
-            # pandas parses on several threads only if it is asked for the whole.
-            chunksize=None if is_wide else PART_ROWS,
-        )
-        with nullcontext([parsed]) if is_wide else parsed as reader:
-            for frame in reader:
-                frame.index += start
-                unfilled = frame[frame[0].isna()].isna().all(axis=1)
-                yield frame.drop(unfilled.index[unfilled]) if unfilled.any() else frame
-
-    cells = [(row.number, cell) for row in head if row.number >= start for cell in row.filled]
-    mark = decimal or spelling.decimal_mark([*(cell for _, cell in cells), *(titles or ())])
-    shelf = Shelf(frames(mark), None if is_wide else store)
-    texts = (shelf.parts(n) for n, kind in enumerate(shelf.ends.dtypes) if kind.kind == "O")
-    if not mark and (mark := _mark_of_text(chain.from_iterable(texts))) == ",":
-        shelf = Shelf(frames(mark), None if is_wide else store)
-    # Semicolons come from the locales in which 1.234 is over a thousand.
-    for number, cell in cells if separator == ";" and not mark else ():
-        if "." in cell and spelling.marks_of(cell):
-            raise InputError(f"{file}, row {number}: '{cell}' {AMBIGUOUS_NUMBER}")
-    heading = "\n".join(cell for row in head if row.number < start - 1 for cell in row.filled)
-
-    def parts(column: Column) -> Iterator[pd.Series]:
-        return shelf.parts(column.position - 1)
-
-    columns = _columns(titles, shelf.ends)
-    table = Table(str(file), columns, shelf.rows, parts, mark, names, heading=heading)
-    return _tidied(table, shelf.ends)
-
-
-def _mark_of_text(parts: Iterable[pd.Series]) -> str | None:
-    texts = (cells.unique() for cells in parts if cells.dtype.kind == "O")
-    return spelling.decimal_mark(cell for cells in texts for cell in cells if isinstance(cell, str))
-
-
-def _columns(titles: list[str] | None, frame: pd.DataFrame) -> list[Column]:
-    padded = [*(titles or ()), *[None if titles is None else ""] * frame.shape[1]]
-    return [Column(n, title) for n, title in enumerate(padded[: frame.shape[1]], start=1)]
-
-
-def _tidied(table: Table, end: pd.DataFrame) -> Table:
-    """Without its empty columns. `end` ends in its last row."""
-    columns = [c for c in table.columns if c.title or any(p.notna().any() for p in table.parts(c))]
+def _tidied(columns: list[Column], end: pd.DataFrame) -> list[Column]:
+    """Without the empty columns. `end` ends in the last row."""
+    columns = [column for column in columns if column.title or len(column.sample)]
     headed = [column.position for column in columns if column.title]
-    for column in columns:
-        if headed and column.position > headed[-1] and table.holds_numbers(column):
-            filled = pd.concat(part.notna() for part in table.parts(column))
-            table.refuse_any(filled, column, "has no header above it")
-        last, rows = end.iloc[-1, column.position - 1], len(table.rows)
+    last_row = end[-1:].to_numpy(object).ravel()
+    for column in columns if len(end) else ():
+        if headed and column.position > headed[-1] and column.holds_numbers:
+            filled = pd.concat(part.notna() for part in column.parts())
+            column.refuse_any(filled, "has no header above it")
+        last, rows = last_row[column.position - 1], len(column.rows)
         is_summary = SUMMARY.fullmatch(str(last).strip(" :").lower())
-        if is_summary and sum((part == last).sum() for part in table.parts(column)) == 1 < rows:
-            table.refuse(rows - 1, column, "heads a summary of the rows above; remove it")
-    return replace(table, columns=columns)
+        if is_summary and rows > 1 and sum((part == last).sum() for part in column.parts()) == 1:
+            column.refuse(rows - 1, "heads a summary of the rows above; remove it")
+    return columns
 
 
 @contextmanager
@@ -191,6 +199,8 @@ def _duckdb(file: Path) -> Iterator[Any]:
             # With the default megabyte, its threads and ours keep waking each other.
             connection.execute("SET streaming_buffer_size = '32MB'")
             connection.execute("SET enable_progress_bar = false")
+            # It would give moments in the machine's zone, and so other dates on another machine.
+            connection.execute("SET TimeZone = 'UTC'")
             yield connection
     except (RuntimeError, duckdb.Error) as error:
         # DuckDB turns Ctrl-C into an error of its own.
@@ -199,7 +209,7 @@ def _duckdb(file: Path) -> Iterator[Any]:
         raise InputError(f"{file}: cannot be read as Parquet: {str(error)[:300]}") from error
 
 
-def _from_parquet(connection: Any, file: Path, names: Names, decimal: str | None) -> Table:
+def _from_parquet(connection: Any, file: Path, schema: Schema, dialect: Dialect) -> Sheet:
     # DuckDB would expand wildcards in the name, and make a column of a folder such as vol=0.2.
     name = glob.escape(str(file.resolve()))
 
@@ -212,15 +222,12 @@ def _from_parquet(connection: Any, file: Path, names: Names, decimal: str | None
         while len(part := result.fetch_df_chunk(PART_ROWS // 2048)):
             yield part.iloc[:, 0]
 
-    def parts(column: Column) -> Iterator[pd.Series]:
-        return stream(f"#{column.position}")
-
-    def keys(column: Column) -> Iterator[pd.Series]:
-        if head.dtypes.iloc[column.position - 1].kind != "O":
-            return parts(column)
-        return stream(f"if(#{column.position} IS NULL, NULL, hash(#{column.position}))")
-
     head, (count,) = select("*", f"LIMIT {HEAD_ROWS}").df(), select("count(*)").fetchone()
-    columns = [Column(n, title.strip()) for n, title in enumerate(head.columns, start=1)]
-    mark = decimal or _mark_of_text(cells for _, cells in head.items())
-    return Table(str(file), columns, range(1, count + 1), parts, mark, names, keys)
+    dialect = replace(dialect, decimal=dialect.decimal or _decimal_mark(head))
+    rows, columns = range(1, count + 1), []
+    for n, (title, dtype) in enumerate(head.dtypes.items(), start=1):
+        cells = partial(stream, f"#{n}")
+        hashes = partial(stream, f"if(#{n} IS NULL, NULL, hash(#{n}))")
+        column = Column(str(file), n, title.strip(), rows, dialect, cells)
+        columns.append(replace(column, hashes=hashes) if dtype.kind == "O" else column)
+    return Sheet(str(file), columns, schema, dialect)

@@ -18,13 +18,14 @@ from sigcli.core.errors import InputError, listed
 from sigcli.core.grid import Grid
 from sigcli.core.noise import Stream
 from sigcli.core.settings import Rate, Steps, within
-from sigcli.data.clock import AMBIGUOUS_DATES, DRIFT
-from sigcli.data.file_source import FileSource, Rebase, check_assets
-from sigcli.data.seen import Seen
-from sigcli.data.stretches import longest_new_stretch
+from sigcli.data.arrays import channel_names
+from sigcli.data.clock import DRIFT
+from sigcli.data.dataset import REBASED, DataSet, Rebase
+from sigcli.data.schema import Dialect
+from sigcli.data.training_record import TrainingRecord
 
 if TYPE_CHECKING:
-    from sigcli.data.series import LongSeries
+    from sigcli.data.series import TimeSeries
 
 TRAILING = "trailing_mean"
 LEAST_WINDOWS = 20
@@ -34,7 +35,7 @@ ODD_MOVE = 20
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class History(FileSource):
+class History(DataSet):
     """One long series. A window of `steps` steps starts on each of its rows.
 
     The training, validation and test periods follow each other in time and share no row.
@@ -65,9 +66,6 @@ class History(FileSource):
         numbered = {f"price_{number}": name for number, name in enumerate(names, start=1)}
         return {"price": names[0]} if len(names) == 1 else numbered
 
-    def __hash__(self) -> int:
-        return hash(self.model_dump_json())
-
     @property
     def underlyings(self) -> int:
         return self.assets or sum(name.startswith("price_") for name in self.columns or ()) or 1
@@ -96,12 +94,8 @@ class History(FileSource):
 
     @property
     def horizon(self) -> float | None:
-        clock = self._series.clock
-        if clock is None or not (clock.dated or (clock.readings[0] % 1).any()):
-            return None
-        if len(clock.spans) > 1:
-            raise InputError(f"{self.file}: {AMBIGUOUS_DATES}")
-        return clock.spans[0] / max(len(self._series.values) - 1, 1) * self.steps
+        span = self._span(self._series.clock)
+        return span and span / (len(self._series.values) - 1) * self.steps
 
     def cut(self, steps: int) -> Self:
         return self.model_copy(update={"window": steps})
@@ -139,11 +133,7 @@ class History(FileSource):
                 f"model.rebase={self.rebase}: an option needs windows that share a positive first "
                 "price; use model.rebase=ratio"
             )
-        if many_assets and self.underlyings == 1 and len(self._series.channels) > 1:
-            raise InputError(
-                f"model.assets: must say how many of the channels "
-                f"{listed(self._series.channels)} in {self.file} are prices"
-            )
+        super().check_prices(many_assets)
 
     def read(self, first: int, paths: int) -> Tensor:
         return self._windows(np.arange(first, min(first + paths, self.size)))
@@ -164,7 +154,7 @@ class History(FileSource):
         means = super().rebased(torch.cat([own[:1, : self.underlyings], means]))[1:]
         return torch.cat([super().rebased(own), means], 1)
 
-    def with_means(self, series: "LongSeries") -> NDArray[Any]:
+    def with_means(self, series: "TimeSeries") -> NDArray[Any]:
         """(rows, channels): a series as this source would hold it."""
         import pandas as pd
 
@@ -178,18 +168,19 @@ class History(FileSource):
 
     def describe(self) -> str:
         series, known = self._series, len(self._series.values) - len(self._rows)
-        rebased = {"none": "", "ratio": ", rebased to 100", "difference": ", rebased to 0"}
         parts = [
             f"{len(series.values):,} rows from {series.times[0]} to {series.times[-1]}",
             f"channels {listed(self.channel_names)}",
             f"first price {series.values[0, 0]:g}",
-            f"windows of {self.steps} steps{rebased[self.rebase]}",
-            f"{known:,} rows left out as not new to the rule" * bool(known),
-            self._odd_moves(),
-            "no dates, so a window earns interest for `horizon` years"
-            * bool(self.rate and self.horizon is None),
+            f"windows of {self.steps} steps{REBASED[self.rebase]}",
         ]
-        return "; ".join(filter(None, parts))
+        if known:
+            parts.append(f"{known:,} rows left out as not new to the rule")
+        if odd := self._odd_moves():
+            parts.append(odd)
+        if self.rate and self.horizon is None:
+            parts.append("no dates, so a window earns interest for `horizon` years")
+        return "; ".join(parts)
 
     def periods(self, counts: Sequence[int]) -> dict[str, str]:
         times, periods = self._series.times[self._rows.start :], {}
@@ -207,13 +198,13 @@ class History(FileSource):
     def fingerprint(self) -> str:
         return hashlib.sha256(self._series.values.tobytes()).hexdigest()
 
-    def seen(self, paths: int) -> Seen:
-        return Seen(self.fingerprint(), self._series.values[: paths + 2 * self.steps, :1].copy())
+    def seen(self, paths: int) -> TrainingRecord:
+        prices = self._series.values[: paths + 2 * self.steps, :1]
+        return TrainingRecord(self.fingerprint(), prices.copy())
 
     @property
-    def _price_names(self) -> list[str]:
-        count = self.underlyings
-        return ["price"] if count == 1 else [f"price_{n + 1}" for n in range(count)]
+    def _price_names(self) -> tuple[str, ...]:
+        return channel_names(self.underlyings, self.underlyings)
 
     def _odd_moves(self) -> str:
         """One split or bad price can decide a volatility, and so a whole hedge."""
@@ -226,15 +217,14 @@ class History(FileSource):
         if not (count := int((sizes > ODD_MOVE).sum())):
             return ""
         row, asset = np.unravel_index(sizes.argmax(), sizes.shape)
+        more = f", and {count - 1:,} more exceed {ODD_MOVE} times" if count > 1 else ""
         return (
             f"check for a split or a bad price: {self._price_names[asset]} goes from "
             f"{prices[row, asset]:g} to {prices[row + 1, asset]:g} at "
-            f"{self._series.times[row + 1]}, {sizes.max():.0f} times its usual move"
-            + f", and {count - 1:,} more exceed {ODD_MOVE} times"
-            * (count > 1)
+            f"{self._series.times[row + 1]}, {sizes.max():.0f} times its usual move{more}"
         )
 
-    def _check_positive(self, series: "LongSeries") -> None:
+    def _check_positive(self, series: "TimeSeries") -> None:
         if self.rebase == "ratio" and (low := series.values[:, : self.underlyings].min()) <= 0:
             raise InputError(
                 f"model.rebase=ratio: needs positive prices, and {series.source} goes down to "
@@ -255,38 +245,22 @@ class History(FileSource):
         return _new_rows(series, self._left_out) if self._left_out else range(len(series.values))
 
     @property
-    def _series(self) -> "LongSeries":
-        names = tuple((self.columns or {}).items())
-        return _load(self.file, self.stamp, names, self.underlyings, self.delimiter, self.decimal)
+    def _series(self) -> "TimeSeries":
+        return self._loaded(_load)
 
 
-@lru_cache(maxsize=1)
-def _load(
-    file: Path,
-    stamp: object,
-    names: tuple[tuple[str, str | int], ...],
-    assets: int,
-    delimiter: str | None,
-    decimal: str | None,
-) -> "LongSeries":
+def _load(file: Path, dialect: Dialect, assets: int) -> "TimeSeries":
     # pandas is slow to import, and most runs read no file.
     from sigcli.data.series import read_series
 
-    series = read_series(file, dict(names), assets, delimiter, decimal)
-    check_assets(file, assets, series.channels)
-    return series
+    return read_series(file, dialect, assets)
 
 
 @lru_cache(maxsize=1)
-def _held(history: History, series: "LongSeries") -> NDArray[Any]:
+def _held(history: History, series: "TimeSeries") -> NDArray[Any]:
     return history.with_means(series)
 
 
 @lru_cache(maxsize=1)
-def _new_rows(series: "LongSeries", seen: Seen) -> range:
-    if seen.record.shape[1] > 1:
-        raise InputError(
-            f"{series.source}: the rule was fitted on separate paths, so there is no telling "
-            "whether they were cut from this series; fit it with model=history"
-        )
-    return longest_new_stretch(series.values[:, 0], seen.record[:, 0])
+def _new_rows(series: "TimeSeries", seen: TrainingRecord) -> range:
+    return seen.new_rows(series.source, series.values[:, 0])

@@ -1,5 +1,6 @@
 """How a text table is laid out: its separator, its header, and where its data start."""
 
+import csv
 import re
 from collections import Counter
 from itertools import takewhile
@@ -7,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sigcli.core.errors import InputError
 from sigcli.data import spelling
-from sigcli.data.clock import Clock
+from sigcli.data.clock import ROUNDED_TIME, Clock
+from sigcli.data.schema import PATH, PATHS, TIME, Dialect
+from sigcli.data.spelling import LIKE_A_DATE, MISSING
 
-PATH_HEADERS = ("path", "path_id", "path id", "id", "scenario")
-TIME_HEADERS = ("time", "date", "t", "timestamp", "datetime", "step")
+KNOWN_HEADERS = {*PATHS, *PATH.headers, *TIME.headers, "price"}
 SEPARATORS = ("\t", ";", "|", ",", " ")
-MISSING = re.compile(r"#?n/?a|nan|null|#.*[!?]", re.IGNORECASE)
-LIKE_A_DATE = re.compile(r"\d\D+\d")
 
 
 class Row(NamedTuple):
@@ -37,6 +38,10 @@ class Row(NamedTuple):
         return any(spelling.marks_of(cell) or MISSING.fullmatch(cell) for cell in self.filled)
 
     @property
+    def has_known_header(self) -> bool:
+        return any(title.lower() in KNOWN_HEADERS for title in self.titles)
+
+    @property
     def starts_as_data(self) -> bool:
         return any(character.isdigit() for character in self.filled[0])
 
@@ -47,7 +52,39 @@ class Row(NamedTuple):
         )
 
 
-def separator_of(lines: list[str], decimal: str | None) -> str:
+class Layout(NamedTuple):
+    separator: str
+    decimal: str | None
+    """The decimal mark, if it is given or the first lines show it."""
+    heading: str
+    """The text above the header, with a line for each cell."""
+    titles: list[str] | None
+    width: int
+    start: int
+    """The number of the first row of data."""
+    data: list[Row]
+    """The first of those rows."""
+
+
+def layout_of(source: str, lines: list[str], dialect: Dialect) -> Layout:
+    """From the first lines of a file."""
+    separator = (dialect.delimiter or _separator(lines, dialect.decimal)).replace("\\t", "\t")
+    if len(separator) != 1:
+        raise InputError(f"{dialect.prefix}delimiter='{separator}': must be one character")
+    records = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = [Row(n, [cell.strip() for cell in cells]) for n, cells in enumerate(records, start=1)]
+    if not (head := [row for row in rows if row.filled]):
+        raise InputError(f"{source}: holds no rows of numbers")
+    titles, start = _header_and_start(head)
+    data = rows[start - 1 :]
+    width = max(len(cells) for cells in (titles or (), *(row.cells for row in data)))
+    cells = [*(cell for row in data for cell in row.filled), *(titles or ())]
+    mark = dialect.decimal or spelling.decimal_mark(cells)
+    heading = "\n".join(cell for row in head if row.number < start - 1 for cell in row.filled)
+    return Layout(separator, mark, heading, titles, width, start, data)
+
+
+def _separator(lines: list[str], decimal: str | None) -> str:
     """The first of SEPARATORS on the last lines, which hold data and not a title."""
     lines = [line.strip(" \r\n") for line in lines if line.strip()] or [""]
     if re.fullmatch(r"[^\d,;|\t]+", lines[0]) and all(map(spelling.marks_of, lines[1:])):
@@ -62,7 +99,7 @@ def separator_of(lines: list[str], decimal: str | None) -> str:
     return Counter(map(first_on, lines[:-4:-1])).most_common(1)[0][0]
 
 
-def header_and_start(head: list[Row]) -> tuple[list[str] | None, int]:
+def _header_and_start(head: list[Row]) -> tuple[list[str] | None, int]:
     """From the first rows that are not empty: the header, and the number of the first data row.
 
     Only text above the header counts as a title, so that no row of data is ever dropped.
@@ -80,12 +117,11 @@ def header_and_start(head: list[Row]) -> tuple[list[str] | None, int]:
         first = row
     above = [row for row in wide if first is None or row.number < first.number]
     below = [row for row in wide if first and row.number > first.number]
-    known = {*PATH_HEADERS, *TIME_HEADERS, "price"}
     # Above a known header, a row such as "Strike,100" is no data.
     texts = [
         row for row in takewhile(lambda row: not row.starts_as_data, wide) if not row.has_number
     ]
-    if named := [row for row in above + texts if known & {title.lower() for title in row.titles}]:
+    if named := [row for row in above + texts if row.has_known_header]:
         header = named[0]
     elif first and below and _heads(first, below[0]):
         header = first
@@ -125,7 +161,7 @@ def _skips_labels(row: Row, later: Row) -> bool:
 
 def _holds_times(row: Row) -> bool:
     """Whether the row has dates, or counts evenly from zero or one step, in either direction."""
-    cells = row.filled[not spelling.marks_of(row.filled[0]) :]
+    cells = row.filled if spelling.marks_of(row.filled[0]) else row.filled[1:]
     cells = cells if not cells or spelling.marks_of(cells[-1]) else cells[:-1]
     numbers = np.array([spelling.number(cell, "," if "," in cell else ".") for cell in cells])
     if len(numbers) < 3 or abs(np.sign(np.diff(numbers)).sum()) != len(numbers) - 1:
@@ -133,7 +169,7 @@ def _holds_times(row: Row) -> bool:
     numbers.sort()
     dates = spelling.compact_dates(numbers), spelling.serial_dates(numbers)
     if whole := [days for days in dates if days is not None and not (days % 1).any()]:
-        return isinstance(Clock((whole[0][None],), dated=True).even(), Clock)
+        return not Clock((whole[0][None],), dated=True).uneven_at()
     even, step = np.linspace(numbers[0], numbers[-1], len(numbers), retstep=True)
     from_origin = numbers[0] == 0 or abs(numbers[0] - step) < 0.01 * step
-    return bool(from_origin and np.allclose(numbers, even, rtol=0, atol=0.3 * step))
+    return bool(from_origin and np.allclose(numbers, even, rtol=0, atol=ROUNDED_TIME * step))

@@ -1,8 +1,7 @@
-"""One observed path, which may be unfinished."""
+"""One observed path, which may be unfinished. Its times must be the steps of a rule."""
 
-import re
 from dataclasses import dataclass
-from pathlib import Path
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -10,21 +9,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sigcli.core.dates import YEAR
-from sigcli.core.errors import InputError, listed, suggest
+from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.data.arrays import is_array_file, read_array
-from sigcli.data.calendar import Calendar
-from sigcli.data.clock import Clock
-from sigcli.data.formats import Names, open_table
-from sigcli.data.layout import LIKE_A_DATE, PATH_HEADERS
-from sigcli.data.table import Column, Table
+from sigcli.data.clock import AMBIGUOUS_DATES, LONGEST_CLOSURE, ROUNDED_TIME, Clock
+from sigcli.data.schema import Dialect, Names
+from sigcli.data.series import is_array, open_series
+from sigcli.data.times import Timeline
+
+CLOSING_HOURS = 6
+"""By how much a day's close may move, on a short day or with the clocks."""
 
 
 @dataclass(frozen=True)
 class Observed:
     source: str
     frame: pd.DataFrame
-    """A row a step: the `time` in years, and those of the model's channels that were given."""
+    """A row a step, with those of the model's channels that were given."""
     given: NDArray[Any]
     """The steps that had a row. On a closed day, the values are those of the day before."""
     timed: bool
@@ -43,6 +43,41 @@ class Observed:
             )
 
 
+@dataclass(frozen=True)
+class Calendar:
+    """For a rule whose own times are days of the calendar. Rows must not drift against a dividend
+    or a listed date, as trading days would."""
+
+    today: date | None
+    """Left out, it is the first row's date."""
+
+    def steps(self, timeline: Timeline, clock: Clock, grid: Grid) -> NDArray[Any]:
+        """The step of each row. Closed days may be missing."""
+        step = grid.dt * YEAR
+        readings = [_as_closes(times[0], step) for times in clock.readings]
+        faults = [self._fault(days, grid) for days in readings]
+        good = [days - days[0] for days, fault in zip(readings, faults, strict=True) if not fault]
+        if not good:
+            timeline.refuse(*max(filter(None, faults)))
+        if len(np.unique(good, axis=0)) > 1:
+            timeline.refuse(0, f"and the other dates {AMBIGUOUS_DATES}")
+        return np.asarray(np.rint(good[0] / step), int)
+
+    def _fault(self, days: NDArray[Any], grid: Grid) -> tuple[int, str] | None:
+        if self.today and days[0] // 1 != (self.today - date(1970, 1, 1)).days:
+            return 0, f"is the first date, and must be the rule's valuation_date={self.today}"
+        step, span = grid.dt * YEAR, grid.horizon * YEAR
+        if (late := days - days[0] > span + 1e-6 * step).any():
+            return int(late.argmax()), f"is after the horizon, {span:g} days on"
+        if (between := _between_steps(days, step)).any():
+            fault = f"is not on one of the rule's steps, which are {step:.4g} days long"
+            return int(between.argmax()), f"{fault}; refit with a step a day"
+        if (apart := np.diff(days) > max(LONGEST_CLOSURE, step) + 1e-6).any():
+            fault = "is too long after the date before; the rule needs a row on each step"
+            return int(apart.argmax()) + 1, f"{fault}, but for closed days"
+        return None
+
+
 def observe(
     path: Any,
     channels: tuple[str, ...],
@@ -53,132 +88,46 @@ def observe(
     calendar: Calendar | None = None,
 ) -> Observed:
     """From a file, a DataFrame, a Series or an array."""
-    for name in columns or ():
-        if name not in (meanings := ("time", "path", *channels)):
-            raise InputError(f"columns: the rule has no '{name}'; {suggest(name, meanings)}")
-    path = Path(path) if isinstance(path, str) else path
-    in_memory = not isinstance(path, Path | pd.DataFrame | pd.Series)
-    if in_memory or (isinstance(path, Path) and is_array_file(path)):
-        source = "the path" if in_memory else str(path)
-        array = path if in_memory else read_array(path, (1, 2), "(times,) or (times, channels)")
-        frame, timed = _from_array(source, array, channels), False
-    else:
-        with open_table(path, columns, delimiter, decimal) as table:
-            source, (frame, timed) = table.source, _from_table(table, channels, grid, calendar)
-    given = frame.index.to_numpy()
+    dialect = Dialect(columns or {}, delimiter, decimal, "--")
+    with open_series(path, dialect, wanted=channels) as (series, timeline):
+        given, clock = np.arange(len(series.values)), series.clock
+        if clock and clock.dated and calendar:
+            given = calendar.steps(timeline, clock, grid)
+        elif clock:
+            _check_pace(timeline, clock, grid.dt)
+    if given[-1] > grid.steps:
+        raise InputError(
+            f"{series.source}: has {len(given)} rows, and must have 1 to {grid.steps + 1}: "
+            f"today's, and one for each of the rule's steps of {grid.dt:g} years"
+        )
+    frame = pd.DataFrame(series.values, given, series.channels)
     frame = frame.reindex(range(given[-1] + 1), method="ffill")
-    if len(frame) > grid.steps + 1:
-        raise InputError(
-            f"{source}: has {len(frame)} rows, and must have 1 to {grid.steps + 1}: today's, "
-            f"and one for each of the rule's steps of {grid.dt:g} years"
-        )
-    frame.insert(0, "time", grid.times().numpy()[: len(frame)])
-    return Observed(source, frame, given, timed, in_memory)
+    return Observed(series.source, frame, given, clock is not None, is_array(path))
 
 
-def _from_array(source: str, array: Any, channels: tuple[str, ...]) -> pd.DataFrame:
-    values = np.asarray(array, float)
-    if values.ndim not in (1, 2) or values[:1].size not in range(1, len(channels) + 1):
-        raise InputError(
-            f"{source}: has shape {values.shape}, and must be (times,) or (times, channels) "
-            f"with the channels {listed(channels)}"
-        )
-    values = values.reshape(len(values), -1)
-    for row, column in np.argwhere(~np.isfinite(values)):
-        raise InputError(f"{source}, row {row + 1}, {channels[column]}: is not a finite number")
-    return pd.DataFrame(values, columns=channels[: values.shape[1]])
+def _between_steps(days: NDArray[Any], step: float) -> NDArray[Any]:
+    steps = (days - days[0]) / step
+    return np.asarray(abs(steps - np.rint(steps)) > 1e-6)
 
 
-def _from_table(
-    table: Table, channels: tuple[str, ...], grid: Grid, calendar: Calendar | None
-) -> tuple[pd.DataFrame, bool]:
-    """The channels by step, and whether the table has times."""
-    path, time = path_and_time(table)
-    columns = {name: column for name in channels if (column := table.find(name))}
-    if not columns:
-        others = [c for c in table.columns if c not in (path, time) and not c.labels_rows]
-        others = [column for column in others if table.holds_numbers(column)] or others
-        if len(others) != 1:
-            titles = [column.title or "NUMBER" for column in others] or ["NAME"]
-            example = next((title for title in titles if title.lower() == "close"), titles[-1])
-            raise InputError(
-                f"{table.source}: must have a row a time, with the columns time and "
-                f"{listed(channels)}, and {table.listing}; name them, as in "
-                f"--columns {channels[0]}={example}"
-                + ", or set --decimal if its commas are decimal marks"
-                * (example == "NUMBER")
-            )
-        columns = {channels[0]: others[0]}
-    frame = pd.DataFrame({name: table.numbers(column) for name, column in columns.items()})
-    if not time:
-        table.refuse_empty_rows()
-        refuse_other_order(table, [c for c in table.columns if c not in columns.values()])
-        return frame, False
-    ranks, clock = table.times(time)
-    table.refuse_repeats(ranks, time, "is the second row with that time")
-    order = np.argsort(ranks)
-    if calendar and clock.dated:
-        return frame.iloc[order].set_axis(calendar.steps(table, time, order, clock, grid)), True
-    _check_pace(table, time, order, clock, grid.dt)
-    return frame.iloc[order].reset_index(drop=True), True
+def _as_closes(days: NDArray[Any], step: float) -> NDArray[Any]:
+    """One row a day, at about the same hour, stands for its day unless it is on a step already."""
+    whole = days[0] + np.rint(days - days[0])
+    are_closes = np.diff(whole).all() and (24 * abs(days - whole) <= CLOSING_HOURS).all()
+    return whole if are_closes and _between_steps(days, step).any() else days
 
 
-def path_and_time(table: Table) -> tuple[Column | None, Column | None]:
-    """Those columns, of a table that must hold one path."""
-    path = table.find("path", PATH_HEADERS)
-    if path and table.groups(path)[1] > 1 and not table.counts_rows(path):
-        raise InputError(f"{table.source}, {path}: holds several paths, and must hold one")
-    return path, table.find_time() or _time_by_its_looks(table)
-
-
-def _time_by_its_looks(table: Table) -> Column | None:
-    """A column that may well be the time is read as one, or refused: ignoring it could turn the
-    path around."""
-    for column in table.columns:
-        cells = table.sample(column)
-        if cells.dtype.kind == "O":
-            likely = not table.holds_numbers(column) and all(
-                LIKE_A_DATE.search(str(cell)) for cell in cells
-            )
-        else:
-            likely = column.labels_rows and bool((table.numbers(column, gaps=True) % 1).any())
-        likely = likely or bool(re.match(r"time\b|.*\bdate\b", column.header))
-        if likely and len(cells) > 1 and column not in map(table.find, table.names):
-            return column
-    return None
-
-
-def refuse_other_order(table: Table, unread: list[Column]) -> None:
-    for column in unread:
-        if column.labels_rows or not table.counts_rows(column):
-            continue
-        if (np.diff(table.numbers(column)) < 0).any():
-            raise InputError(
-                f"{table.source}, {column}: numbers the rows in another order than theirs; if it "
-                f"is the time, pass --columns time={column.title or column.position}, and if not, "
-                "add a column time with 0, 1, 2, …"
-            )
-
-
-def _check_pace(table: Table, time: Column, order: NDArray[Any], clock: Clock, dt: float) -> None:
-    remedy = "or a refit with other steps"
+def _check_pace(timeline: Timeline, clock: Clock, dt: float) -> None:
+    pace, remedy = f"the rule needs a row every {dt:g} years", "or a refit with other steps"
     if clock.dated:
         if not clock.keeps_to(dt):
             off = clock.first_off(dt)
-            table.refuse(
-                order[off],
-                time,
-                f"is not {off} step{'s' * (off > 1)} after the first date; the rule needs a row "
-                f"every {dt:g} years, which is {dt * YEAR:.3g} calendar days, {remedy}",
-            )
+            steps = "1 step" if off == 1 else f"{off} steps"
+            days = f"which is {dt * YEAR:.3g} calendar days"
+            timeline.refuse(off, f"is not {steps} after the first date; {pace}, {days}, {remedy}")
         return
     given = clock.readings[0][0]
-    wrong = abs(given - dt * np.arange(len(given))) > 0.3 * dt
+    wrong = abs(given - dt * np.arange(len(given))) > ROUNDED_TIME * dt
     if wrong.any() and not (clock.counts_steps and given[0] in (0, 1)):
         off = int(wrong.argmax())
-        table.refuse(
-            order[off],
-            time,
-            f"is where the rule expects the time {off * dt:g}; it needs a row every {dt:g} years "
-            f"from 0, {remedy}",
-        )
+        timeline.refuse(off, f"is where the rule expects the time {off * dt:g}; {pace}, {remedy}")

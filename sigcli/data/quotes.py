@@ -1,7 +1,7 @@
 """An option chain, as its file states it. What the quotes imply is left to `calibration`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -13,22 +13,28 @@ from sigcli.core.dates import YEAR
 from sigcli.core.errors import InputError
 from sigcli.data import spelling
 from sigcli.data.clock import AMBIGUOUS_DATES
-from sigcli.data.table import Column, Table
+from sigcli.data.schema import Meaning, Schema
+from sigcli.data.sheet import Sheet
+from sigcli.data.times import read_times
 
-HEADERS = {
-    "expiry": ("expiry", "expiration", "expiration date", "expiry date", "maturity"),
-    "days": ("days",),
-    "strike": ("strike", "strike price"),
-    "type": ("type", "option type", "option_type"),
-    "bid": ("bid",),
-    "ask": ("ask",),
-    "price": ("price",),
-    "implied_volatility": ("implied_volatility", "implied volatility", "implied_vol", "iv"),
-    "spot": ("spot",),
-    "forward": ("forward",),
-    "rate": ("rate", "zero_rate"),
-}
 TYPES = {"c": True, "call": True, "calls": True, "p": False, "put": False, "puts": False}
+POSITIVE = Meaning(refused=lambda values: values <= 0, fault="must be positive")
+QUOTE = Meaning(blanks=True, refused=lambda values: values < 0, fault="is negative")
+QUOTES: Schema = {
+    "expiry": Meaning(("expiration", "expiration date", "expiry date", "maturity")),
+    "days": Meaning(),
+    "strike": replace(POSITIVE, headers=("strike price",)),
+    "type": Meaning(("option type", "option_type"), TYPES, fault="must be call or put, or C or P"),
+    "bid": QUOTE,
+    "ask": QUOTE,
+    "price": QUOTE,
+    "implied_volatility": replace(QUOTE, headers=("implied volatility", "implied_vol", "iv")),
+    "spot": POSITIVE,
+    "forward": POSITIVE,
+    "rate": Meaning(
+        ("zero_rate",), refused=lambda rates: abs(rates) > 1, fault="must be in [-1, 1]: 5% is 0.05"
+    ),
+}
 LONGEST_YEARS = 30
 HIGHEST_VOLATILITY, HIGHEST_TYPICAL_VOLATILITY = 10, 3
 
@@ -46,62 +52,50 @@ class Chain:
     """The day from which expiries that are dates were counted."""
 
 
-def read_chain(table: Table, quoted: str | None, today: date | None) -> Chain:
+def read_chain(sheet: Sheet, quoted: str | None, today: date | None) -> Chain:
     heading: dict[str, Any] = {}
-    if {"calls", "puts"} <= {column.header for column in table.columns}:
-        sides, in_prices, two_sided = _side_by_side(table), quoted != "volatility", True
-        heading = _cboe_heading(table.heading)
+    if {"calls", "puts"} <= {column.header for column in sheet.columns}:
+        sides = [_cboe_side(sheet, header) for header in ("calls", "puts")]
+        heading, in_prices, two_sided = _cboe_heading(sheet.heading), quoted != "volatility", True
     else:
-        bid, ask, in_prices = _quote_columns(table, quoted)
-        sides, two_sided = [_sides(table, bid, ask)], bid != ask
-        if in_prices or _find(table, "type"):
-            hint = "; if bid and ask are implied volatilities, set quoted=volatility" * two_sided
-            sides[0]["call"] = _calls(table, table.require("type", HEADERS["type"], hint))
-    expiries, today = _expiries(table, today or heading.pop("today", None))
-    shared = {"row": np.asarray(table.rows), "expiry": expiries}
+        bid, ask, in_prices = _quoted(sheet, quoted)
+        sides, two_sided = [{"bid": sheet.read(bid), "ask": sheet.read(ask)}], bid != ask
+        if in_prices or sheet.find("type"):
+            hint = "; if bid and ask are implied volatilities, set quoted=volatility"
+            sides[0]["call"] = sheet.read("type", hint if two_sided else "")
+    expiries, today = _expiries(sheet, today or heading.get("today"))
+    shared = {"row": np.asarray(sheet.rows), "expiry": expiries, "strike": sheet.read("strike")}
     shared |= {"spot": heading["spot"]} if "spot" in heading else {}
-    shared["strike"] = table.positive(table.require("strike", HEADERS["strike"]))
-    for meaning in ("spot", "forward"):
-        if column := _find(table, meaning):
-            shared[meaning] = table.positive(column)
-    if column := _find(table, "rate"):
-        shared["rate"] = table.numbers(column)
-        table.refuse_any(abs(shared["rate"]) > 1, column, "must be in [-1, 1]: 5% is 0.05")
+    shared |= {name: sheet.read(name) for name in ("spot", "forward", "rate") if sheet.find(name)}
     quotes = pd.concat([pd.DataFrame(shared | side) for side in sides], ignore_index=True)
     if not in_prices:
-        _check_volatilities(table.source, quotes)
-    return Chain(table.source, quotes, in_prices, two_sided, today)
+        _check_volatilities(sheet.source, quotes)
+    return Chain(sheet.source, quotes, in_prices, two_sided, today)
 
 
-def _find(table: Table, meaning: str) -> Column | None:
-    return table.find(meaning, HEADERS[meaning])
-
-
-def _quote_columns(table: Table, quoted: str | None) -> tuple[Column, Column, bool]:
-    """The bid, the ask, and whether they are prices. What the user names comes first."""
+def _quoted(sheet: Sheet, quoted: str | None) -> tuple[str, str, bool]:
+    """What serves as the bid and the ask, and whether it is a price. A named column comes first."""
     singles = {"price": "price", "implied_volatility": "volatility"}
-    named = [meaning for meaning in singles if meaning in table.names]
-    if not named and (_find(table, "bid") or _find(table, "ask")):
-        return table.require("bid"), table.require("ask"), quoted != "volatility"
+    named = [meaning for meaning in singles if meaning in sheet.dialect.columns]
+    if not named and (sheet.find("bid") or sheet.find("ask")):
+        return "bid", "ask", quoted != "volatility"
     for meaning in named or singles:
-        if quoted in (None, singles[meaning]) and (column := _find(table, meaning)):
-            return column, column, meaning == "price"
+        if quoted in (None, singles[meaning]) and sheet.find(meaning):
+            return meaning, meaning, meaning == "price"
     raise InputError(
-        f"{table.source}: has no column for the {quoted or 'quotes'}; name bid and ask, price or "
-        f"implied_volatility, as in 'columns={{implied_volatility:NAME}}'; {table.listing}"
+        f"{sheet.source}: has no column for the {quoted or 'quotes'}; name bid and ask, price or "
+        f"implied_volatility, as in 'columns={{implied_volatility:NAME}}'; {sheet.listing}"
     )
 
 
-def _side_by_side(table: Table) -> list[dict[str, Any]]:
-    """Cboe's layout: the columns after `Calls` are the call's, and those after `Puts` the put's."""
-    sides = []
-    for header in ("calls", "puts"):
-        after = table.columns[table.columns.index(table.require(header)) :]
-        found = [next((c for c in after if c.header == side), None) for side in ("bid", "ask")]
-        if found[0] is None or found[1] is None:
-            raise InputError(f"{table.source}: has no Bid and Ask after its column of {header}")
-        sides.append(_sides(table, found[0], found[1]) | {"call": TYPES[header]})
-    return sides
+def _cboe_side(sheet: Sheet, header: str) -> dict[str, Any]:
+    """The first Bid and Ask after the column `Calls` are the call's, and likewise for `Puts`."""
+    after = sheet.columns[sheet.columns.index(sheet.require(header)) :]
+    positions = {column.header: column.position for column in reversed(after)}
+    if not {"bid", "ask"} <= positions.keys():
+        raise InputError(f"{sheet.source}: has no Bid and Ask after its column of {header}")
+    side = sheet.naming(bid=positions["bid"], ask=positions["ask"])
+    return {"bid": side.read("bid"), "ask": side.read("ask"), "call": TYPES[header]}
 
 
 def _cboe_heading(text: str) -> dict[str, Any]:
@@ -114,37 +108,23 @@ def _cboe_heading(text: str) -> dict[str, Any]:
     return found
 
 
-def _sides(table: Table, bid: Column, ask: Column) -> dict[str, Any]:
-    sides = {"bid": table.numbers_or_blanks(bid), "ask": table.numbers_or_blanks(ask)}
-    for column, values in zip((bid, ask), sides.values(), strict=True):
-        table.refuse_any(values < 0, column, "is negative")
-    return sides
-
-
-def _calls(table: Table, column: Column) -> NDArray[Any]:
-    calls = pd.concat(table.parts(column)).astype(str).str.strip().str.lower().map(TYPES)
-    table.refuse_any(calls.isna().to_numpy(), column, "must be call or put, or C or P")
-    return np.asarray(calls, bool)
-
-
-def _expiries(table: Table, today: date | None) -> tuple[NDArray[Any], date | None]:
-    if (days := _find(table, "days")) and ("days" in table.names or not _find(table, "expiry")):
-        return table.numbers(days) / YEAR, None
-    column = table.require("expiry", HEADERS["expiry"], "; or name its days")
-    places, clock = table.times(column)
+def _expiries(sheet: Sheet, today: date | None) -> tuple[NDArray[Any], date | None]:
+    if sheet.find("days") and ("days" in sheet.dialect.columns or not sheet.find("expiry")):
+        return sheet.read("days") / YEAR, None
+    column = sheet.require("expiry", "; or name its days")
+    places, clock = read_times(column)
     times = clock.readings[0][0][places]
     if not clock.dated:
         # Whole years are rare past ten, or without the first.
         longest = LONGEST_YEARS if (times % 1).any() else 10 if 1 in times else 6
-        counted = times > longest
-        remedy = f"'columns={{days:{column.title or column.position}}}'"
-        table.refuse_any(counted, column, f"would be years; if it counts days, set {remedy}")
+        remedy = sheet.dialect.example(days=column.title or column.position)
+        column.refuse_any(times > longest, f"would be years; if it counts days, set {remedy}")
         return times, None
     if len(clock.readings) > 1:
-        raise InputError(f"{table.source}, {column}: {AMBIGUOUS_DATES}")
+        raise InputError(f"{sheet.source}, {column}: its dates {AMBIGUOUS_DATES}")
     if today is None:
         raise InputError(
-            f"{table.source}, {column}: holds dates; set valuation_date=YYYY-MM-DD, or name a "
+            f"{sheet.source}, {column}: holds dates; set valuation_date=YYYY-MM-DD, or name a "
             "column of years or days, as in 'columns={days:NAME}'"
         )
     return (times - spelling.days(pd.Timestamp(today))) / YEAR, today

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,20 +15,18 @@ from sigcli.core.dates import YEAR
 from sigcli.core.errors import InputError, listed
 from sigcli.core.grid import Grid
 from sigcli.data.arrays import row_chunks
-from sigcli.data.clock import AMBIGUOUS_DATES
-from sigcli.data.file_source import REBASED_START, FileSource, check_assets
+from sigcli.data.clock import ROUNDED_TIME, Clock
+from sigcli.data.dataset import REBASED, DataSet
 from sigcli.data.independence import dealing_order, hashes_of, refuse_overlaps
 from sigcli.data.mistakes import refuse_other_layouts
-from sigcli.data.seen import Seen, record_of
-
-if TYPE_CHECKING:
-    from sigcli.data.paths import PathSet
+from sigcli.data.schema import Dialect
+from sigcli.data.training_record import TrainingRecord, record_of
 
 MIN_PATHS = 20
 MIN_NEW_PATHS = 6
 
 
-class Recorded(FileSource):
+class Recorded(DataSet):
     """Simulated or historical paths, on equal steps over the horizon.
 
     The paths are put in the order of a hash of their values, and then dealt out: training paths
@@ -38,16 +36,13 @@ class Recorded(FileSource):
 
     trusted = True
 
-    def __hash__(self) -> int:
-        return hash(self.model_dump_json())
-
     @property
     def channel_names(self) -> tuple[str, ...]:
-        return self._content.paths.channels
+        return self._content.channels
 
     @property
     def steps(self) -> int:
-        return int(self._content.paths.values.shape[1]) - 1
+        return int(self._content.values.shape[1]) - 1
 
     @property
     def size(self) -> int:
@@ -55,13 +50,7 @@ class Recorded(FileSource):
 
     @property
     def horizon(self) -> float | None:
-        clock = self._content.paths.clock
-        # Whole numbers may well count days or steps.
-        if clock is None or not (clock.dated or (clock.readings[0] % 1).any()):
-            return None
-        if len(clock.spans) > 1:
-            raise InputError(f"{self.file}: {AMBIGUOUS_DATES}, or set horizon")
-        return clock.spans[0]
+        return self._span(self._content.clock, ", or set horizon")
 
     def check(self, grid: Grid) -> None:
         if grid.steps != self.steps:
@@ -69,10 +58,10 @@ class Recorded(FileSource):
                 f"steps={grid.steps}: with signature.refinement, must make up the "
                 f"{self.steps} steps of {self.file}"
             )
-        clock = self._content.paths.clock
+        clock = self._content.clock
         if clock is None or clock.counts_steps:
             return
-        if any(abs(span - grid.horizon) <= 0.3 * span / grid.steps for span in clock.spans):
+        if any(abs(span - grid.horizon) <= ROUNDED_TIME * grid.dt for span in clock.spans):
             return
         span = clock.spans[0]
         if not clock.dated:
@@ -87,12 +76,8 @@ class Recorded(FileSource):
             )
 
     def check_prices(self, many_assets: bool) -> None:
-        names, (starts, lows) = self.channel_names, self._content.extremes
-        if many_assets and self.assets is None and len(names) > 1:
-            raise InputError(
-                f"model.assets: must say how many of the channels {listed(names)} in "
-                f"{self.file} are prices, counting from the first"
-            )
+        super().check_prices(many_assets)
+        starts, lows = self._content.extremes
         low, high = starts[:, : self.underlyings]
         if self.rebase == "none" and not np.allclose(low, high, rtol=1e-6, atol=0):
             asset = (high - low).argmax()
@@ -117,18 +102,17 @@ class Recorded(FileSource):
     def read(self, first: int, paths: int) -> Tensor:
         rows = self._content.order[first : first + paths]
         # Every format is read at single precision, so that all of them give the same numbers.
-        chosen = torch.from_numpy(np.asarray(self._content.paths.values[rows], np.float32))
+        chosen = torch.from_numpy(np.asarray(self._content.values[rows], np.float32))
         return self.rebased(chosen.flatten(1).T.contiguous().view(*chosen.shape[1:], -1))
 
     def describe(self) -> str:
         content = self._content
-        clock, (low, high) = content.paths.clock, content.extremes[0][:, 0]
+        clock, (low, high) = content.clock, content.extremes[0][:, 0]
         span = ""
         if clock and not clock.counts_steps and len(clock.spans) == 1:
             years = clock.spans[0]
             span = f" over {years * YEAR:.4g} days" if clock.dated else f" over {years:g} years"
         start = f"{low:g}" if f"{low:g}" == f"{high:g}" else f"{low:g} to {high:g}"
-        rebased = {"none": "", "ratio": f", rebased to {REBASED_START}"}
         left_out = (
             (len(content.hashes) - self.size - content.known, "repeats"),
             (content.known, "paths of the fit"),
@@ -137,7 +121,7 @@ class Recorded(FileSource):
             [
                 f"{self.size:,} paths of {self.steps} steps{span}",
                 f"channels {listed(self.channel_names)}",
-                f"first price {start}{rebased.get(self.rebase, ', rebased to 0')}",
+                f"first price {start}{REBASED[self.rebase]}",
                 *(f"{count:,} {what} left out" for count, what in left_out if count),
             ]
         )
@@ -145,26 +129,26 @@ class Recorded(FileSource):
     def fingerprint(self) -> str:
         return hashlib.sha256(np.sort(self._content.hashes).tobytes()).hexdigest()
 
-    def seen(self, paths: int) -> Seen:
+    def seen(self, paths: int) -> TrainingRecord:
         content = self._content
-        return Seen(self.fingerprint(), record_of(content.paths.values, content.order[:paths]))
+        return TrainingRecord(self.fingerprint(), record_of(content.values, content.order[:paths]))
 
     @property
     def _content(self) -> "_Content":
-        file = Path(self.file)
-        names = tuple((self.columns or {}).items())
-        content = _load(file, self.stamp, names, self.underlyings, self.delimiter, self.decimal)
+        content = self._loaded(_load)
         if self.rebase == "ratio" and content.extremes[0][0, : self.underlyings].min() <= 0:
             raise InputError(
                 f"model.rebase=ratio: needs positive first prices, which {self.file} lacks; "
                 "use model.rebase=difference"
             )
-        return _without(file, content, self._left_out) if self._left_out else content
+        return _without(self.file, content, self._left_out) if self._left_out else content
 
 
 @dataclass(frozen=True, eq=False)
 class _Content:
-    paths: "PathSet"
+    values: NDArray[Any]
+    channels: tuple[str, ...]
+    clock: Clock | None
     hashes: NDArray[Any]
     order: NDArray[Any]
     """The rows that are dealt out."""
@@ -174,7 +158,7 @@ class _Content:
     @cached_property
     def extremes(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """By channel: the lowest and the highest first value, and the lowest value of all."""
-        values = self.paths.values
+        values = self.values
         lows = [
             min(values[rows, :, channel].min() for rows in row_chunks(values))
             for channel in range(values.shape[2])
@@ -182,21 +166,11 @@ class _Content:
         return np.array([values[:, 0].min(0), values[:, 0].max(0)], float), np.array(lows, float)
 
 
-@lru_cache(maxsize=1)
-def _load(
-    file: Path,
-    stamp: object,
-    names: tuple[tuple[str, str | int], ...],
-    assets: int,
-    delimiter: str | None,
-    decimal: str | None,
-) -> _Content:
+def _load(file: Path, dialect: Dialect, assets: int) -> _Content:
     # pandas is slow to import, and most runs read no file.
     from sigcli.data.paths import read_paths
 
-    paths = read_paths(file, dict(names), assets, delimiter, decimal)
-    values = paths.values
-    check_assets(file, assets, paths.channels)
+    values, channels, clock = read_paths(file, dialect, assets)
     hashes = hashes_of(values)
     order = dealing_order(str(file), values, hashes)
     if len(order) < MIN_PATHS or values.shape[1] < 2:
@@ -205,14 +179,14 @@ def _load(
             f"at least {MIN_PATHS} paths of 2 times, with a row a path or the columns path, time "
             "and price"
         )
-    refuse_other_layouts(str(file), values[:, :, 0], order, timed=paths.clock is not None)
+    refuse_other_layouts(str(file), values[:, :, 0], order, timed=clock is not None)
     refuse_overlaps(str(file), values, order)
-    return _Content(paths, hashes, order)
+    return _Content(values, channels, clock, hashes, order)
 
 
 @lru_cache(maxsize=1)
-def _without(file: Path, content: _Content, seen: Seen) -> _Content:
-    known = seen.has(str(file), record_of(content.paths.values, content.order))
+def _without(file: Path, content: _Content, seen: TrainingRecord) -> _Content:
+    known = seen.has(str(file), record_of(content.values, content.order))
     if (~known).sum() < MIN_NEW_PATHS:
         raise InputError(
             f"{file}: the rule was fitted on {known.sum():,} of its {len(known):,} paths, which "

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+MISSING = re.compile(r"#?n/?a|nan|null|#.*[!?]", re.IGNORECASE)
+BLANK = re.compile(rf"[-–— ]*|{MISSING.pattern}", re.IGNORECASE)
 OTHER_MARK = {".": ",", ",": "."}
 CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺]|USD|EUR|GBP|JPY|CHF)?"
 NUMBER = re.compile(
@@ -30,8 +32,10 @@ DATE_FORMATS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m", "%m %Y"),
     *("%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y", "%b %Y", "%b %y"),
 )
+LIKE_A_DATE = re.compile(r"\d\D+\d")
 WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 TIME_OF_DAY = r"^(.*?)(?:[\sT,]+(\d{1,2}:\d\d.*))?$"
+WITHOUT_ZONE = r"^([\d:.,]*(?:\s*[aApP]\.?[mM])?)"
 EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")
 DAY = pd.Timedelta(days=1)
 
@@ -53,14 +57,46 @@ def number(cell: Any, mark: str | None) -> float:
     return float(sign + digits.replace(",", ".") + (found["exponent"] or ""))
 
 
+def numbers(cells: pd.Series | pd.Index, mark: str | None) -> NDArray[Any]:
+    if cells.dtype.kind in "fiu":
+        return np.asarray(cells.to_numpy(float, na_value=np.nan))
+    codes, distinct = cells.factorize()
+    # An empty cell has the code −1.
+    values = np.array([*(number(cell, mark) for cell in distinct), np.nan])
+    return np.asarray(values[codes])
+
+
+def shown(cell: Any) -> str:
+    return repr(float(cell)).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
+
+
 def marks_of(cell: Any) -> list[str]:
     """The decimal marks with which the cell is a number: both for 12 and 1,234, one for 0,5."""
     return [mark for mark in OTHER_MARK if not math.isnan(number(cell, mark))]
 
 
+def is_ambiguous(cell: Any) -> bool:
+    return "," in str(cell) and len(marks_of(cell)) == 2
+
+
 def decimal_mark(cells: Iterable[Any]) -> str | None:
     """The mark of the first number that cannot be read the other way."""
-    return next((marks[0] for marks in map(marks_of, cells) if len(marks) == 1), None)
+    marked = (cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell))
+    return next((marks[0] for marks in map(marks_of, marked) if len(marks) == 1), None)
+
+
+def time_readings(cells: pd.Index, mark: str | None) -> tuple[list[NDArray[Any]], bool]:
+    """Each way to read the cells as times, and whether they are dates, which come in days."""
+    if cells.dtype.kind == "m":
+        return [days(EPOCH + cells)], True
+    if cells.dtype.kind == "M":
+        moments = pd.DatetimeIndex(cells)
+        return [_local(days(moments.tz_localize(None)), days(moments))], True
+    values = numbers(cells, mark)
+    if not np.isfinite(values).all():
+        return [values, *date_readings(cells)], True
+    dates = compact_dates(values)
+    return ([values], False) if dates is None else ([dates], True)
 
 
 def days(moments: Any) -> NDArray[Any]:
@@ -72,15 +108,27 @@ def date_readings(cells: Iterable[Any]) -> list[NDArray[Any]]:
     """The cells in days for each way to write a date, with NaN where a cell is not so written."""
     text = pd.Series([str(cell) for cell in cells], dtype=object).str.strip()
     date, time = (part for _, part in text.str.extract(TIME_OF_DAY).fillna("").items())
-    times = pd.to_datetime("1970-01-01 " + time, format="mixed", errors="coerce", utc=True)
+    written, universal = (
+        days(pd.to_datetime("1970-01-01 " + part, format="mixed", errors="coerce", utc=True))
+        for part in (time.str.extract(WITHOUT_ZONE)[0], time)
+    )
     date = date.str.lower().str.replace(WEEKDAY, "", regex=True)
     date = date.str.replace(r"([a-z]{3})[a-z]*", r" \1 ", regex=True)
     date = date.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", regex=True)
     date = date.str.replace(r"[-/.,\s年月日]+", " ", regex=True).str.strip()
-    return [
-        days(pd.to_datetime(date, format=form, errors="coerce")) + days(times)
-        for form in DATE_FORMATS
-    ]
+    readings = (days(pd.to_datetime(date, format=form, errors="coerce")) for form in DATE_FORMATS)
+    return [_local(dates + written, dates + universal) for dates in readings]
+
+
+def _local(written: NDArray[Any], universal: NDArray[Any]) -> NDArray[Any]:
+    """A close belongs to its local date and hour. Rows within a day keep the time that passed
+    between them when the clocks change, so they stay in the zone of the first."""
+    if np.isnan(universal).any():
+        return universal
+    moments, firsts = np.unique(universal, return_index=True)
+    if len(moments) == len(np.unique(written)) and (np.diff(moments) > 0.5).all():
+        return written
+    return np.asarray(universal + (written - universal)[firsts[0]])
 
 
 def compact_dates(numbers: NDArray[Any]) -> NDArray[Any] | None:

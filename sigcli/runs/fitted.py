@@ -16,7 +16,7 @@ from sigcli.core.hardware import Hardware
 from sigcli.core.noise import Stream
 from sigcli.data.dataset import DataSet
 from sigcli.data.history import History
-from sigcli.data.seen import Seen
+from sigcli.data.training_record import TrainingRecord
 from sigcli.runs import migrations
 from sigcli.runs.answers import answer
 from sigcli.runs.config import config_of, job_from
@@ -52,7 +52,7 @@ class FittedRule:
     job: Job
     """The job that fitted it, with every default settled."""
     rule: Rule[Any, Any]
-    seen: Seen | None
+    seen: TrainingRecord | None
     """The paths that it was fitted on, if they came from a data set."""
     training_range: TrainingRange
 
@@ -71,8 +71,7 @@ class FittedRule:
 
         A rule that was fitted on a history takes a series of any length, a `window` at a time.
         """
-        from sigcli.data.calendar import Calendar
-        from sigcli.data.observed import observe
+        from sigcli.data.observed import Calendar, observe
 
         setup = self.rule.setup
         if isinstance(setup.model, History):
@@ -192,7 +191,7 @@ class FittedRule:
         seen = self._seen(job)
         return not seen or seen.fingerprint != fingerprint
 
-    def _seen(self, job: Job) -> Seen | None:
+    def _seen(self, job: Job) -> TrainingRecord | None:
         if self.seen and not len(self.seen.record):
             return format1.seen(self.seen.fingerprint, self.job, job)
         return self.seen
@@ -220,7 +219,7 @@ def fingerprint_of(job: Job) -> str | None:
     return job.model.fingerprint() if isinstance(job.model, DataSet) else None
 
 
-def seen_by(job: Job) -> Seen | None:
+def seen_by(job: Job) -> TrainingRecord | None:
     paths = job.paths.count(Stream.TRAIN) + job.paths.count(Stream.VALIDATION)
     return job.model.seen(paths) if isinstance(job.model, DataSet) else None
 
@@ -263,4 +262,5 @@ def load(folder: str | Path | None, config_dir: str | Path | None = None) -> Fit
             f"{path}: does not fit its classes as they are now ({error})"
         ) from error
     rule.module.eval()
-    return FittedRule(job, rule, Seen(fingerprint, record) if fingerprint else None, training_range)
+    seen = TrainingRecord(fingerprint, record) if fingerprint else None
+    return FittedRule(job, rule, seen, training_range)

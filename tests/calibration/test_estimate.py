@@ -66,7 +66,7 @@ def test_a_smoothed_variance_gets_a_note(cli, history):
         (lambda h: h.rename("rv"), "no column for the variance"),
         (lambda h: h[:100], "needs 250"),
         (np.log, "is negative"),
-        (lambda h: pd.concat([h, h]), "is there twice"),
+        (lambda h: pd.concat([h, h]), "second row with that time"),
         (lambda h: pd.concat([h[:500], h[900:]]), "unbroken stretch"),
         (lambda h: h * 0 + 1, "mostly repeats"),
     ],

@@ -13,6 +13,7 @@ from sigcli import InputError, Recorded
 from sigcli.core.noise import Stream
 from sigcli.data.formats import _duckdb
 from sigcli.data.paths import read_paths
+from sigcli.data.schema import Dialect
 from sigcli.data.spelling import number
 from tests import oracles
 from tests.helpers import assert_close, gbm_paths, solve
@@ -127,7 +128,7 @@ def test_a_packed_file_in_a_folder_that_names_a_parameter(tmp_path, expected):
 
 def test_a_dataframe_is_read_as_its_file_is():
     frame = LONG.set_axis(["Sim", "Day", "Close"], axis=1).set_index(["Sim", "Day"])
-    found = read_paths(frame, {"path": "sim", "time": "day"})
+    found = read_paths(frame, Dialect({"path": "sim", "time": "day"}))
     np.testing.assert_array_equal(found.values[..., 0], PATHS.astype(np.float32))
 
 
@@ -151,12 +152,12 @@ def test_a_file_of_many_parts(tmp_path, monkeypatch, expected, rows):
     ],
     ids=["numbers", "dates"],
 )
-def test_very_many_rows_are_numbered_alike(monkeypatch, times):
+def test_shuffled_rows_are_numbered_alike_in_every_part(tmp_path, monkeypatch, times):
     frame = LONG.assign(path=LONG.path * 2**33 - 7, time=times).sample(frac=1, random_state=0)
     expected = [rows.sort_values("time").price for _, rows in frame.groupby("path", sort=False)]
     monkeypatch.setattr("sigcli.data.formats.PART_ROWS", 7)
-    monkeypatch.setattr("sigcli.data.table.MANY_ROWS", 0)
-    np.testing.assert_array_equal(read_paths(frame).values[..., 0], np.float32(expected))
+    frame.to_csv(file := tmp_path / "shuffled.csv")
+    np.testing.assert_array_equal(read_paths(file, Dialect()).values[..., 0], np.float32(expected))
 
 
 def test_parts_of_other_types_on_disk(tmp_path, monkeypatch):
@@ -165,7 +166,7 @@ def test_parts_of_other_types_on_disk(tmp_path, monkeypatch):
     (file := tmp_path / "mixed.csv").write_text(
         "path,time,price\n7,0,1\n8,0,1\n\n\nx,0,1\n7,0.5,$2\n8,0.5,3\nx,0.5,4\n"
     )
-    assert read_paths(file).values[..., 0].tolist() == [[1, 2], [1, 3], [1, 4]]
+    assert read_paths(file, Dialect()).values[..., 0].tolist() == [[1, 2], [1, 3], [1, 4]]
 
 
 def test_a_decimal_comma_that_comes_late(tmp_path):
@@ -173,7 +174,7 @@ def test_a_decimal_comma_that_comes_late(tmp_path):
     frame = pd.DataFrame({"path": np.tile(range(60), 3), "time": np.repeat(range(3), 60)})
     frame["price"] = [f"{price:g}".replace(".", ",") for price in paths.T.ravel()]
     frame.to_csv(tmp_path / "late.csv", sep=";", index=False)
-    found = read_paths(tmp_path / "late.csv").values[..., 0]
+    found = read_paths(tmp_path / "late.csv", Dialect()).values[..., 0]
     np.testing.assert_array_equal(found, paths.astype(np.float32))
 
 
@@ -208,7 +209,7 @@ def test_an_interruption_while_a_packed_file_is_read(tmp_path, monkeypatch):
 
     monkeypatch.setattr(gzip.GzipFile, "read", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        read_paths(tmp_path / "paths.csv.gz")
+        read_paths(tmp_path / "paths.csv.gz", Dialect())
 
 
 def test_several_channels(tmp_path):

@@ -116,6 +116,12 @@ def test_the_summary_names_a_split_and_interest_without_dates(tmp_path):
     assert "a split or a bad price" in line and "at 2001-01-08" in line
 
 
+def test_a_history_keeps_its_local_dates(tmp_path):
+    days = pd.bdate_range("2026-01-05", periods=300, tz="Europe/Berlin", name="Date")
+    pd.Series(series(300), days, name="Close").to_csv(file := tmp_path / "berlin.csv")
+    assert "300 rows from 2026-01-05 to 2027-02-26;" in sigcli.History(file=file).describe()
+
+
 def test_several_columns(cli):
     frame = pd.DataFrame({"a": series(600), "b": series(600, seed=1), "c": series(600, seed=2)})
     frame.to_csv("s.csv", index=False)

@@ -1,6 +1,7 @@
 """An observed path is read in the order of its times, which must be the rule's steps."""
 
 import io
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import sigcli
 from sigcli import Grid, InputError
-from sigcli.data.observed import observe
+from sigcli.data.observed import Calendar, observe
 from tests.helpers import TINY, solve
 
 DAILY = Grid(63 / 252, 63)
@@ -157,6 +158,43 @@ def weekly_rule():
     model, put = sigcli.GBM(volatility=0.3), sigcli.Put(exercise_dates=48)
     dates = {"valuation_date": "2027-01-04", "horizon": "2027-01-08"}
     return solve(model, put, sigcli.Primal(), train=4096, test=128, **dates)[1]
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Pacific/Auckland", "America/Los_Angeles"])
+@pytest.mark.parametrize("hour", ["00:00", "17:30"])
+def test_a_close_belongs_to_its_local_date(tmp_path, weekly_rule, zone, hour):
+    closes = pd.Series([100, 99.5, 99], dates("D", 3, f"2027-01-04 {hour}").tz_localize(zone))
+    closes.to_csv(tmp_path / "closes.csv")
+    expected = weekly_rule(closes.set_axis(dates("D", 3, "2027-01-04")))
+    for path in (closes, tmp_path / "closes.csv"):
+        pd.testing.assert_frame_equal(weekly_rule(path), expected)
+
+
+NEW_YORK = pd.to_datetime(["2027-03-12 16:00", "2027-03-15 16:00", "2027-03-16 13:00"])
+NEW_YORK = NEW_YORK.tz_localize("America/New_York")
+
+
+@pytest.mark.parametrize(
+    ("times", "steps_a_day", "steps"),
+    [
+        (NEW_YORK, 1, [0, 3, 4]),
+        (NEW_YORK.tz_convert("UTC"), 1, [0, 3, 4]),
+        (NEW_YORK.astype(str), 5, [0, 15, 20]),
+        (NEW_YORK[:2], 24, [0, 72]),
+        (pd.date_range(NEW_YORK[0], periods=50, freq="h").astype(str), 24, list(range(50))),
+        (NEW_YORK[0] + pd.to_timedelta([0, 36], "h"), 1, None),
+    ],
+)
+def test_rows_across_a_change_of_the_clocks(times, steps_a_day, steps):
+    def observed():
+        grid, calendar = Grid(7 / 365, 7 * steps_a_day), Calendar(date(2027, 3, 12))
+        return observe(pd.Series(100.0, times), ("price",), grid, calendar=calendar)
+
+    if steps:
+        assert observed().given.tolist() == steps
+    else:
+        with pytest.raises(InputError, match="not on one of the rule's steps"):
+            observed()
 
 
 def test_a_days_move_is_held_to_a_days_range(weekly_rule):

@@ -15,7 +15,7 @@ from sigcli.core.figures import Figures, learning_figure
 from sigcli.stopping.display import QUANTITIES, exercise_figure
 
 if TYPE_CHECKING:
-    from sigcli.data.seen import Seen
+    from sigcli.data.training_record import TrainingRecord
     from sigcli.solving.job import Job
     from sigcli.solving.sampler import Sampler
 
@@ -121,7 +121,7 @@ def _seen_in_a_file(
     return ends
 
 
-def seen(fingerprint: str, fitted: "Job", asked: "Job") -> "Seen":
+def seen(fingerprint: str, fitted: "Job", asked: "Job") -> "TrainingRecord":
     """Format 1 kept only a hash of the first 20 paths, so the rest must come from their file."""
     from sigcli.data.dataset import DataSet
 

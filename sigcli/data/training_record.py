@@ -14,14 +14,17 @@ FALSE_MATCHES = 1e-5
 """The share of new paths that may pass for recorded ones, where no rounding asks for more."""
 MOST_FALSE_MATCHES = 0.01
 SAMPLE = 4096
+LEAST_AGREEMENT = 0.8
+LEAST_ERRORS = 5.5
+"""How far the agreement of two series must lie beyond chance, which gets a try at every shift."""
 
 
 @dataclass(frozen=True, eq=False)
-class Seen:
+class TrainingRecord:
     fingerprint: str
     """Of the whole data set."""
     record: NDArray[Any]
-    """Of its training and validation paths. A rule of format 1 has no rows here."""
+    """A row for each training and validation path, or for each of their rows in a history."""
 
     def has(self, source: str, paths: NDArray[Any]) -> NDArray[Any]:
         """Which rows of another record are in this one, allowing for the rounding of either."""
@@ -41,6 +44,29 @@ class Seen:
             )
         reach = max(rounding, np.median(apart) * FALSE_MATCHES ** (1 / paths.shape[1]))
         return np.asarray(tree.query(paths, p=np.inf, distance_upper_bound=reach)[0] < np.inf)
+
+    def new_rows(self, source: str, series: NDArray[Any]) -> range:
+        """The longest run of a series that repeats no recorded stretch, even rescaled or rounded.
+
+        The two are compared at every shift by the directions of their moves.
+        """
+        from scipy.signal import correlate
+
+        if self.record.shape[1] > 1:
+            raise InputError(
+                f"{source}: the rule was fitted on separate paths, so there is no telling whether "
+                "they were cut from this series; fit it with model=history"
+            )
+        # Two smooth trends would agree on the moves' own signs, so each is set beside the last.
+        ours, theirs = (np.sign(np.diff(values, 2)) for values in (series, self.record[:, 0]))
+        matches = correlate(ours, theirs, method="fft")
+        tries = correlate(abs(ours), abs(theirs), method="fft")
+        is_copy = (matches > LEAST_AGREEMENT * tries) & (matches**2 > LEAST_ERRORS**2 * tries + 1)
+        new = np.ones(len(series), bool)
+        for shift in np.flatnonzero(is_copy) - (len(theirs) - 1):
+            new[max(shift, 0) : shift + len(self.record)] = False
+        edges = np.flatnonzero(np.diff(np.r_[False, new, False])).reshape(-1, 2)
+        return max((range(*ends) for ends in edges.tolist()), key=len, default=range(0))
 
 
 def record_of(values: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
