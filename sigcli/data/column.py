@@ -62,7 +62,7 @@ class Column:
     @cached_property
     def counts_rows(self) -> bool:
         """Whether it numbers the rows, in any order."""
-        if not (spelling.numbers(self.sample, self.dialect.decimal) % 1 == 0).all():
+        if not all(map(float.is_integer, spelling.numbers(self.sample, self.dialect.decimal))):
             return False
         numbers = self.numbers_or_nans()
         return bool(np.ptp(numbers) + 1 == len(numbers) == len(pd.unique(numbers)) > 1)

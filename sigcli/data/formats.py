@@ -109,7 +109,7 @@ def _from_text(file: Path, store: IO[bytes], schema: Schema, dialect: Dialect) -
                 if "." in cell and spelling.marks_of(cell):
                     fault = dialect.ambiguous_number
                     raise InputError(f"{file}, row {row.number}: '{cell}' {fault}")
-    return Sheet(str(file), _tidied(columns, frame), schema, dialect, layout.heading)
+    return Sheet(str(file), _tidied(columns, frame), schema, dialect, layout.heading, layout.start)
 
 
 def _frames(file: Path, layout: Layout) -> Iterator[pd.DataFrame]:

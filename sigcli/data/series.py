@@ -69,13 +69,8 @@ def open_series(
         others = sheet.besides(path, time)
         found = _wanted(sheet, others, wanted) if wanted else channel_columns(sheet, others, assets)
         values = np.stack([column.numbers() for column in found.values()], axis=1)
-        first, last = sheet.rows[0], sheet.rows[-1]
-        # Where the rows are the only clock, an empty one would shift all later times.
-        if not time and last - first >= len(values):
-            raise InputError(
-                f"{sheet.source}: has an empty row between row {first} and row {last}; fill it in, "
-                "or remove it if it is not a missing value"
-            )
+        if not time:
+            _refuse_empty_rows(sheet)
         line = timeline_of(sheet, time, found.values())
         yield TimeSeries(sheet.source, values[line.order], tuple(found), line.clock), line
 
@@ -122,6 +117,17 @@ def channel_columns(sheet: Sheet, others: list[Column], assets: int) -> dict[str
         return int(asset[1] or 0) if asset and (assets > 1 or name == "price") else np.inf
 
     return {name: channels[name] for name in sorted(channels, key=rank)}
+
+
+def _refuse_empty_rows(sheet: Sheet) -> None:
+    """Where the rows are the only clock, an empty one would shift all later times. Under the header
+    of a lone column, even the first may be a missing value."""
+    first = sheet.start if len(sheet.columns) == 1 else sheet.rows[0]
+    if (empty := np.diff(sheet.rows, prepend=first - 1) > 1).any():
+        raise InputError(
+            f"{sheet.source}, row {sheet.rows[int(empty.argmax())] - 1}: is an empty row; fill it "
+            "in, or remove it if it is not a missing value"
+        )
 
 
 def _wanted(sheet: Sheet, others: list[Column], names: tuple[str, ...]) -> dict[str, Column]:

@@ -21,6 +21,8 @@ class Sheet:
     dialect: Dialect
     heading: str = ""
     """The text above the header, with a line for each cell."""
+    start: int = 1
+    """The number of the row at which the data start, be it empty or not."""
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self.rows):

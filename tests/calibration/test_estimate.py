@@ -68,6 +68,10 @@ def test_a_smoothed_variance_gets_a_note(cli, history):
         (np.log, "is negative"),
         (lambda h: pd.concat([h, h]), "second row with that time"),
         (lambda h: pd.concat([h[:500], h[900:]]), "unbroken stretch"),
+        (
+            lambda h: h.to_frame().set_axis(pd.RangeIndex(5000, 0, -1, name="day")),
+            "'columns={time:day}'",
+        ),
         (lambda h: h * 0 + 1, "mostly repeats"),
     ],
 )

@@ -68,6 +68,8 @@ def test_short_files(tmp_path, text):
         ("Tag,price\n3. März 2026,99\n2. März 2026,100\n", "'3. März 2026' is neither"),
         ("Tag,Kurs\n2026-03-02,closed\n2026-03-03,99\n2026-03-04,98\n", "row 2, column 2 .Kurs.: 'closed'"),
         ("Date,Close\n2026-03-02,\n2026-03-03,99\n2026-03-04,98\n", "row 2, column 2 .Close.: is empty"),
+        ("price\n\n100\n99\n", "row 2: is an empty row"),
+        ("price\n100\n\n99\n", "row 3: is an empty row"),
         ("#N/A\n100\n99\n", "row 1, column 1: '#N/A'"),
         ("time,price\n0,100\n1,97,5\n", "row 3, column 3: '5' has no header"),
         ("name,price\nfirst,100\nsecond,99\nTotal,199\n", "'Total' heads a summary"),

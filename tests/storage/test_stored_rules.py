@@ -153,7 +153,7 @@ def test_apply_gives_payoff_continuation_and_decision(cli):
     for text, message in {
         "time,price\n0,100\n0.5,90\n": "needs a row every 0.25 years",
         "price\n100\nabc\n": "row 3, column 1 (price): 'abc'",
-        "price\n100\n\n90\n": "empty row between row 2 and row 4",
+        "price\n100\n\n90\n": "row 3: is an empty row",
         "price\n100\n-3\n": "cannot",
         "time,price\n0,100\n0,101\n": "second row with that time",
         "\n".join(map(str, gbm_paths(1, 9)[0])): "has 10 rows",
