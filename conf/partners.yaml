@@ -1,6 +1,8 @@
 # What fills the groups that a command leaves out. For each group, the first rule that applies wins.
 - when: { claim: "*" }
   pick: { payoff: hedge }
+- when: { solver: [deep_hedging] }
+  pick: { payoff: hedge }
 - when: { payoff: [hedge] }
   pick: { claim: call }
 - when: { payoff: [hedge, trading] }
@@ -13,7 +15,7 @@
   pick: { solver: deep_control, model: fbm }
 - when: { solver: [linear_control, deep_control, expected_signature] }
   pick: { model: fbm, payoff: tracking }
-- when: { solver: [deep_control] }
+- when: { solver: [deep_control, deep_hedging] }
   pick: { approximator: mlp }
 - when: { payoff: [identity] }
   pick: { model: fbm }

@@ -4,6 +4,7 @@ defaults:
   - override /payoff: execution
 
 layout: paper
+# A job that sets its depth has the paper's features, without fading terms.
 sweeps:
   - solver: expected_signature
     model.hurst: &hurst 1/16,1/8,1/4,1/2,3/4,7/8

@@ -14,8 +14,6 @@ from .control.solvers import DeepControl as DeepControl
 from .control.solvers import ExpectedSignature as ExpectedSignature
 from .control.solvers import LinearControl as LinearControl
 from .control.tracking import Tracking as Tracking
-from .control.trading.problems import Hedge as Hedge
-from .control.trading.problems import Trading as Trading
 from .core.batch import Batch as Batch
 from .core.black import implied_volatility as implied_volatility
 from .core.errors import InputError as InputError
@@ -34,6 +32,9 @@ from .core.settings import within as within
 from .core.source import Source as Source
 from .data.history import History as History
 from .data.recorded import Recorded as Recorded
+from .hedging.problems import Hedge as Hedge
+from .hedging.problems import Trading as Trading
+from .hedging.solver import DeepHedging as DeepHedging
 from .models.base import Model as Model
 from .models.base import TradedModel as TradedModel
 from .models.fbm import FBM as FBM

@@ -4,6 +4,7 @@ scatter over seeds and thread counts."""
 import pytest
 
 import sigcli
+from tests.control import problems
 from tests.helpers import relative_gap
 
 # Each price is that of the model: from finite differences, from a published interval, or where the
@@ -63,6 +64,14 @@ def test_the_hedge_with_costs_reaches_the_least_entropic_risk(cli):
     risk = sigcli.run("payoff=hedge", *case.split(), "plots=false").estimates["risk"]
     assert risk.stderr < 0.001
     assert -4 * risk.stderr < risk.value - 2.6309 < 0.005
+
+
+@pytest.mark.parametrize("case", ["store", "escape", "goal", "advertising", "thermostat"])
+def test_a_policy_comes_within_two_percent_of_dynamic_programming(case):
+    keys, oracle = getattr(problems, case)()
+    job = sigcli.Job(**keys, solver=sigcli.DeepControl(closed_loop=True))
+    cost, least = sigcli.solve(job)[0].estimates["cost"], oracle()
+    assert -4 * cost.stderr < cost.value - least < 0.02 * abs(least)
 
 
 def test_the_heston_hedge_has_the_published_error(cli):

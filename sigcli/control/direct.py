@@ -8,17 +8,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sigcli.control.evaluation import batch_footprint
-from sigcli.control.hindsight import Hindsight
-from sigcli.control.policies import SPECTRAL_CUTOFF, Policy, TimeVaryingPolicy
-from sigcli.control.problem import ControlProblem
+from sigcli.control.gradient_variate import GradientVariate
+from sigcli.control.policies import SPECTRAL_CUTOFF, Policy
+from sigcli.control.problem import ControlSetup
 from sigcli.control.quadratic import Quadratic
 from sigcli.core.batch import Batch
 from sigcli.core.errors import NumericalError
 from sigcli.core.linalg import conjugate_gradients, gram, inverse_root, with_constant
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.solving.setup import Setup
 
 NOT_CONVEX = "the cost is not finite and convex in the control, so it has no minimum"
 PILOT_STEPS = 2**17
@@ -48,10 +46,10 @@ class _Part(NamedTuple):
 
 
 @torch.no_grad()
-def fit_constant(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> None:
-    """A first solve on a few paths shows what `Hindsight` should take out of the second."""
+def fit_constant(setup: ControlSetup, policy: Policy, progress: Progress) -> None:
+    """A first solve on a few paths shows what `GradientVariate` should take out of the second."""
     dynamics, count = policy.dynamics, setup.paths.count(Stream.TRAIN)
-    quadratic, hindsight = Quadratic(dynamics), Hindsight(setup, dynamics.controls)
+    quadratic, variate = Quadratic(dynamics), GradientVariate(setup, dynamics.controls)
     batches = partial(setup.sampler.batches, Stream.TRAIN, policy.footprint)
 
     def solve(batches: Iterable[Batch]) -> None:
@@ -60,7 +58,7 @@ def fit_constant(setup: Setup[ControlProblem], policy: Policy, progress: Progres
         for batch in batches:
             features, gradient = _Part.of(policy, batch)
             curvature += quadratic.curvature(features)
-            slope += (hindsight.without(hindsight.news(batch), gradient) @ features.mT).sum(0)
+            slope += (variate.without(variate.noise(batch), gradient) @ features.mT).sum(0)
             progress("fitting", (done := done + len(batch)) / count)
         policy.weights.copy_(minimise(curvature, slope.flatten()).view_as(slope))
 
@@ -68,10 +66,10 @@ def fit_constant(setup: Setup[ControlProblem], policy: Policy, progress: Progres
         controls = policy.controls(policy.inputs(batch.channels)).transpose(0, 1)
         return dynamics.gradient(*dynamics.drive(batch.channels), controls).transpose(0, 1)
 
-    if hindsight.size:
+    if variate.size:
         pilot = list(batches(range(min(count, max(PILOT_STEPS // setup.fine_grid.steps, 256)))))
         solve(pilot)
-        hindsight.fit([*map(hindsight.news, pilot)], [*map(gradient, pilot)])
+        variate.fit([*map(variate.noise, pilot)], [*map(gradient, pilot)])
     solve(batches())
 
 
@@ -81,30 +79,27 @@ def time_varying_bytes(steps: int, features: int, controls: int, paths: int) -> 
 
 
 @torch.no_grad()
-def fit_time_varying(
-    setup: Setup[ControlProblem], policy: TimeVaryingPolicy, progress: Progress
-) -> None:
+def fit_time_varying(setup: ControlSetup, policy: Policy, progress: Progress) -> None:
     """The normal matrix is K[j, k] · E[φ_j φ_kᵀ]. Each group of paths that fits in memory is
     solved, and then corrected for the luck of its own future. The solutions are averaged."""
     quadratic, count = Quadratic(policy.dynamics), setup.paths.count(Stream.TRAIN)
     steps, controls, size = policy.weights.shape
-    hindsight = Hindsight(setup, controls)
-    footprint = batch_footprint(policy) // 4
+    variate = GradientVariate(setup, controls)
     room = setup.hardware.budget_bytes() / time_varying_bytes(steps, size - 1, controls, 1)
     for paths in _groups(count, room):
-        parts, news = [], []
-        for batch in setup.sampler.batches(Stream.TRAIN, footprint, paths):
+        parts, noise = [], []
+        for batch in setup.sampler.batches(Stream.TRAIN, policy.features.size, paths):
             parts.append(_Part.of(policy, batch))
-            news.append(hindsight.news(batch))
+            noise.append(variate.noise(batch))
         method = _factorised if policy.weights.numel() <= MOST_FACTORISED else _iterative
         solve = method(quadratic, [part.features for part in parts])
         weights = -solve(_total(p.gradient @ p.features.mT for p in parts), TOLERANCES[0])
         for part in parts:
             part.gradient.add_(quadratic.product(weights @ part.features))
-        hindsight.fit(news, [part.gradient for part in parts])
+        variate.fit(noise, [part.gradient for part in parts])
         slope = _total(
-            hindsight.without(n, p.gradient) @ p.features.mT
-            for n, p in zip(news, parts, strict=True)
+            variate.without(n, p.gradient) @ p.features.mT
+            for n, p in zip(noise, parts, strict=True)
         )
         policy.weights.add_(weights - solve(slope, TOLERANCES[1]), alpha=len(paths) / count)
         progress("fitting", paths.stop / count)

@@ -1,5 +1,6 @@
 """How the estimates and the paths of a policy are shown."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,23 +20,17 @@ def quantities(has_benchmark: bool) -> dict[str, Quantity]:
             f"continuous_{name}": "in continuous time",
         }
 
-    unit, main = "percent over the benchmark", "improvement" if has_benchmark else "cost"
-    return {
-        name: Quantity(label, name == main, name * (name == main), unit, references=optima(name))
-        for name, label, unit in (
-            ("cost", "expected cost", ""),
-            ("improvement", "improvement", unit),
-        )
-    }
-
-
-def risk_quantities(benchmark_name: str) -> dict[str, Quantity]:
-    return {
-        "cost": Quantity("expected cost"),
-        "risk": Quantity("risk", main=True, panel="risk"),
-        "benchmark_risk": Quantity("benchmark's risk", panel="risk", unit=f"of {benchmark_name}"),
-        "risk_reduction": Quantity("risk reduction", unit="on the same paths"),
-    }
+    cost = Quantity("expected cost", references=optima("cost"))
+    if not has_benchmark:
+        return {"cost": replace(cost, main=True, panel="cost")}
+    improvement = Quantity(
+        "improvement",
+        main=True,
+        panel="improvement",
+        unit="percent over the benchmark",
+        references=optima("improvement"),
+    )
+    return {"cost": cost, "improvement": improvement}
 
 
 def controls_figure(benchmark_name: str, samples: dict[str, NDArray[Any]]) -> list[Panel]:

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sigcli.control.problem import MAX_SCHEME_ORDER, ControlProblem
+from sigcli.control.problem import MAX_SCHEME_ORDER, ControlSetup
 from sigcli.core.errors import InputError
 from sigcli.core.linalg import running_sum
 from sigcli.signatures.stream import stream
 from sigcli.signatures.words import all_words
-from sigcli.solving.setup import Setup
 
 Feedback = Callable[[int, Tensor], Tensor]
 """From the step and the (states, paths) state to the (controls, paths) control."""
@@ -37,11 +36,11 @@ class Dynamics:
     """Y_{j+1} = Y_j + b(Y_j, U_j) Δt + Σ_w σ_w(Y_j) ⟨w, S(X)_{t_j, t_{j+1}}⟩, the paper's (5.2).
 
     The sum is over words w up to the scheme's order, and σ_w is the iterated derivative of σ along
-    its own columns, with the control held over the step. This is the Stratonovich scheme. It
-    always runs in float64.
+    its own columns, with the control held over the step. That is the scheme of Stratonovich's
+    integral. Itô's has the words of one letter only. Both always run in float64.
     """
 
-    def __init__(self, setup: Setup[ControlProblem], order: int | None = None) -> None:
+    def __init__(self, setup: ControlSetup, order: int | None = None) -> None:
         """`order` replaces that of the setup, for comparison."""
         self.payoff, self.grid, self.memory_gb = setup.payoff, setup.grid, setup.hardware.memory_gb
         self.refinement, self.drivers = setup.signature.refinement, setup.model.underlyings
@@ -51,9 +50,8 @@ class Dynamics:
         self.noise_sees_state = self._sees_state(
             self.payoff.controlled_diffusion, self.controls, self.drivers
         )
-        self.order = order or (
-            self._scheme_order(setup.model.roughness) if self.noise_sees_state else 1
-        )
+        self.calculus = setup.layout.calculus
+        self.order = order or self._scheme_order(setup.model.roughness)
         words = list(product(range(self.drivers), repeat=self.order))
         self._letters = {"cpu": torch.eye(self.drivers).double()[:, torch.tensor(words).T, None]}
 
@@ -109,8 +107,7 @@ class Dynamics:
             return torch.autograd.grad(self.run(start, moves, control).cost.sum(), control)[0]
 
     def admissible(self, control: Tensor) -> Tensor:
-        bounds = self.payoff.control_bounds
-        return control.double().clamp(*bounds) if bounds else control.double()
+        return self.payoff.admissible(control.double())
 
     def _step_through(
         self, state: Tensor, moves: Tensor, control: Tensor | Feedback
@@ -161,8 +158,14 @@ class Dynamics:
         return not torch.equal(function(state * sizes, *other), function(0 * state, *other))
 
     def _scheme_order(self, hurst: float) -> int:
+        if not self.noise_sees_state:
+            return 1
         needed = math.floor(1 / hurst + 1e-9)
         cause = f"model.hurst={hurst:g}: with noise that depends on the state"
+        if self.calculus == "ito":
+            if hurst < 1 / 2:
+                raise InputError(f"{cause}, Itô's integral needs H ≥ 1/2 to have a limit")
+            return 1
         if self.drivers > 1 and hurst <= 1 / 4:
             raise InputError(f"{cause}, {self.drivers} channels need H > 1/4 to have a limit")
         if needed > MAX_SCHEME_ORDER:

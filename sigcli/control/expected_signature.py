@@ -13,14 +13,43 @@ import torch
 from torch import Tensor
 
 from sigcli.control.direct import minimise
+from sigcli.control.dynamics import Dynamics
 from sigcli.control.policies import Policy
-from sigcli.control.problem import ControlProblem
+from sigcli.control.problem import ControlSetup
 from sigcli.control.quadratic import Quadratic
+from sigcli.core.errors import InputError
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.signatures.words import Word, all_words, shuffle
+from sigcli.signatures.words import Word, all_words, shuffle, word_count
 from sigcli.solving.features import TIME
-from sigcli.solving.setup import Setup
+
+MAX_WORDS = 2**15
+
+
+def obstacle(setup: ControlSetup) -> str | None:
+    """Why a linear-quadratic problem has no such linearisation, if it has none."""
+    dynamics, signature = Dynamics(setup), setup.signature
+    drivers = set(setup.model.channel_names[: dynamics.drivers])
+    starts = setup.sampler.example().channels[0, : dynamics.drivers]
+    obstacles = {
+        "the drift depends on the state": dynamics.drift_sees_state,
+        "signature.kind=logsignature has no shuffle identity": signature.kind != "signature",
+        "signature.with_state=true adds features outside the signature": signature.with_state,
+        "signature.fading adds features outside the signature": signature.fading,
+        "signature.channels leaves out the driver": not drivers <= set(signature.channels),
+        "the paths start at different values": not starts[:, 0].equal(starts[:, 1]),
+    }
+    return next((text for text, holds in obstacles.items() if holds), None)
+
+
+def check_size(setup: ControlSetup) -> None:
+    signature = setup.signature
+    depth = required_depth(Quadratic(Dynamics(setup)), signature.depth)
+    if (words := word_count(1 + len(signature.channels), depth)) > MAX_WORDS:
+        raise InputError(
+            f"signature.depth={signature.depth}: needs the expected signature to depth {depth}, "
+            f"with {words:,} terms, past the limit of {MAX_WORDS:,}"
+        )
 
 
 def required_depth(quadratic: Quadratic, depth: int) -> int:
@@ -32,7 +61,7 @@ def required_depth(quadratic: Quadratic, depth: int) -> int:
 
 
 @torch.no_grad()
-def fit(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> None:
+def fit(setup: ControlSetup, policy: Policy, progress: Progress) -> None:
     quadratic, features, horizon = Quadratic(policy.dynamics), policy.features, setup.grid.horizon
     letters, depth = 1 + len(features.columns), setup.signature.depth
     words = ((), *all_words(letters, depth + 1))
@@ -47,7 +76,7 @@ def fit(setup: Setup[ControlProblem], policy: Policy, progress: Progress) -> Non
 
 
 def _expected_signature(
-    setup: Setup[ControlProblem], policy: Policy, depth: int, progress: Progress
+    setup: ControlSetup, policy: Policy, depth: int, progress: Progress
 ) -> dict[Word, float]:
     features, steps = policy.features, setup.fine_grid.steps
     words, count = all_words(1 + len(features.columns), depth), setup.paths.count(Stream.TRAIN)
@@ -60,7 +89,7 @@ def _expected_signature(
 
 
 def _linear_functionals(
-    setup: Setup[ControlProblem],
+    setup: ControlSetup,
     policy: Policy,
     quadratic: Quadratic,
     words: tuple[Word, ...],

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from sigcli.control.problem import ControlProblem
-from sigcli.core.settings import NonNegative, Positive, Real
+from sigcli.core.settings import NonNegative, Positive
+from sigcli.solving.steered import Bounds
 
 
 class Harvest(ControlProblem):
@@ -16,7 +17,7 @@ class Harvest(ControlProblem):
 
     trusted = thread_safe = True
 
-    control_bounds: tuple[Real | None, Real | None] | None = (0.0, 2.0)
+    control_bounds: Bounds = (0.0, 2.0)
     """The effort stays in [low, high]. None leaves an end open."""
     y0: Positive = 0.5
     """The population at the start, in units of the carrying capacity."""

@@ -5,13 +5,11 @@ autograd. One step of Newton's method needs no such loop. From the true states, 
 cost and gradient. From those of a slightly older policy, the cost errs in the second order.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.policies import Policy
+from sigcli.control.policies import Clip, Policy
 from sigcli.control.recursion import linear_recursion
 
 MOST_STATES = 4
@@ -22,15 +20,14 @@ def suits(dynamics: Dynamics) -> bool:
     return max(dynamics.states, dynamics.controls) <= MOST_STATES
 
 
-def costs_near(
-    policy: Policy, inputs: Tensor, moves: Tensor, guess: Tensor, hook: Callable[[Tensor], Tensor]
-) -> Tensor:
+def costs_near(policy: Policy, inputs: Tensor, moves: Tensor, guess: Tensor, clip: Clip) -> Tensor:
     """Each path's cost. `guess` holds (states, steps + 1, paths) that start where the paths do.
-    `hook` acts on the gradient in the (steps, controls, paths) control."""
+    `clip` is as in `Policy.steer`."""
     dynamics, states = policy.dynamics, guess.transpose(0, 1)
     seen, moved = (states[:-1].detach().requires_grad_() for _ in range(2))
-    controls = policy.controls(inputs, seen)
-    gains = _jacobians(controls, seen) if policy.closed_loop else None
+    wanted = policy.controls(inputs, seen)
+    gains = _jacobians(dynamics.admissible(wanted), seen) if policy.closed_loop else None
+    controls = clip(wanted)
 
     def responding(changes: Tensor) -> Tensor:
         return controls if gains is None else controls + (gains * changes[:, None]).sum(2)
@@ -38,7 +35,6 @@ def costs_near(
     # This change is zero. It lets derivatives in the state reach the control, and not the network.
     following = _step(dynamics, moved, responding(moved - states[:-1]), moves)
     changes = linear_recursion(_jacobians(following, moved), following - states[1:])
-    controls.register_hook(hook)
 
     def costs(changes: Tensor) -> Tensor:
         corrected = states + changes, dynamics.admissible(responding(changes[:-1]))

@@ -1,47 +1,27 @@
 """The general control problem."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal, get_args
 
 import torch
-from pydantic import ValidatorFunctionWrapHandler, field_validator
 from torch import Tensor
 
 from sigcli.core.checks import blaming, expect
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.settings import Real, within
-from sigcli.solving.payoff import Payoff
+from sigcli.core.settings import within
+from sigcli.core.traits import trait
+from sigcli.solving.objectives import Objective
+from sigcli.solving.setup import Setup
+from sigcli.solving.steered import Steered
 
 MAX_SCHEME_ORDER = 6
 
-
-def _interval(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
-    allowed = "must be [low,high] with low < high, where null leaves an end open"
-    try:
-        low, high = parse(value) or (None, None)
-    except ValueError:
-        raise ValueError(allowed) from None
-    if low is not None and high is not None and low >= high:
-        raise ValueError(allowed)
-    return None if low is None and high is None else (low, high)
+Calculus = Literal["ito", "stratonovich"]
 
 
-Bounds = tuple[Real | None, Real | None] | None
-
-
-class Bounded(Payoff):
-    """A problem whose control may be limited."""
-
-    takes: ClassVar[tuple[str, ...]] = ("objective",)
-
-    control_bounds: Bounds = None
-    """Each component of the control stays in [low, high]. None leaves an end open."""
-
-    _is_an_interval = field_validator("control_bounds", mode="wrap")(_interval)
-
-
-class ControlProblem(Bounded):
+class ControlProblem(Steered):
     """Minimise E[∫ f(t, Y, U) dt + g(Y_T)], where dY = b(Y, U) dt + σ(Y, U) dX.
 
     X is the model's underlying channels. States, controls and moves of X have their components
@@ -50,13 +30,17 @@ class ControlProblem(Bounded):
 
     references = "sigcli.control.references"
 
-    linear_quadratic: ClassVar[bool] = False
+    linear_quadratic: ClassVar[bool] = trait(
+        False, "drift", "diffusion", "controlled_diffusion", "running_cost", "terminal_cost"
+    )
     """Declares that b is affine, σ constant, and f and g quadratic and the same at all times."""
     default_steps: ClassVar[int] = 100
-    benchmark_name: ClassVar[str] = "a constant control"
+    calculus: ClassVar[Calculus | None] = None
+    """The meaning of ∫ σ(Y, U) dX. Left out, it is Itô's on a traded model, where Stratonovich's
+    would let a position see its own move, and otherwise Stratonovich's, as in the paper."""
 
     scheme_order: Annotated[int, within(f"[1, {MAX_SCHEME_ORDER}]")] | None = None
-    """The order of the Taylor scheme for σ(Y) dX. Left out, it suits the driver."""
+    """The order of the Taylor scheme for Stratonovich's σ(Y) dX. Left out, it suits the driver."""
 
     def controls(self, drivers: int) -> int:
         """The dimension of the control."""
@@ -96,6 +80,8 @@ class ControlProblem(Bounded):
         return None
 
     def check_methods(self, underlying: Tensor, grid: Grid) -> None:
+        if self.calculus not in (None, *get_args(Calculus)):
+            raise InputError(f'{type(self).__name__}.calculus: must be "ito" or "stratonovich"')
         driver = underlying[:5].double().transpose(0, 1)
         drivers, *batch = driver.shape
         with blaming(self, "initial_state"):
@@ -105,7 +91,7 @@ class ControlProblem(Bounded):
         # The functions get a batch with two axes, as they do when the dynamics are vectorised.
         state = start[:, None].expand(-1, batch[0], -1)
         control = state.new_zeros(self.controls(drivers), *batch)
-        control = control.clamp(*self.control_bounds) if self.control_bounds else control
+        control = self.admissible(control)
         for method, arguments, shape, wanted in (
             ("drift", (state, control), state.shape, "the state's shape"),
             ("controlled_diffusion", (state, control, driver), state.shape, "the state's shape")
@@ -126,3 +112,17 @@ class ControlProblem(Bounded):
         name, benchmark = self.label().replace("_", " ").capitalize(), self.benchmark(grid.horizon)
         against = "" if benchmark is None else f"benchmark {self.benchmark_name}"
         return ", ".join(filter(None, [name, self.summary(), f"horizon {grid.horizon:g}", against]))
+
+
+@dataclass(frozen=True)
+class ControlLayout:
+    calculus: Calculus
+    """A policy keeps the integral that it was fitted with, wherever it is scored or applied."""
+
+
+ControlSetup = Setup[ControlProblem, ControlLayout]
+
+
+def risk_measure(setup: ControlSetup) -> Objective | None:
+    """The objective, unless it is the mean."""
+    return setup.objective if setup.objective and not setup.objective.is_mean else None

@@ -1,5 +1,6 @@
 """A policy as a rule: scored, applied and shown."""
 
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -9,7 +10,7 @@ from sigcli.control import evaluation
 from sigcli.control.display import SHOWN_PATHS, controls_figure
 from sigcli.control.dynamics import Dynamics
 from sigcli.control.policies import Policy
-from sigcli.control.problem import ControlProblem
+from sigcli.control.problem import ControlProblem, ControlSetup
 from sigcli.core.batch import Batch
 from sigcli.core.figures import Figures, learning_figure
 from sigcli.core.noise import Stream
@@ -17,13 +18,12 @@ from sigcli.core.progress import Progress
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.rule import Answers, References, Rule
 from sigcli.solving.scoring import Evaluation
-from sigcli.solving.setup import Setup
 
 
 class ControlRule(Rule[ControlProblem, Policy]):
     acts_at_horizon = False
 
-    def __init__(self, setup: Setup[ControlProblem], policy: Policy) -> None:
+    def __init__(self, setup: ControlSetup, policy: Policy) -> None:
         super().__init__(setup, policy, policy.features)
 
     def evaluate(self, progress: Progress) -> Evaluation:
@@ -63,7 +63,7 @@ class ControlRule(Rule[ControlProblem, Policy]):
             curve, "risk" if setup.objective else "cost"
         )
 
-    def under(self, setup: Setup[ControlProblem]) -> Self:
-        rule = super().under(setup)
-        rule.module.dynamics = Dynamics(setup)
+    def under(self, setup: ControlSetup) -> Self:
+        rule = super().under(replace(setup, layout=self.setup.layout))
+        rule.module.dynamics = Dynamics(rule.setup)
         return rule

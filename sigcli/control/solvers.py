@@ -3,94 +3,114 @@
 import math
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from sigcli.control import direct, expected_signature
-from sigcli.control.descent import default_training, descend, is_gaussian
+from sigcli.control.descent import default_training, descend
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.evaluation import keep_the_better, risk_measure
+from sigcli.control.evaluation import keep_the_better
 from sigcli.control.policies import DeepPolicy, LinearPolicy, Policy, TimeVaryingPolicy
-from sigcli.control.problem import ControlProblem
+from sigcli.control.problem import ControlLayout, ControlProblem, ControlSetup, risk_measure
 from sigcli.control.quadratic import Quadratic
 from sigcli.control.rule import ControlRule
-from sigcli.control.trading import fitting as trading
-from sigcli.control.trading.problems import Trading
+from sigcli.control.variates import has_gaussian_variates
 from sigcli.core.errors import InputError
 from sigcli.core.progress import Progress
 from sigcli.core.settings import within
-from sigcli.signatures.words import Word, word_count
+from sigcli.signatures.words import Word
 from sigcli.solving.approximators.base import Approximator, Network
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve, Training
-from sigcli.solving.features import TIME
+from sigcli.solving.features import TIME, Features, Signature
 from sigcli.solving.job import Job, Solver
 from sigcli.solving.memory import with_memory
-from sigcli.solving.rule import Rule
-from sigcli.solving.setup import Setup
-
-Control = Setup[ControlProblem]
 
 DEFAULT_DEPTH = 3
 MAX_FEATURES = 1100
 TIME_VARYING_TERMS = 8
+"""The time-varying solve grows with the cube of the terms, so they are kept few."""
 PATHS_PER_TERM, LEAST_PATHS_PER_TERM = 256, 64
 """What a time-varying policy is fitted on, and the least that it is solved on at once."""
-MAX_EXPECTED_WORDS = 2**15
 SCALING_COPIES = 32 * 3
 """The least number of paths that scales are fitted on, times the copies of their features."""
 MINIBATCH_COPIES = 2.5
-"""Of its features, while it is put together."""
+"""The copies of a minibatch's features while it is put together."""
+INTEGRALS = {"ito": "Itô's integral", "stratonovich": "Stratonovich's integral"}
 
 
 class ControlSolver(Solver):
-    @property
-    def sees_state(self) -> bool:
-        return False
+    layout_type = ControlLayout
 
     @property
     def policy(self) -> str:
         return self.label()
 
-    def method(self, setup: Control) -> str:
-        return self.policy + "_fading" * bool(setup.signature.fading)
+    def method(self, setup: ControlSetup) -> str:
+        return f"{self.policy}_fading" if setup.signature.fading else self.policy
 
-    def describe(self, setup: Control) -> str:
-        return f"{self.policy.replace('_', ' ')} policy{' in closed loop' * self.sees_state}"
+    def describe(self, setup: ControlSetup) -> str:
+        """It names the integral where the two differ."""
+        policy = f"{self.policy.replace('_', ' ')} policy{self._manner(setup)}"
+        if Dynamics(setup).noise_sees_state:
+            return f"{policy}, {INTEGRALS[setup.layout.calculus]}"
+        return policy
 
     def fit_rule(self, rule: ControlRule, progress: Progress) -> LearningCurve:
-        curve = self._fit(rule.setup, rule.module, progress)
-        keep_the_better(rule.setup, rule.module.eval())
+        setup, policy = rule.setup, rule.module
+        channels = setup.sampler.scaling_sample(policy.features.size).channels
+        policy.features.fit(channels)
+        if policy.whitens or not self._is_direct(setup):
+            policy.fit_scaling(channels)
+        del channels
+        curve = self._fit(setup, policy, progress)
+        keep_the_better(setup, policy.eval())
         return curve
 
     @abstractmethod
-    def _fit(self, setup: Control, policy: Policy, progress: Progress) -> LearningCurve: ...
+    def _fit(self, setup: ControlSetup, policy: Policy, progress: Progress) -> LearningCurve: ...
 
-    def _setup(self, job: Job, approximator: Approximator, kind: str) -> Control:
+    @abstractmethod
+    def _is_direct(self, setup: ControlSetup) -> bool:
+        """Whether it solves equations, in place of descent."""
+
+    def _manner(self, setup: ControlSetup) -> str:
+        return ""
+
+    def _setup(self, job: Job, approximator: Approximator, signature: Signature) -> ControlSetup:
+        """`signature` has the solver's own defaults. Whoever sets a depth gets the paper's features
+        of that depth. Otherwise fading terms join them, since a control rests on past moves."""
         payoff = job.payoff_as(ControlProblem)
-        signature = job.signature.with_defaults(depth=DEFAULT_DEPTH, kind=kind, with_state=False)
+        signature = signature.with_defaults(
+            depth=DEFAULT_DEPTH, with_state=False, fading=job.signature.depth is None
+        )
         setup = job.setup(payoff, job.steps_for(payoff.default_steps), signature, approximator)
-        dynamics, steps = Dynamics(setup), setup.grid.steps
+        calculus = payoff.calculus or ("ito" if job.model.traded else "stratonovich")
+        setup = replace(setup, layout=ControlLayout(calculus))
+        # These two refuse a scheme that has no limit, and a false claim.
+        dynamics = Dynamics(setup)
         if payoff.linear_quadratic:
             Quadratic(dynamics)
-        setup = self._with_memory(job, setup)
-        size, depth = self._terms(setup), f"signature.depth={signature.depth}"
+        if self.policy == "time_varying" and signature.fading is True:
+            channels = len(setup.signature.channels)
+            setup = setup.with_fading(TIME_VARYING_TERMS // channels - setup.signature.depth)
+        setup = with_memory(setup, by_default=False, linear=True)
+        self._check_size(setup)
+        return setup
+
+    def _check_size(self, setup: ControlSetup) -> None:
+        size, steps = self._terms(setup), setup.grid.steps
+        depth = f"signature.depth={setup.signature.depth}"
         if size > MAX_FEATURES:
             raise InputError(
                 f"{depth}: gives a policy {size:,} terms, past the limit of {MAX_FEATURES:,}"
             )
-        per_step = size * (SCALING_COPIES + 5 * size * (self.policy in ("deep", "time_varying")))
-        job.hardware.require(
-            8 * steps * per_step, depth, f"use a lower depth or fewer than {steps} steps"
+        whitening = 5 * size if self.policy in ("deep", "time_varying") else 0
+        setup.hardware.require(
+            8 * steps * size * (SCALING_COPIES + whitening),
+            depth,
+            f"use a lower depth or fewer than {steps} steps",
         )
-        return setup
-
-    def _with_memory(self, job: Job, setup: Control) -> Control:
-        return with_memory(setup, job.signature.fading is None, linear=True)
-
-    def _terms(self, setup: Control) -> int:
-        signature = setup.signature
-        return len(self._words(setup)) + len(signature.channels) * len(signature.fading or ())
 
     def _linear(self, job: Job) -> Approximator:
         if job.approximator is not None and not isinstance(job.approximator, Linear):
@@ -100,30 +120,28 @@ class ControlSolver(Solver):
             )
         return job.approximator or Linear()
 
-    def _words(self, setup: Control) -> tuple[Word, ...]:
+    def _words(self, setup: ControlSetup) -> tuple[Word, ...]:
         return setup.signature.words
 
-    def _with_paths(self, setup: Control, train: int) -> Control:
+    def _terms(self, setup: ControlSetup) -> int:
+        signature = setup.signature
+        return len(self._words(setup)) + len(signature.channels) * len(signature.fading or ())
+
+    def _features(self, setup: ControlSetup) -> Features:
+        return setup.features(setup.signature.refinement, self._words(setup))
+
+    def _with_paths(self, setup: ControlSetup, train: int, closed_loop: bool) -> ControlSetup:
         """Long paths say more each and cost more each, so the counts fall with the steps."""
         steps = setup.grid.steps
         validation, test = _paths(2**19, steps, 256), _paths(2**25, steps, 4096)
-        if is_gaussian(setup) and not risk_measure(setup):
+        if has_gaussian_variates(setup):
             # Control variates are worth hundreds of paths each, and most where the cost of the
             # policy is all but a quadratic in the path.
             test = _paths(2**23, steps, 4096)
-            if not (_obstacle(setup) or self.sees_state) and setup.model.underlyings == 1:
+            if not _obstacle(setup, closed_loop) and setup.model.underlyings == 1:
                 validation = max(validation // 2, 256)
                 test = max(test // 4, 2048) if self._is_direct(setup) else test
         return setup.with_paths(train, validation, test)
-
-    def _is_direct(self, setup: Control) -> bool:
-        return False
-
-    def _prepare(self, setup: Control, policy: Policy, whiten: bool) -> None:
-        channels = setup.sampler.scaling_sample(policy.features.size).channels
-        policy.features.fit(channels)
-        if whiten:
-            policy.fit_scaling(channels)
 
 
 class LinearControl(ControlSolver):
@@ -144,73 +162,32 @@ class LinearControl(ControlSolver):
     def policy(self) -> str:
         return "time_varying" if self.time_varying else "linear"
 
-    @property
-    def sees_state(self) -> bool:
-        return self.closed_loop
-
-    def describe(self, setup: Control) -> str:
-        how = "solved directly" if self._is_direct(setup) else "by gradient descent"
-        return f"{super().describe(setup)} {how}"
-
-    def plan(self, job: Job) -> Control:
-        if self.time_varying and job.signature.depth is None and job.signature.fading is not False:
+    def plan(self, job: Job) -> ControlSetup:
+        signature = job.signature.with_defaults(kind="signature")
+        if self.time_varying and signature.fading is not False:
             # The level and fading terms do more than as many plain terms.
-            signature = job.signature.with_defaults(depth=1, fading=True)
-            job = job.model_copy(update={"signature": signature})
-        setup = self._setup(job, self._linear(job), "signature")
-        if not self._is_direct(setup):
-            training = self._training(setup)
-            terms = setup.grid.steps * self._terms(setup) * training.batch_paths
-            job.hardware.require(
-                8 * MINIBATCH_COPIES * terms,
-                f"signature.depth={setup.signature.depth}",
-                f"use a lower depth or fewer than {setup.grid.steps} steps",
-            )
-            return self._with_paths(setup, training.updates * training.batch_paths)
-        steps, dynamics = setup.grid.steps, Dynamics(setup)
-        size = setup.features(setup.signature.refinement, self._words(setup)).size
-        train = _paths(2**22, steps, 2048)
-        if is_gaussian(setup):
-            # `Hindsight` takes most of the noise out of these paths, and less with more channels.
-            enough = _paths(2**20, steps, 1024) * dynamics.drivers
-            train = min(train, max(enough, PATHS_PER_TERM * (1 + size) * self.time_varying))
-        if self.time_varying:
-            least = LEAST_PATHS_PER_TERM * (1 + size)
-            job.hardware.require(
-                direct.time_varying_bytes(steps, size, dynamics.controls, least),
-                f"steps={steps}",
-                f"the direct time_varying solve holds {least:,} paths, so try solver.fit=sgd",
-            )
-        return self._with_paths(setup, train)
+            signature = signature.with_defaults(depth=1)
+        setup = self._setup(job, self._linear(job), signature)
+        train = self._direct_paths(setup) if self._is_direct(setup) else self._descent_paths(setup)
+        return self._with_paths(setup, train, self.closed_loop)
 
-    def build(self, setup: Control) -> ControlRule:
-        features = setup.features(setup.signature.refinement, self._words(setup))
+    def build(self, setup: ControlSetup) -> ControlRule:
         policy = TimeVaryingPolicy if self.time_varying else LinearPolicy
-        return ControlRule(setup, policy(Dynamics(setup), features, self.closed_loop))
+        return ControlRule(setup, policy(setup, self._features(setup), self.closed_loop))
 
-    def _fit(self, setup: Control, policy: Policy, progress: Progress) -> LearningCurve:
-        is_direct = self._is_direct(setup)
-        self._prepare(setup, policy, whiten=self.time_varying or not is_direct)
-        if not is_direct:
+    def _fit(self, setup: ControlSetup, policy: Policy, progress: Progress) -> LearningCurve:
+        if not self._is_direct(setup):
             return descend(setup, policy, self._training(setup), progress)
-        if isinstance(policy, TimeVaryingPolicy):
-            direct.fit_time_varying(setup, policy, progress)
-        else:
-            direct.fit_constant(setup, policy, progress)
+        fit = direct.fit_time_varying if self.time_varying else direct.fit_constant
+        fit(setup, policy, progress)
         return []
 
-    def _with_memory(self, job: Job, setup: Control) -> Control:
-        """The time-varying solve grows with the cube of the terms, so they are kept few."""
-        if not self.time_varying:
-            return super()._with_memory(job, setup)
-        if job.signature.fading is True:
-            signature = setup.signature
-            setup = setup.with_fading(
-                TIME_VARYING_TERMS // len(signature.channels) - signature.depth
-            )
-        return with_memory(setup, by_default=False, linear=True)
+    def _manner(self, setup: ControlSetup) -> str:
+        if self.closed_loop:
+            return " in closed loop by gradient descent"
+        return " solved directly" if self._is_direct(setup) else " by gradient descent"
 
-    def _words(self, setup: Control) -> tuple[Word, ...]:
+    def _words(self, setup: ControlSetup) -> tuple[Word, ...]:
         """With time-varying coefficients, the terms that are linear in the path. Of those with a
         given length and channel, one is enough: the others follow from it and from the time."""
         words = setup.signature.words
@@ -219,25 +196,48 @@ class LinearControl(ControlSolver):
         end = -1 if setup.signature.kind == "logsignature" else 0
         return tuple(w for w in words if w[end] != TIME and w.count(TIME) == len(w) - 1)
 
-    def _is_direct(self, setup: Control) -> bool:
-        obstacle = (
-            "solver.closed_loop=true is not quadratic in its gain" if self.closed_loop else None
-        )
-        obstacle = _obstacle(setup) or obstacle
+    def _is_direct(self, setup: ControlSetup) -> bool:
+        obstacle = _obstacle(setup, self.closed_loop)
         if obstacle and self.fit == "direct":
             raise InputError(f"solver.fit=direct: {obstacle}; use solver.fit=sgd")
         return not obstacle and self.fit != "sgd"
 
-    def _training(self, setup: Control) -> Training:
-        training = default_training(setup, self.closed_loop, rate=0.08, is_deep=False)
+    def _training(self, setup: ControlSetup) -> Training:
+        training = default_training(setup, self.closed_loop, rate=0.16)
         rate = self.learning_rate or training.learning_rate
         return replace(training, updates=self.updates or training.updates, learning_rate=rate)
+
+    def _descent_paths(self, setup: ControlSetup) -> int:
+        training, steps = self._training(setup), setup.grid.steps
+        setup.hardware.require(
+            8 * MINIBATCH_COPIES * steps * self._terms(setup) * training.batch_paths,
+            f"signature.depth={setup.signature.depth}",
+            f"use a lower depth or fewer than {steps} steps",
+        )
+        return training.updates * training.batch_paths
+
+    def _direct_paths(self, setup: ControlSetup) -> int:
+        steps, size = setup.grid.steps, self._features(setup).size
+        # The gradient's control variate takes out most noise, and less with more channels.
+        enough = _paths(2**20, steps, 1024) * setup.model.underlyings
+        if self.time_varying:
+            enough, least = (
+                max(enough, PATHS_PER_TERM * (1 + size)),
+                LEAST_PATHS_PER_TERM * (1 + size),
+            )
+            setup.hardware.require(
+                direct.time_varying_bytes(steps, size, Dynamics(setup).controls, least),
+                f"steps={steps}",
+                f"the direct time_varying solve holds {least:,} paths, so try solver.fit=sgd",
+            )
+        most = _paths(2**22, steps, 2048)
+        return min(most, enough) if has_gaussian_variates(setup) else most
 
 
 class DeepControl(ControlSolver):
     """The paper's network on the log-signature: two hidden layers of 30 plus its dimension.
 
-    For `hedge` and `trading`, the network gives a band of no trading.
+    For `hedge` and `trading`, `deep_hedging` stands in.
     """
 
     closed_loop: bool = False
@@ -247,116 +247,82 @@ class DeepControl(ControlSolver):
     def policy(self) -> str:
         return "deep"
 
-    @property
-    def sees_state(self) -> bool:
-        return self.closed_loop
-
-    def describe(self, setup: Setup[Any]) -> str:
-        kind = "band policy" if isinstance(setup.payoff, Trading) else super().describe(setup)
-        return f"{kind} ({setup.approximator.label()})"
-
-    def plan(self, job: Job) -> Setup[Any]:
-        if isinstance(job.payoff, Trading):
-            if self.closed_loop:
-                raise InputError(
-                    f"solver.closed_loop=true: payoff={job.payoff.label()} always sees its "
-                    "position, through its band; leave this key out"
-                )
-            return trading.plan(job)
+    def plan(self, job: Job) -> ControlSetup:
         network = job.approximator or MLP()
-        setup = self._setup(job, network, "logsignature")
+        setup = self._setup(job, network, job.signature.with_defaults(kind="logsignature"))
         if not isinstance(network, Network):
             raise InputError(
                 f"solver=deep_control cannot use approximator={network.label()}: it takes a "
                 "network; solver=linear_control is the linear policy"
             )
-        training = default_training(setup, self.closed_loop, rate=0.01, is_deep=True)
+        training = self._training(setup)
         network = network.with_defaults(
             width=30 + len(setup.signature.words),
             layers=2,
             updates=training.updates,
             learning_rate=training.learning_rate,
         )
-        assert network.updates
-        samples = setup.grid.steps * training.batch_paths
-        job.hardware.require(*network.training_memory(samples))
-        setup = replace(setup, approximator=network)
-        return self._with_paths(setup, network.updates * training.batch_paths)
+        job.hardware.require(*network.training_memory(setup.grid.steps * training.batch_paths))
+        train = training.updates * training.batch_paths
+        return self._with_paths(replace(setup, approximator=network), train, self.closed_loop)
 
-    def build(self, setup: Setup[Any]) -> Rule[Any, Any]:
-        if isinstance(setup.payoff, Trading):
-            return trading.build(setup)
-        features = setup.features(setup.signature.refinement)
-        return ControlRule(setup, DeepPolicy(setup, features, self.closed_loop))
+    def build(self, setup: ControlSetup) -> ControlRule:
+        return ControlRule(setup, DeepPolicy(setup, self._features(setup), self.closed_loop))
 
-    def fit_rule(self, rule: Any, progress: Progress) -> LearningCurve:
-        if isinstance(rule.setup.payoff, Trading):
-            return trading.fit(rule.setup, rule.module, progress)
-        return super().fit_rule(rule, progress)
+    def _fit(self, setup: ControlSetup, policy: Policy, progress: Progress) -> LearningCurve:
+        return descend(setup, policy, self._training(setup), progress)
 
-    def _fit(self, setup: Control, policy: Policy, progress: Progress) -> LearningCurve:
-        network = setup.approximator
-        assert isinstance(network, Network) and network.updates and network.learning_rate
-        self._prepare(setup, policy, whiten=True)
-        training = default_training(setup, self.closed_loop, rate=0, is_deep=True)
-        training = replace(training, updates=network.updates, learning_rate=network.learning_rate)
-        return descend(setup, policy, training, progress)
+    def _is_direct(self, setup: ControlSetup) -> bool:
+        return False
+
+    def _manner(self, setup: ControlSetup) -> str:
+        network = f" ({setup.approximator.label()})"
+        return f" in closed loop{network}" if self.closed_loop else network
+
+    def _training(self, setup: ControlSetup) -> Training:
+        network, training = setup.approximator, default_training(setup, self.closed_loop, rate=0.02)
+        assert isinstance(network, Network)
+        rate = network.learning_rate or training.learning_rate
+        return replace(training, updates=network.updates or training.updates, learning_rate=rate)
 
 
 class ExpectedSignature(ControlSolver):
     """The linear policy that is best according to the expected signature."""
 
-    def plan(self, job: Job) -> Control:
-        job = job.model_copy(update={"signature": job.signature.with_defaults(fading=False)})
-        setup = self._setup(job, self._linear(job), "signature")
-        dynamics, signature = Dynamics(setup), setup.signature
-        drivers = set(job.model.channel_names[: dynamics.drivers])
-        starts = setup.sampler.example().channels[0, : dynamics.drivers]
-        obstacles = {
-            _obstacle(setup): True,
-            "the drift depends on the state": dynamics.drift_sees_state,
-            "signature.kind=logsignature has no shuffle identity": signature.kind != "signature",
-            "signature.with_state=true adds features outside the signature": signature.with_state,
-            "signature.fading adds features outside the signature": signature.fading,
-            "signature.channels leaves out the driver": not drivers <= set(signature.channels),
-            "the paths start at different values": not starts[:, 0].equal(starts[:, 1]),
-        }
-        if obstacle := next((text for text, holds in obstacles.items() if text and holds), None):
+    def plan(self, job: Job) -> ControlSetup:
+        signature = job.signature.with_defaults(kind="signature", fading=False)
+        setup = self._setup(job, self._linear(job), signature)
+        if obstacle := _obstacle(setup, closed_loop=False) or expected_signature.obstacle(setup):
             raise InputError(
                 f"solver=expected_signature: has no linearisation, since {obstacle}; "
                 "use solver=linear_control"
             )
-        depth = expected_signature.required_depth(Quadratic(dynamics), signature.depth)
-        if (words := word_count(1 + len(signature.channels), depth)) > MAX_EXPECTED_WORDS:
-            raise InputError(
-                f"signature.depth={signature.depth}: needs the expected signature to depth "
-                f"{depth}, with {words:,} terms, past the limit of {MAX_EXPECTED_WORDS:,}"
-            )
-        return self._with_paths(setup, _paths(2**22, setup.grid.steps, 2048))
+        expected_signature.check_size(setup)
+        return self._with_paths(setup, _paths(2**22, setup.grid.steps, 2048), closed_loop=False)
 
-    def _is_direct(self, setup: Control) -> bool:
-        return True
+    def build(self, setup: ControlSetup) -> ControlRule:
+        return ControlRule(setup, LinearPolicy(setup, self._features(setup), closed_loop=False))
 
-    def build(self, setup: Control) -> ControlRule:
-        features = setup.features(setup.signature.refinement)
-        return ControlRule(setup, LinearPolicy(Dynamics(setup), features, closed_loop=False))
-
-    def _fit(self, setup: Control, policy: Policy, progress: Progress) -> LearningCurve:
-        self._prepare(setup, policy, whiten=False)
+    def _fit(self, setup: ControlSetup, policy: Policy, progress: Progress) -> LearningCurve:
         expected_signature.fit(setup, policy, progress)
         return []
 
+    def _is_direct(self, setup: ControlSetup) -> bool:
+        return True
 
-def _obstacle(setup: Control) -> str | None:
+
+def _obstacle(setup: ControlSetup, closed_loop: bool) -> str | None:
     """Why the cost is not a quadratic in a linear policy's coefficients, if it is not."""
     payoff = setup.payoff
     if objective := risk_measure(setup):
         return f"objective={objective.label()} is not a mean"
     if not payoff.linear_quadratic:
         return f"payoff={payoff.label()} is not linear-quadratic"
-    return "payoff.control_bounds clips the control" if payoff.control_bounds else None
+    if payoff.control_bounds:
+        return "payoff.control_bounds clips the control"
+    return "solver.closed_loop=true is not quadratic in its gain" if closed_loop else None
 
 
 def _paths(path_steps: int, steps: int, least: int) -> int:
-    """The power of two nearest to so many path-steps."""
+    """The power of two of paths that comes nearest to `path_steps`."""
     return max(1 << round(math.log2(path_steps / max(steps, 64))), least)

@@ -1,16 +1,48 @@
 """Control variates for a Gaussian driver: quadratics of the path whose means are known."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from sigcli.models.base import GaussianLaw
+from sigcli.control.problem import ControlSetup, risk_measure
+from sigcli.core.batch import Batch
+from sigcli.core.noise import Stream
+from sigcli.models.base import GaussianLaw, Model
+from sigcli.solving.scoring import Samples, joined
+from sigcli.solving.variates import ControlVariates
 
 POLYNOMIALS = 12, 8, 4
 """The first of these counts that the pilot paths can fit is taken."""
+PILOT_PATHS, MAX_PILOT_PATHS = 2048, 8192
+PATHS_PER_VARIATE = 8
+
+Measure = Callable[[Batch], Samples]
 
 
-def variates_a_channel(polynomials: int) -> int:
-    return (polynomials + 1) * (polynomials + 6) // 2
+def has_gaussian_variates(setup: ControlSetup) -> bool:
+    """Whether a mean is wanted of a driver that is linear in its normals. Control variates then
+    take out most of the noise, both of a cost and of its gradient."""
+    model = setup.model
+    return isinstance(model, Model) and bool(model.gaussian_law) and not risk_measure(setup)
+
+
+def with_variates(setup: ControlSetup, measure: Measure, footprint: int) -> Measure:
+    """Subtracts the control variates, with coefficients from pilot paths."""
+    tests, channels = setup.paths.count(Stream.TEST), setup.model.underlyings
+    needed = {n: PATHS_PER_VARIATE * channels * (n + 1) * (n + 6) // 2 for n in POLYNOMIALS}
+    polynomials = next((n for n in needed if needed[n] <= min(tests, MAX_PILOT_PATHS)), None)
+    if polynomials is None or (law := setup.gaussian_law()) is None:
+        return measure
+    variates = GaussianVariates(law, setup.signature.refinement, polynomials, setup.hardware.device)
+
+    def both(batch: Batch) -> tuple[Tensor, Samples]:
+        return variates(batch.channels[:, :channels]), measure(batch)
+
+    pilot = range(min(max(PILOT_PATHS, 2 * needed[polynomials]), tests))
+    known, samples = zip(*setup.sampler.mapped(both, Stream.PILOT, footprint, pilot), strict=True)
+    regression = ControlVariates(torch.cat(known, 1), joined(samples))
+    return lambda batch: regression.subtracted(*both(batch))
 
 
 class GaussianVariates:

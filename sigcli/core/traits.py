@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from inspect import isfunction
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, TypeGuard, TypeVar, cast
 
 from sigcli.core.settings import Settings
 
@@ -45,6 +45,12 @@ class Component(Settings):
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         _settle_traits(cls)
+
+
+def behaves_as(part: Component, base: type[Value]) -> TypeGuard[Value]:
+    """Whether `part` is a `base` with no methods of its own, so that values known for one hold."""
+    later = set(type(part).__mro__) - set(base.__mro__)
+    return isinstance(part, base) and not any(map(_Trait(None, ()).is_outdated_by, later))
 
 
 _TRAITS: dict[tuple[type, str], _Trait] = {}

@@ -74,6 +74,9 @@ class Model(Source):
         "correlation": 1,
     }
     """For sensitivities: the scale on which these keys move a price, however near to 0 they are."""
+    gaussian_law: ClassVar[Callable[..., GaussianLaw | None] | None] = trait(None, "simulate")
+    """An optional method of `(grid)`: the law of the underlying channels in float64, if they are
+    independent and Gaussian."""
 
     @abstractmethod
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
@@ -86,10 +89,6 @@ class Model(Source):
     def least_steps(self, horizon: float) -> int:
         """The coarsest grid that is accurate enough to be the default."""
         return 1
-
-    def gaussian_law(self, grid: Grid) -> GaussianLaw | None:
-        """The law of the underlying channels in float64, if they are independent and Gaussian."""
-        return None
 
 
 CashDividends = Annotated[
@@ -186,7 +185,7 @@ class TradedModel(Model):
         }
 
     def event_times(self, horizon: float) -> tuple[float, ...]:
-        return tuple(time for time, _ in self._payments(horizon))
+        return tuple(time for time, _ in self.payments(horizon))
 
     def share_discounts(self, times: Tensor) -> Tensor:
         """What the yield leaves of a share that is delivered at each time, for the first asset."""
@@ -219,7 +218,7 @@ class TradedModel(Model):
 
     def after_dividends(self, prices: Tensor, grid: Grid) -> Tensor:
         """Lowers, in place, the (steps + 1, …) prices of a share that pays no cash dividends."""
-        for time, amount in self._payments(grid.horizon):
+        for time, amount in self.payments(grid.horizon):
             step = grid.step_at(time)
             prices[step + 1 :] *= (1 - amount / prices[step]).clamp_(min=0)
         return prices
@@ -230,7 +229,7 @@ class TradedModel(Model):
         relative = prices / self.spots[asset]
         if not self.cash_dividends:
             return relative.log_()
-        for time, amount in self._payments(grid.horizon):
+        for time, amount in self.payments(grid.horizon):
             relative[: grid.step_at(time) + 1] -= amount / self.spots[asset]
         # The logarithm but for a constant, and finite where the dividends would take all.
         return relative.mul_(50).asinh_().sub_(math.log(100))
@@ -238,7 +237,7 @@ class TradedModel(Model):
     def ex_dividend(self, prices: Tensor, grid: Grid) -> Tensor:
         """The (steps, …) prices that the steps start from, after any drop at their start."""
         prices = prices.clone() if self.cash_dividends else prices
-        for time, amount in self._payments(grid.horizon):
+        for time, amount in self.payments(grid.horizon):
             prices[grid.step_at(time)].sub_(amount).clamp_(min=0)
         return prices
 
@@ -260,7 +259,7 @@ class TradedModel(Model):
             .mul_(self.spots[asset])
         )
 
-    def _payments(self, horizon: float) -> list[tuple[float, float]]:
-        """A dividend at the horizon comes after the last exercise."""
+    def payments(self, horizon: float) -> list[tuple[float, float]]:
+        """The cash dividends. One at the horizon comes after the last exercise."""
         paid = self.cash_dividends or ()
         return [(time, amount) for time, amount in paid if amount and time < horizon * (1 - EXACT)]

@@ -70,11 +70,11 @@ def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
         return bool((underlying - expected).norm() <= 1e-4 * underlying.norm())
 
     with blaming(model, "gaussian_law"):
-        if law := model.gaussian_law(grid):
+        if model.gaussian_law and (law := model.gaussian_law(grid)):
             assert batch.normals is not None, "it needs the batch's normals"
             moves = torch.tensordot(law.factor, batch.normals.double(), dims=1)
             if not matches(law.mean[:, None, None] + moves):
-                raise Fault("is not the law of `simulate`; override it to return None")
+                raise Fault("is not the law of `simulate`")
     with blaming(model, "follows_market"):
         if isinstance(model, TradedModel) and model.event_times(grid.horizon):
             noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)

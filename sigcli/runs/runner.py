@@ -88,7 +88,7 @@ def solve(
             rule = rule if scored_only else replace(rule, job=job)
         result = Result(
             status="ok",
-            problem=_statement(job, setup, rule),
+            problem=_statement(job, scored.setup, rule),
             estimates=found.estimates,
             quantities={name: found.quantities[name] for name in found.estimates},
             interval=found.interval,

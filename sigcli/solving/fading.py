@@ -87,7 +87,8 @@ class Fading(nn.Module):
         if self.memory.foreseen:
             weights = self.weights.view(torch.float64)[::every]
             parts.append((weights @ self._regressors(path, every)[:-1]).to(path.dtype))
-        return torch.cat(parts + [volatility[rows, None] for volatility in volatilities], dim=1)
+        parts += [volatility[rows, None] for volatility in volatilities]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def steadied(self, channels: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The path with each move in units of its volatility, and those volatilities."""

@@ -41,7 +41,8 @@ class Signature(Settings):
     many assets, and 3 for control."""
     fading: Annotated[bool | HalfLives | None, OR_SWITCH] = None
     """Whether terms of the fading signature join in, or their half-lives in years. Left out, they
-    do where they measure best, as for files and your own classes if those have memory."""
+    do where they measure best, as for files and your own classes if those have memory.
+    For control, they do unless `depth` is set."""
     kind: Literal["signature", "logsignature"] | None = None
     """Left out, the signature for linear rules and the log-signature for networks."""
     channels: tuple[str, ...] | None = None

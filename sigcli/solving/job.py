@@ -1,11 +1,12 @@
 """A job as the user states it, and the solver interface that turns it into a fitted rule."""
 
 import math
+import pkgutil
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import torch
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from sigcli.core.checks import blaming
 from sigcli.core.dates import OR_DATE, Date
@@ -123,6 +124,20 @@ class Job(Settings):
         if not isinstance(keys, list | tuple):
             raise ValueError("must be a list of the model's keys, such as [volatility,rate]")
         return tuple(dict.fromkeys(str(key).removeprefix("model.") for key in keys))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_the_solvers_stand_in(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        payoff, solver = keys.get("payoff"), keys.get("solver")
+        if not (isinstance(payoff, Payoff) and isinstance(solver, Solver)):
+            return keys
+        if (name := payoff.stand_ins.get(solver.label())) is None:
+            return keys
+        for key in solver.model_dump(exclude_defaults=True):
+            raise ValueError(
+                f"solver.{key} has no meaning for payoff={payoff.label()}; leave it out"
+            )
+        return keys | {"solver": pkgutil.resolve_name(name)()}
 
     def payoff_as(self, family: type[PayoffT]) -> PayoffT:
         """The payoff, which must be of the family that the solver takes."""

@@ -34,14 +34,13 @@ def with_memory(
 ) -> SetupT:
     """With the layout of its fading features, if it has some or, `by_default`, needs some.
 
-    It needs them for a file or a user's class, unless the state features are seen to hold all that
-    the past says. The baseline of depth 0 does without. `linear` keeps to terms that are linear in
-    the underlying channels, and `reward` is as in `Memory`.
+    It needs them where the model declares no `sufficient_state`, unless the state features are
+    seen to hold all that the past says. The baseline of depth 0 does without. `linear` keeps to
+    terms that are linear in the underlying channels, and `reward` is as in `Memory`.
     """
     signature, model = setup.signature, setup.model
     # Overlapping windows would show any chance pattern as significant.
-    is_unknown = not (model.sufficient_state or setup.overlap)
-    is_unknown |= reward or not (setup.payoff.trusted or signature.with_state)
+    is_unknown = reward or not (model.sufficient_state or setup.overlap)
     if not (signature.fading or (by_default and is_unknown and signature.depth)):
         return setup
     fading, remembers = _surveyed(
@@ -60,17 +59,18 @@ def _surveyed(setup: SetupT, linear: bool, reward: bool) -> tuple[SetupT, bool]:
     powers = [*setup.encoding.powers] or [1.0] * underlyings
     powers += [_power(c) for c in channels[:, underlyings:].unbind(1)]
     setup, memory = _with_powers(setup, powers), Memory(reward=reward)
+    if linear:
+        return _with(setup, memory), True
     # A reward remembers the moves as they are.
-    if not (linear or reward) and _volatilities(setup.features(1, ()).path(channels)):
+    if not reward and _volatilities(setup.features(1, ()).path(channels)):
         # Where volatility varies, it is that of the returns. A dividend may leave no price.
         if channels[:, :underlyings].min() > 0 and not setup.model.event_times(setup.grid.horizon):
             setup = _with_powers(setup, [0.0] * underlyings + powers[underlyings:])
         memory = Memory(_volatilities(setup.features(1, ()).path(channels)))
     drifting, clustered = _dependence(_with(setup, memory).features(1, ()), channels)
-    if not linear:
-        forecast = batch.innovations is not None and len(setup.signature.channels) <= MOST_FORECAST
-        foreseen = drifting if forecast else []
-        memory = replace(memory, clustered=clustered, foreseen=foreseen, windows=WINDOW_POWERS)
+    forecast = batch.innovations is not None and len(setup.signature.channels) <= MOST_FORECAST
+    foreseen = drifting if forecast else []
+    memory = replace(memory, clustered=clustered, foreseen=foreseen, windows=WINDOW_POWERS)
     return _with(setup, memory), bool(drifting or clustered)
 
 

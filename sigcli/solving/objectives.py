@@ -2,14 +2,14 @@
 
 import math
 from abc import abstractmethod
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor
 
 from sigcli.core.checks import Fault, expect
 from sigcli.core.settings import Positive, within
-from sigcli.core.traits import Component
+from sigcli.core.traits import Component, trait
 
 LEAST_PATHS = 512
 TAIL_PATHS = 24
@@ -17,6 +17,9 @@ TAIL_PATHS = 24
 
 class Objective(Component):
     """One number that sums up a distribution of losses. Lower is better."""
+
+    is_mean: ClassVar[bool] = trait(False, "risk")
+    """Whether it is the expected loss, which exact solves and control variates rely on."""
 
     @abstractmethod
     def risk(self, losses: Tensor, weights: Tensor) -> Tensor:
@@ -66,7 +69,7 @@ class Objective(Component):
 class Mean(Objective):
     """The expected loss."""
 
-    trusted = thread_safe = True
+    trusted = thread_safe = is_mean = True
 
     def risk(self, losses: Tensor, weights: Tensor) -> Tensor:
         return weights @ losses

@@ -21,6 +21,8 @@ class Payoff(Component):
     """Which of a job's `claim` and `objective` have a meaning for it."""
     price_keys: ClassVar[tuple[str, ...]] = ("strike",)
     """The keys that hold prices, if it has them. They must be in the units of rebased paths."""
+    stand_ins: ClassVar[dict[str, str]] = {}
+    """Names of solvers, each with the `module.Class` that solves this payoff in its place."""
     memoryless: ClassVar[bool] = trait(False, "reward", "path_reward", "level", "price")
     """Whether its reward is a function of the present prices alone."""
 

@@ -132,4 +132,6 @@ class Setup(Generic[PayoffT, LayoutT]):
         return kind(self.signature, words, *parts, self.hardware, self.encoding)
 
     def gaussian_law(self) -> GaussianLaw | None:
-        return self.model.gaussian_law(self.fine_grid) if isinstance(self.model, Model) else None
+        if isinstance(self.model, Model) and self.model.gaussian_law:
+            return self.model.gaussian_law(self.fine_grid)
+        return None

@@ -123,6 +123,8 @@ def test_sight_of_the_future_false_claims_and_wrong_shapes_are_named():
             return state**2
 
     class Exponential(sigcli.FBM):
+        gaussian_law = sigcli.FBM.gaussian_law
+
         def simulate(self, noise, grid):
             batch = super().simulate(noise, grid)
             return Batch(batch.channels.exp(), batch.innovations, batch.normals)

@@ -118,11 +118,15 @@ def test_the_loop_agrees_with_the_vectorised_form(device, payoff):
     torch.testing.assert_close(tuple(looped), tuple(dynamics.run(*driver, controls)))
 
 
-def test_a_false_claim_to_be_linear_quadratic_is_refused():
-    class Quartic(sigcli.Tracking):
+def test_a_claim_to_be_linear_quadratic_lapses_and_a_false_one_is_refused():
+    class Changed(sigcli.Tracking):
         def running_cost(self, time, state, control):
             return state[0] ** 4 + control[0] ** 2
 
+    class Quartic(Changed):
+        linear_quadratic = True
+
+    assert not Changed.linear_quadratic
     with pytest.raises(sigcli.InputError, match="running_cost is not quadratic"):
         sigcli.LinearControl().plan(
             sigcli.Job(model=FBM(), payoff=Quartic(), solver=sigcli.LinearControl())
@@ -180,7 +184,7 @@ def test_a_newton_step_has_the_cost_and_gradient_of_the_loop(device, solver, clo
         setup.sampler.sample(Stream.TEST, 64).channels,
     )
     policy.fit_scaling(channels)
-    policy.state_scales.fill_(1)
+    policy.state_scaler.scales.fill_(1)
     generator, parameters = torch.Generator().manual_seed(0), list(policy.parameters())
     for parameter in parameters:
         parameter.data.copy_(0.1 * torch.randn(parameter.shape, generator=generator))
@@ -189,7 +193,7 @@ def test_a_newton_step_has_the_cost_and_gradient_of_the_loop(device, solver, clo
 
     def near(error):
         guess = states.detach() + error * (torch.arange(6, device=device) > 0)[:, None]
-        return costs_near(policy, inputs, moves, guess, lambda gradient: gradient)
+        return costs_near(policy, inputs, moves, guess, policy.dynamics.admissible)
 
     found, expected = ((c, *torch.autograd.grad(c.mean(), parameters)) for c in (near(0), looped))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
@@ -212,6 +216,6 @@ def test_a_newton_step_survives_the_edges_of_a_domain():
     policy, channels = job.solver.new_rule(setup).module, setup.sampler.example(64).channels
     guess = torch.tensor([0, 1, 1, 1.0]).double()[None, :, None].expand(-1, -1, 64)
     moves = policy.dynamics.drive(channels)[1]
-    costs = costs_near(policy, policy.inputs(channels), moves, guess, lambda gradient: gradient)
+    costs = costs_near(policy, policy.inputs(channels), moves, guess, policy.dynamics.admissible)
     assert 0 < torch.isclose(costs, costs.new_tensor(2 / 3)).sum() < 64
     assert torch.autograd.grad(costs.mean(), policy.weights)[0].isfinite().all()

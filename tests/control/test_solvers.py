@@ -6,7 +6,7 @@ import torch
 import sigcli
 from sigcli import FBM, MLP, DeepControl, Execution, LinearControl, Signature, Tracking
 from sigcli.control.direct import MOST_FACTORISED
-from sigcli.control.hindsight import Hindsight
+from sigcli.control.gradient_variate import GradientVariate
 from sigcli.core.noise import Stream
 from tests.helpers import assert_close, estimates, solve
 
@@ -55,7 +55,8 @@ def test_cells_of_table_2(device, solver, depth, value, tolerance):
 
 
 def test_a_cell_of_table_2_lies_between_the_papers_and_the_time_varying_one(device):
-    found = estimates(price(1 / 16), Execution(), LinearControl(), device, 8192, 8192)
+    problem = price(1 / 16), Execution(), LinearControl(), device, 8192, 8192
+    found = estimates(*problem, signature=Signature(depth=3))
     assert 2.46 - 0.01 < found["improvement"].value < 2.5709
 
 
@@ -145,22 +146,22 @@ def test_conjugate_gradients_come_near_the_optimum_of_a_long_grid(device, proble
     assert -4 * cost.stderr <= cost.value - optimum <= 0.005 * stake
 
 
-def test_hindsight_takes_out_the_future_and_leaves_the_past(device):
+def test_the_gradients_variate_takes_out_the_future_and_leaves_the_past(device):
     hardware, signature = sigcli.Hardware(device=device), Signature(refinement=2)
     keys = {"steps": 8, "hardware": hardware, "signature": signature}
     job = sigcli.Job(model=FBM(hurst=0.5), payoff=Tracking(), solver=DeepControl(), **keys)
     setup = job.solver.plan(job)
     batch, fitted, followed = (
         setup.sampler.sample(Stream.TRAIN, 8192),
-        *(Hindsight(setup, 1) for _ in range(2)),
+        *(GradientVariate(setup, 1) for _ in range(2)),
     )
-    news, past = fitted.news(batch), batch.channels[:-1:2]
+    noise, past = fitted.noise(batch), batch.channels[:-1:2]
     gradient = batch.channels[-1].expand_as(past)
-    fitted.fit([news], [gradient])
-    for part in zip(news.split(512, -1), gradient.split(512, -1), strict=True):
+    fitted.fit([noise], [gradient])
+    for part in zip(noise.split(512, -1), gradient.split(512, -1), strict=True):
         followed.follow(*part)
-    for hindsight in (fitted, followed):
-        assert (hindsight.without(news, gradient) - past).std() < 0.1
+    for variate in (fitted, followed):
+        assert (variate.without(noise, gradient) - past).std() < 0.1
 
 
 def test_a_cost_without_sampling_error_meets_its_optimum_within_rounding(device):
@@ -275,3 +276,47 @@ def test_divergence_fails_with_its_cause(device):
             steps=8,
             approximator=MLP(learning_rate=1e5),
         )
+
+
+class MyTracking(Tracking):
+    pass
+
+
+class MyFBM(FBM):
+    pass
+
+
+class MyMean(sigcli.Mean):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("solver", "keys"),
+    [
+        (LinearControl(), {"signature": Signature(depth=2)}),
+        (LinearControl(), {"steps": 10}),
+        (DeepControl(), {"steps": 10, "approximator": MLP(updates=10)}),
+    ],
+)
+def test_subclasses_get_the_numbers_and_references_of_their_bases(solver, keys):
+    base, own = (
+        solve(model(), payoff(), solver, test=1024, objective=objective(), **keys)[0]
+        for model, payoff, objective in ((FBM, Tracking, sigcli.Mean), (MyFBM, MyTracking, MyMean))
+    )
+    assert (own.estimates, own.references) == (base.estimates, base.references)
+    assert (own.published, own.paths) == (base.published, base.paths)
+    assert "continuous_cost" in own.references
+    assert bool(own.published) == ("signature" in keys)
+
+
+def test_a_subclass_with_other_methods_gets_no_references_of_its_base():
+    class Doubled(FBM):
+        def simulate(self, noise, grid):
+            return super().simulate(noise, grid).scaled(2)
+
+    keys = {"test": 4096, "steps": 10}
+    base, own = (
+        solve(model, Tracking(), LinearControl(), **keys)[0] for model in (FBM(), Doubled())
+    )
+    assert not own.references
+    assert_close(own.estimates["cost"], 4 * base.estimates["cost"].value)

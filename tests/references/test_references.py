@@ -91,8 +91,12 @@ def test_the_optimal_control_earns_the_optimum_without_seeing_the_future():
 
 
 def test_published_figures_apply_only_to_their_own_case():
-    solver = sigcli.LinearControl()
-    assert published(problem_of(FBM(hurst=1 / 16), Tracking()), solver) == {"value": 0.310}
-    assert published(problem_of(FBM(hurst=1 / 16), Tracking(), steps=500), solver) == {}
-    assert published(problem_of(FBM(hurst=1 / 16), Tracking(y0=1)), solver) == {}
-    assert published(problem_of(FBM(hurst=0.3), Tracking()), solver) == {}
+    def shown(hurst, payoff, depth=3, **keys):
+        problem = problem_of(FBM(hurst=hurst), payoff, signature=sigcli.Signature(depth=depth), **keys)  # fmt: skip
+        return published(problem, sigcli.LinearControl())
+
+    assert shown(1 / 16, Tracking()) == {"value": 0.310}
+    assert shown(1 / 16, Tracking(), steps=500) == {}
+    assert shown(1 / 16, Tracking(), depth=None) == {}
+    assert shown(1 / 16, Tracking(y0=1)) == {}
+    assert shown(0.3, Tracking()) == {}

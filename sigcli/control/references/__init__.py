@@ -1,20 +1,19 @@
 """Exact optima and published figures: for reports and tests, never for a solver."""
 
 from sigcli.control.display import SHOWN_PATHS
-from sigcli.control.evaluation import risk_measure
-from sigcli.control.problem import ControlProblem
+from sigcli.control.problem import ControlSetup, risk_measure
 from sigcli.control.references.continuous_tracking import tracking_optimum
 from sigcli.control.references.grid_optimum import grid_optimum
 from sigcli.control.references.published import published
 from sigcli.control.tracking import Tracking
 from sigcli.core.noise import Stream
+from sigcli.core.traits import behaves_as
 from sigcli.models.fbm import FBM
 from sigcli.solving.job import Solver
 from sigcli.solving.rule import References
-from sigcli.solving.setup import Setup
 
 
-def compare(setup: Setup[ControlProblem], solver: Solver) -> References:
+def compare(setup: ControlSetup, solver: Solver) -> References:
     """With control bounds the optimum is only a bound, and is named `unconstrained_…`."""
     if risk_measure(setup):
         return References({}, {})
@@ -30,7 +29,7 @@ def compare(setup: Setup[ControlProblem], solver: Solver) -> References:
             exact["benchmark_cost"] = plain
         if optimum.control is not None and not prefix:
             optimal = optimum.control[0].numpy()
-    if type(model) is FBM and type(payoff) is Tracking:
+    if behaves_as(model, FBM) and behaves_as(payoff, Tracking):
         terms = payoff.control_penalty, setup.grid.horizon, payoff.y0, model.scale
         if (cost := tracking_optimum(model.hurst, *terms)) is not None:
             exact[f"{prefix}continuous_cost"] = model.dimension * cost

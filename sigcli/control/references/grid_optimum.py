@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.problem import ControlProblem
+from sigcli.control.problem import ControlSetup
 from sigcli.control.quadratic import Quadratic
-from sigcli.solving.setup import Setup
 
 MAX_ENTRIES = 5000**2
 """Of the matrix from normals to controls. Past it, a run has no exact reference."""
@@ -31,7 +30,7 @@ class GridOptimum:
     """(controls, steps, paths): the optimal control on the paths of the given normals."""
 
 
-def grid_optimum(setup: Setup[ControlProblem], normals: Tensor | None) -> GridOptimum | None:
+def grid_optimum(setup: ControlSetup, normals: Tensor | None) -> GridOptimum | None:
     """`normals` are those of a few paths, as (simulated steps, drivers, paths)."""
     payoff = setup.payoff.model_copy(update={"control_bounds": None})
     dynamics = Dynamics(replace(setup, payoff=payoff))

@@ -5,6 +5,7 @@ from typing import Any
 from sigcli.control.execution import Execution
 from sigcli.control.tracking import Tracking
 from sigcli.core.grid import Grid
+from sigcli.core.traits import Component, behaves_as
 from sigcli.models.fbm import FBM
 from sigcli.solving.job import Solver
 from sigcli.solving.setup import Setup
@@ -67,8 +68,12 @@ def published(setup: Setup[Any], solver: Solver) -> dict[str, float]:
         (Execution(), 1, 0.02, 100, TABLE_2_HURST, TABLE_2),
     ):
         rows = table.get(solver.method(setup), [])
-        if setup.payoff == payoff and setup.grid == Grid(1, steps) and 0 < depth <= len(rows):
+        if _is(setup.payoff, payoff) and setup.grid == Grid(1, steps) and 0 < depth <= len(rows):
             for hurst, value in zip(hursts, rows[depth - 1], strict=True):
-                if setup.model == FBM(hurst=hurst, start=start, scale=scale):
+                if _is(setup.model, FBM(hurst=hurst, start=start, scale=scale)):
                     return {"value": value}
     return {}
+
+
+def _is(part: Component, case: Component) -> bool:
+    return behaves_as(part, type(case)) and dict(part) == dict(case)

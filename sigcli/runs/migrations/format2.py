@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sigcli.runs.migrations import format2_control
+
 Stored = dict[str, Any]
 
 CONSTANTS = (("approximator", "squeeze", 4), ("payoff", "means", 12), ("claim", "means", 12))
@@ -27,4 +29,5 @@ def rule(arrays: Stored, description: Stored) -> tuple[Stored, Stored]:
     }
     if format2_stopping.is_stopping(job):
         arrays, layout = format2_stopping.rule(job, arrays, layout, description["channels"])
+    arrays, layout = format2_control.policy(job, arrays, layout)
     return arrays, description | {"layout": layout, "encoding": encoding}

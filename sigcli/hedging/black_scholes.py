@@ -2,32 +2,33 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sigcli.control.trading.market import Market
 from sigcli.core.batch import Batch
 from sigcli.core.black import implied_volatility
 from sigcli.core.grid import Grid
 from sigcli.core.linalg import running_sum
 from sigcli.core.noise import Noise, Stream
-from sigcli.models.base import Model
-from sigcli.models.gbm import GBM
+from sigcli.hedging.market import Market
+from sigcli.models.base import Model, TradedModel
 
 PRICING_STEPS = 2**22
-CELLS = 2048
 REACH = 8
-"""The table covers so many standard deviations of the final log-price on each side."""
+"""The table covers this many standard deviations of the final log-price on each side."""
 LEAST_DEVIATION = 1e-4
 
 
 class BlackScholes(Model):
-    """Lognormal prices with given forwards, on the grid of those."""
+    """Prices that are lognormal, once the worth of the cash dividends to come is set aside."""
 
-    traded = True
+    traded = trusted = thread_safe = True
 
-    forwards: list[list[float]]
-    """(steps + 1, assets)"""
+    forwards: list[list[float]] = []  # noqa: RUF012
+    """(steps + 1, assets): the mean of the lognormal part."""
+    escrow: list[list[float]] = []  # noqa: RUF012
+    """(steps + 1, assets): the rest."""
     covariance: list[list[float]]
     """Of a year's log returns."""
 
@@ -39,14 +40,15 @@ class BlackScholes(Model):
         count = min(setup.paths.count(Stream.TRAIN), PRICING_STEPS // setup.fine_grid.steps)
         batches = setup.sampler.batches(Stream.TRAIN, paths=range(max(count, 2)))
         prices = torch.cat([market.prices(batch.channels).cpu() for batch in batches], 2).double()
-        forwards = prices[0, :, 0] * market.growth
+        forwards = (prices[0, :, 0] - market.escrow[0]) * market.growth
         returns = (prices / forwards[..., None]).log().diff(dim=0).transpose(0, 1).flatten(1)
         covariance = torch.atleast_2d(returns.cov()) / setup.grid.dt
         if isinstance(model, Model) and model.underlyings == 1:
-            exact = model.volatilities[0] if type(model) is GBM else None
-            implied = exact or _implied(market, float(forwards[-1]))
-            covariance = covariance.fill_(implied**2) if implied > 0 else covariance
-        return cls(forwards=forwards.tolist(), covariance=covariance.tolist())
+            volatility = _implied(market, float(forwards[-1]))
+            if volatility > 0 or market.escrow.any():
+                covariance.fill_(volatility**2)
+        escrow = market.escrow.tolist()
+        return cls(forwards=forwards.tolist(), escrow=escrow, covariance=covariance.tolist())
 
     @property
     def channel_names(self) -> tuple[str, ...]:
@@ -62,7 +64,8 @@ class BlackScholes(Model):
         values, vectors = torch.linalg.eigh(covariance)
         returns = (vectors * values.relu().sqrt()).to(normals) @ normals
         returns -= covariance.diagonal()[:, None].to(normals) / 2
-        return Batch(running_sum(returns).exp_() * normals.new_tensor(self.forwards)[..., None])
+        forwards, escrow = normals.new_tensor([self.forwards, self.escrow])[..., None]
+        return Batch(escrow.addcmul(forwards, running_sum(returns).exp_()))
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         return [*(channels / channels[0]).log_().unbind(1)]
@@ -70,7 +73,10 @@ class BlackScholes(Model):
 
 def _implied(market: Market, forward: float) -> float:
     """At the claim's strike; at the forward if it has none, or if few paths pass it."""
-    setup = market.setup
+    setup, model = market.setup, market.setup.model
+    if isinstance(model, TradedModel) and model.lognormal and not market.escrow.any():
+        assert model.log_characteristic_function
+        return math.sqrt(-2 * model.log_characteristic_function(np.ones(1), 1.0)[0].real)
     paths = range(max(PRICING_STEPS // setup.fine_grid.steps, 2**15))
     batches = setup.sampler.batches(Stream.PILOT, paths=paths)
     finals = torch.cat([batch.channels[-1, 0].double().cpu() for batch in batches])
@@ -90,40 +96,44 @@ class TabulatedDelta(nn.Module):
 
     table: Tensor
     origins: Tensor
+    escrow: Tensor
     spacing: Tensor
 
-    def __init__(self, steps: int) -> None:
+    def __init__(self, steps: int, cells: int) -> None:
         super().__init__()
-        self.register_buffer("table", torch.zeros(steps, CELLS))
+        self.register_buffer("table", torch.zeros(steps, cells))
         self.register_buffer("origins", torch.zeros(steps, 1))
+        self.register_buffer("escrow", torch.zeros(steps, 1))
         self.register_buffer("spacing", torch.ones(()))
 
     def fit(self, market: Market, model: BlackScholes) -> None:
-        setup, steps = market.setup, len(self.table)
+        setup, (steps, cells) = market.setup, self.table.shape
         assert setup.claim is not None
         deviation = max(math.sqrt(model.covariance[0][0] * setup.grid.horizon), LEAST_DEVIATION)
-        spacing = 2 * REACH * deviation / CELLS
+        spacing = 2 * REACH * deviation / cells
         forwards = torch.tensor(model.forwards, dtype=torch.float64)
         # The payoff's nodes reach twice as far as the table's. Half a cell off, they keep a jump at
         # today's forward in the middle of its cell.
-        offsets = spacing * torch.arange(-CELLS - 0.5, CELLS + 1, dtype=torch.float64)
+        offsets = spacing * torch.arange(-cells - 0.5, cells + 1, dtype=torch.float64)
         finals = forwards[-1] * offsets.exp()
         paths = finals.expand(setup.fine_grid.steps + 1, 1, -1).clone()
-        paths[:-1] = forwards[0]
+        paths[:-1] = forwards[0] + market.escrow[0]
         slopes = setup.claim.settlement(paths, setup.fine_grid).diff() / finals.diff()
         spreads = deviation * (1 - torch.arange(steps, dtype=torch.float64)[:, None] / steps).sqrt()
-        near = offsets[CELLS // 2 : -CELLS // 2]
+        near = offsets[cells // 2 : -cells // 2]
         # Differences of N(d₁) between neighbouring strikes.
         weights = torch.special.ndtr(near / spreads - spreads / 2).diff()
-        spectra = torch.fft.rfft(slopes[:-1]) * torch.fft.rfft(weights, 2 * CELLS).conj()
-        deltas = torch.fft.irfft(spectra)[:, :CELLS]
+        spectra = torch.fft.rfft(slopes[:-1]) * torch.fft.rfft(weights, 2 * cells).conj()
+        deltas = torch.fft.irfft(spectra)[:, :cells]
         self.table.copy_(deltas * market.yields[-1] / market.yields[:-1])
-        self.origins.copy_(forwards[:-1].log() - spacing * CELLS / 2)
+        self.origins.copy_(forwards[:-1].log() - spacing * cells / 2)
+        self.escrow.copy_(market.escrow[:-1])
         self.spacing.fill_(spacing)
 
     def forward(self, prices: Tensor) -> Tensor:
         """From (steps + 1, 1, paths) to (steps, 1, paths)."""
-        place = prices[:-1, 0].log().sub_(self.origins).div_(self.spacing).nan_to_num_()
-        cells = place.clamp_(0, CELLS - 1.01).long()
+        logs = (prices[:-1, 0] - self.escrow).log_()
+        place = logs.sub_(self.origins).div_(self.spacing).nan_to_num_()
+        cells = place.clamp_(0, self.table.shape[1] - 1.01).long()
         ends = self.table.gather(1, cells), self.table[:, 1:].gather(1, cells)
         return torch.lerp(*ends, place.frac_())[:, None]

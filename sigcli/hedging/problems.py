@@ -2,15 +2,15 @@
 
 from typing import Annotated, ClassVar
 
-from sigcli.control.problem import Bounded, Bounds
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.settings import within
 from sigcli.core.source import Source
 from sigcli.solving.objectives import CVaR, Mean, Objective, Variance
+from sigcli.solving.steered import Bounds, Steered
 
 
-class Trading(Bounded):
+class Trading(Steered):
     """Hold a position in each asset, chosen at the start of each step, from none before the first.
 
     The loss is the costs of the trades less the gains, all discounted. The last position is not
@@ -18,8 +18,8 @@ class Trading(Bounded):
     """
 
     trusted = thread_safe = True
-
-    benchmark_name: ClassVar[str] = "the smallest position"
+    stand_ins: ClassVar[dict[str, str]] = {"deep_control": "sigcli.hedging.solver.DeepHedging"}
+    benchmark_name = "the smallest position"
 
     trading_cost: Annotated[float, within("[0, 0.2]", "10 basis points is 0.001")] = 0.0
     """What a trade costs, as a share of its value."""
@@ -30,11 +30,6 @@ class Trading(Bounded):
         return Mean()
 
     def check(self, model: Source, grid: Grid) -> None:
-        if getattr(model, "cash_dividends", None):
-            raise InputError(
-                f"model.cash_dividends: payoff={self.label()} takes dividends only as a yield; "
-                "use model.dividend"
-            )
         if getattr(model, "rebase", None) == "difference" and (
             self.trading_cost or model.discount_rate
         ):

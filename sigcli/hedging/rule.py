@@ -6,25 +6,25 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from sigcli.control import evaluation
-from sigcli.control.display import risk_quantities
-from sigcli.control.trading.display import losses_panel, position_panel
-from sigcli.control.trading.market import Market
-from sigcli.control.trading.policies import BandPolicy
-from sigcli.control.trading.problems import Trading
 from sigcli.core.batch import Batch
 from sigcli.core.errors import InputError
 from sigcli.core.figures import Figures, learning_figure
-from sigcli.core.linalg import inverse_root
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
+from sigcli.hedging.display import losses_panel, position_panel
+from sigcli.hedging.layout import HedgingSetup
+from sigcli.hedging.market import Market
+from sigcli.hedging.policies import BandPolicy
+from sigcli.hedging.problems import Trading
 from sigcli.solving.approximators.training import LearningCurve
+from sigcli.solving.comparison import is_convincing, validated_gain
+from sigcli.solving.risks import risks, score_risks
 from sigcli.solving.rule import Answers, References, Rule
-from sigcli.solving.scoring import Evaluation, Samples, joined, score
-from sigcli.solving.setup import Setup
+from sigcli.solving.scoring import Evaluation, Samples, joined
+from sigcli.solving.variates import ControlVariates
 
 PATHS_FOR_VARIATES = 2048
-"""From so many paths on, fitting two coefficients on the same paths costs no visible bias."""
+"""From this many paths on, fitting two coefficients on the same paths costs no visible bias."""
 SHOWN_LOSSES = 2**14
 
 
@@ -40,38 +40,40 @@ def measure(market: Market, policy: BandPolicy, batch: Batch) -> Samples:
     } | found
 
 
-def risks(market: Market, samples: Samples) -> Samples:
+def contributions(market: Market, samples: Samples) -> Samples:
     """Each path's part in each estimate. In a fair market, the gains are control variates."""
     assert market.setup.objective
-    found = evaluation.risks(market.setup.objective, samples)
+    found = risks(market.setup.objective, samples)
     if not market.is_fair or len(samples["cost"]) < PATHS_FOR_VARIATES:
         return found
     gains = torch.stack([samples["gains"], samples["benchmark_gains"]])
-    values, centred = torch.stack(list(found.values())), gains - gains.mean(1, keepdim=True)
-    root = inverse_root(centred @ centred.T, 1e-9)
-    return dict(zip(found, values - values @ centred.T @ root @ root.T @ gains, strict=True))
+    return ControlVariates(gains, found).subtracted(gains, found)
 
 
-class TradingRule(Rule[Trading, BandPolicy]):
+class HedgingRule(Rule[Trading, BandPolicy]):
     acts_at_horizon = False
 
-    def __init__(self, setup: Setup[Trading], policy: BandPolicy) -> None:
+    def __init__(self, setup: HedgingSetup, policy: BandPolicy) -> None:
         super().__init__(setup, policy, policy.features)
 
-    def evaluate(self, progress: Progress) -> Evaluation:
-        market, policy, name = Market(self.setup), self.module, self.setup.payoff.benchmark_name
-        found = score(
-            self.setup,
+    def beats_benchmark(self) -> bool:
+        setup, policy, market = self.setup, self.module, Market(self.setup)
+        gain = validated_gain(
+            setup,
             partial(measure, market, policy),
             policy.footprint,
-            progress,
-            risk_quantities(name),
-            pool=partial(risks, market),
+            most_paths=setup.paths.count(Stream.TEST) // 8,
+            gains=lambda samples: contributions(market, samples)["risk_reduction"],
         )
+        return is_convincing(gain, setup)
+
+    def evaluate(self, progress: Progress) -> Evaluation:
+        setup, policy, market = self.setup, self.module, Market(self.setup)
+        measured, pool = partial(measure, market, policy), partial(contributions, market)
+        found = score_risks(setup, measured, policy.footprint, progress, pool)
         if policy.scale:
             return found
-        note = f"no gain showed on validation paths, so the policy is {name}"
-        return replace(found, notes=[*found.notes, note])
+        return replace(found, notes=[*found.notes, setup.payoff.no_gain_note])
 
     def apply(self, channels: Tensor) -> Answers:
         (strategy, delta), columns = self.module.act(channels), {}
@@ -102,7 +104,7 @@ class TradingRule(Rule[Trading, BandPolicy]):
         ]
         return {"positions": panels} | learning_figure(curve, "risk")
 
-    def check_serves(self, setup: Setup[Trading]) -> None:
+    def check_serves(self, setup: HedgingSetup) -> None:
         if setup.model.underlyings != self.module.assets:
             raise InputError(
                 f"model={setup.model.label()}: has {setup.model.underlyings} assets, and the "

@@ -11,15 +11,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sigcli.control.trading.band import follow
-from sigcli.control.trading.forecast import Forecast
-from sigcli.control.trading.market import Market
-from sigcli.control.trading.problems import Trading
 from sigcli.core.noise import Stream
+from sigcli.hedging.band import follow
+from sigcli.hedging.forecast import Forecast
+from sigcli.hedging.layout import HedgingSetup
+from sigcli.hedging.market import Market
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
-from sigcli.solving.setup import Setup
-
-WIDTH_GAIN = 4.0
+from sigcli.solving.scaling import Scaler
 
 
 class Strategy(NamedTuple):
@@ -35,20 +33,19 @@ class BandPolicy(nn.Module, ABC):
     no width, and with a scale of zero the policy is the benchmark. Once the claim has ended, the
     delta and the shift are zero."""
 
-    footprint: int
-    """About how many numbers a path and step need at once."""
     clock: Tensor
     scale: Tensor
     first_width: Tensor
     """The raw width from which training starts."""
 
-    def __init__(self, setup: Setup[Trading], delta: nn.Module | None) -> None:
+    def __init__(self, setup: HedgingSetup, delta: nn.Module | None) -> None:
         super().__init__()
         self.delta, self.features = delta, setup.features(setup.signature.refinement)
-        self.assets, self.bounds = setup.model.underlyings, setup.payoff.control_bounds
+        self.assets, self.payoff, self.layout = setup.model.underlyings, setup.payoff, setup.layout
         self.claim, self.grid = setup.claim, setup.fine_grid
         self.has_band = setup.payoff.trading_cost > 0
-        self.footprint = self.features.size + 16 * self.assets
+        width = getattr(setup.approximator, "width", 0)
+        self.footprint = self.features.size + 16 * self.assets + width
         elapsed = torch.arange(setup.grid.steps) / setup.grid.steps
         left = 1 - elapsed
         self.register_buffer("clock", standard_clock(elapsed, left.sqrt(), left.log()))
@@ -78,7 +75,7 @@ class BandPolicy(nn.Module, ABC):
         """The delta, or nothing without a claim, within the bounds."""
         prices = channels[:: self.features.every, : self.assets]
         delta = torch.zeros_like(prices[1:]) if self.delta is None else self.delta(prices)
-        return self._admissible(delta.where(self.alive(channels).bool(), 0))
+        return self.payoff.admissible(delta.where(self.alive(channels).bool(), 0))
 
     def steer(self, inputs: Tensor, delta: Tensor, alive: Tensor) -> Strategy:
         return self.within(self.outputs(inputs), delta, alive)
@@ -86,10 +83,11 @@ class BandPolicy(nn.Module, ABC):
     def within(self, outputs: Tensor, delta: Tensor, alive: Tensor) -> Strategy:
         centre = delta.addcmul(self.scale * alive, outputs[:, : self.assets])
         if not self.has_band:
-            return Strategy(*[self._admissible(centre)] * 3)
-        raw = WIDTH_GAIN * outputs[:, self.assets :] + self.first_width
+            position = self.payoff.admissible(centre)
+            return Strategy(position, position, position)
+        raw = self.layout.width_gain * outputs[:, self.assets :] + self.first_width
         reach = self.scale * nn.functional.softplus(raw)
-        low, high = self._admissible(centre - reach), self._admissible(centre + reach)
+        low, high = self.payoff.admissible(centre - reach), self.payoff.admissible(centre + reach)
         return Strategy(follow(low, high), low, high)
 
     def act(self, channels: Tensor) -> tuple[Strategy, Tensor]:
@@ -100,48 +98,39 @@ class BandPolicy(nn.Module, ABC):
     def forward(self, channels: Tensor) -> Tensor:
         return self.act(channels)[0].position
 
-    def _admissible(self, positions: Tensor) -> Tensor:
-        return positions.clamp(*self.bounds) if self.bounds else positions
-
 
 class NetworkPolicy(BandPolicy):
     """A network of the time, the delta and the features."""
 
-    centres: Tensor
-    factors: Tensor
-
-    def __init__(self, setup: Setup[Trading], delta: nn.Module | None) -> None:
+    def __init__(self, setup: HedgingSetup, delta: nn.Module | None) -> None:
         super().__init__(setup, delta)
         network, size = setup.approximator, self.features.size + self.assets
-        assert isinstance(network, Network) and network.width
-        self.footprint += network.width
-        self.register_buffer("centres", torch.zeros(size, 1))
-        self.register_buffer("factors", torch.ones(size, 1))
+        assert isinstance(network, Network)
+        self.scaler = Scaler(size)
         self.network = network.build(self.clock.shape[1] + size, self.assets * (1 + self.has_band))
 
     def fit_inputs(self, market: Market, channels: Tensor) -> None:
         values = torch.cat([self.benchmark(channels), self.features(channels)], 1).double()
-        spreads, centres = torch.std_mean(values, (0, 2), correction=0)
         floors = nn.functional.pad(self.features.resolution(channels).amax(0), (self.assets, 0))
-        self.centres.copy_(centres[:, None])
-        self.factors.copy_(torch.where(spreads > floors.clamp(min=1e-12), 1 / spreads, 0)[:, None])
+        self.scaler.fit(values, floors.clamp(min=1e-12)[:, None])
 
     def inputs(self, channels: Tensor, delta: Tensor) -> Tensor:
-        return torch.cat([delta, self.features(channels)], 1).sub_(self.centres).mul_(self.factors)
+        scaled: Tensor = self.scaler(torch.cat([delta, self.features(channels)], 1))
+        return scaled
 
     def outputs(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.network(network_inputs(self.clock, inputs).flatten(0, 1))
         return outputs.view(len(inputs), inputs.shape[2], -1).mT.contiguous()
 
 
-class FrugalPolicy(BandPolicy):
+class LinearPolicy(BandPolicy):
     """For few independent paths, on which a network would learn the noise.
 
     The shift is linear in a forecast of the next move and, with a claim, in the delta. The width
     depends on the time alone.
     """
 
-    def __init__(self, setup: Setup[Trading], delta: nn.Module | None) -> None:
+    def __init__(self, setup: HedgingSetup, delta: nn.Module | None) -> None:
         super().__init__(setup, delta)
         self.forecast = Forecast(self.features.size, self.assets)
         self.shift = nn.Parameter(torch.zeros(3, self.assets, 1))
@@ -160,7 +149,7 @@ class FrugalPolicy(BandPolicy):
     def outputs(self, inputs: Tensor) -> Tensor:
         forecast, delta = inputs.chunk(2, dim=1)
         # A position at its bounds is best for a mean, so this weight must be able to grow large.
-        shift = self.shift[0].mul(4).sinh() * forecast
+        shift = self.shift[0].mul(self.layout.forecast_gain).sinh() * forecast
         if self.delta is not None:
             shift = shift + self.shift[1] + self.shift[2] * delta
         width = self.width[0] + self.width[1] * self.clock[:, 0, None, None]

@@ -5,30 +5,29 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from sigcli.control.problem import ControlProblem
+from sigcli.control.problem import ControlSetup
 from sigcli.core.batch import Batch
 from sigcli.core.linalg import whitening
 from sigcli.core.noise import Stream
-from sigcli.solving.setup import Setup
 
-MOST_NEWS = 64
+MOST_SUMS = 64
 """Sums of normals that a gradient is regressed on."""
 SLOWNESS = 4
-"""In descent, the slopes remember about so many paths for each item of news."""
+"""In descent, the slopes remember about this many paths for each sum."""
 RIDGE = 1e-2
 
 
-class Hindsight:
+class GradientVariate:
     """The part of each step's gradient that is linear in the noise which comes after it.
 
     No policy can use that part, and near a good one it is most of the gradient. Its product with
     any control that sees only the past has mean zero, so taking it out removes noise and no signal.
     """
 
-    def __init__(self, setup: Setup[ControlProblem], controls: int) -> None:
+    def __init__(self, setup: ControlSetup, controls: int) -> None:
         example, steps = setup.sampler.sample(Stream.TRAIN, 1), setup.grid.steps
         sources = 0 if example.normals is None else example.normals.shape[1]
-        blocks = min(max(MOST_NEWS // max(sources, 1), 1), steps)
+        blocks = min(max(MOST_SUMS // max(sources, 1), 1), steps)
         self.size = blocks * sources
         step = torch.arange(steps, device=setup.hardware.device)
         block = step * blocks // steps
@@ -38,29 +37,29 @@ class Hindsight:
         self._later = (step.repeat_interleave(controls)[:, None] <= starts).to(self._sums)
         self._slopes = torch.zeros_like(self._later)
 
-    def news(self, batch: Batch) -> Tensor:
+    def noise(self, batch: Batch) -> Tensor:
         """(blocks · sources, paths): the model's normals summed over blocks of steps, which are
         independent standard normals again. Without normals there is none."""
         if batch.normals is None or not self.size:
             return batch.channels[0, :0]
         return (self._sums @ batch.normals.flatten(1)).view(self.size, -1)
 
-    def without(self, news: Tensor, gradient: Tensor) -> Tensor:
+    def without(self, noise: Tensor, gradient: Tensor) -> Tensor:
         """What is left of a (steps, controls, paths) gradient."""
-        return gradient - (self._slopes @ news).view(gradient.shape)
+        return gradient - (self._slopes @ noise).view(gradient.shape)
 
-    def follow(self, news: Tensor, gradient: Tensor) -> Tensor:
+    def follow(self, noise: Tensor, gradient: Tensor) -> Tensor:
         """`without`, for a minibatch of descent, from which the slopes then learn."""
-        rest = self.without(news, gradient)
-        rate = 1 / (news.shape[1] + SLOWNESS * len(news))
-        self._slopes.addcmul_(rest.flatten(0, 1).to(news) @ news.T, self._later, value=rate)
+        rest = self.without(noise, gradient)
+        rate = 1 / (noise.shape[1] + SLOWNESS * len(noise))
+        self._slopes.addcmul_(rest.flatten(0, 1).to(noise) @ noise.T, self._later, value=rate)
         return rest
 
-    def fit(self, news: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
-        """By least squares on these batches. The news that is later than a step is a tail of all
-        the news, so one triangular factor serves every step."""
-        known = torch.cat(list(news), 1)
+    def fit(self, noise: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
+        """By least squares on these batches. The noise that is later than a step is a tail of all
+        the noise, so one triangular factor serves every step."""
+        known = torch.cat(list(noise), 1)
         root = whitening(known.flip(0) @ known.flip(0).T, RIDGE).flip(0, 1)
-        pairs = zip(gradients, news, strict=True)
+        pairs = zip(gradients, noise, strict=True)
         cross = torch.stack([g.flatten(0, 1).to(n) @ n.T for g, n in pairs]).sum(0)
         self._slopes = (cross @ root.T * self._later) @ root

@@ -8,7 +8,7 @@ import torch
 from scipy.stats import norm
 
 import sigcli
-from sigcli.control.trading.band import follow
+from sigcli.hedging.band import follow
 from tests.dynamic_programme import least_entropic_risk
 from tests.helpers import TINY, assert_close, solve
 
@@ -43,6 +43,53 @@ def test_the_entropic_risk_is_that_of_dynamic_programming(device, bounds):
     exact = least_entropic_risk(lambda s: (105 - s).clip(0), 0.01, 0.05, 0.5, 8, 0.3, 0.08, 0.03, bounds)  # fmt: skip
     assert_close(found["risk"], 1.001 * exact, slack=0.001 * exact)
     assert found["risk_reduction"].value > 4 * found["risk_reduction"].stderr
+
+
+PAYING = sigcli.GBM(rate=0.08, volatility=0.3, cash_dividends=((0.125, 2), (0.375, 4)))
+
+
+def test_with_cash_dividends_the_risk_is_that_of_dynamic_programming(device):
+    keys = {"trading_cost": 0.01, "objective": sigcli.Entropic(aversion=0.05), "test": 2**16}
+    found = hedge(sigcli.Put(strike=105), device, PAYING, updates=100, **keys)[0].estimates
+    exact = least_entropic_risk(lambda s: (105 - s).clip(0), 0.01, 0.05, 0.5, 8, 0.3, 0.08, cash={2: 2, 6: 4})  # fmt: skip
+    assert_close(found["risk"], 1.001 * exact, slack=0.001 * exact)
+
+
+class Forward(sigcli.StoppingPayoff):
+    def reward(self, underlying):
+        return underlying[:, 0]
+
+
+def test_a_share_and_its_cash_dividends_replicate_a_forward(device):
+    found = hedge(Forward(), device, PAYING, test=4096)[0].estimates
+    assert_close(found["cost"], 100 - 2 * math.exp(-0.01) - 4 * math.exp(-0.03))
+    assert found["benchmark_risk"].value < 1e-6
+
+
+@pytest.mark.parametrize("claim", [sigcli.Call(), sigcli.AsianCall()], ids=["table", "network"])
+def test_the_delta_allows_for_cash_dividends(claim):
+    """Today's delta is near the slope of the price in the spot, by Monte Carlo."""
+    normals = np.random.default_rng(0).normal(size=(8, 200_000))
+    prices = [np.array([[99.0], [101.0]]) + 0 * normals[0]]
+    for step, normal in enumerate(normals):
+        prices.append(
+            (prices[-1] - {2: 2, 6: 4}.get(step, 0)) * np.exp(0.035 / 16 + 0.075 * normal)
+        )
+    level = prices[-1] if isinstance(claim, sigcli.Call) else (100 + sum(prices[1:])) / 9
+    slope = np.diff((level - 100).clip(0).mean(1))[0] / 2 * math.exp(-0.04)
+    assert hedge(claim, model=PAYING)[1]([100.0])["delta"][0] == pytest.approx(slope, abs=0.015)
+
+
+def test_subclasses_get_the_numbers_of_their_bases():
+    class MyGBM(sigcli.GBM):
+        pass
+
+    class MyCall(sigcli.Call):
+        pass
+
+    own, base = hedge(MyCall(), model=MyGBM()), hedge(sigcli.Call(), model=sigcli.GBM())
+    assert own[0].estimates == base[0].estimates
+    assert own[1].job.solver == sigcli.DeepHedging()
 
 
 class Digital(sigcli.StoppingPayoff):
@@ -138,10 +185,12 @@ def test_the_commands(cli):
         ("payoff=hedge claim.knock_out=[105,null]", "claim.knock_out"),
         ("payoff=hedge model.assets=2", "claim=call: needs one underlying"),
         ("payoff=hedge model=fbm", "is not traded"),
-        ("payoff=hedge model.cash_dividends=[[0.5,1]]", "only as a yield"),
+        ("payoff=hedge model.cash_dividends=[[0.5,150]]", "less than the share"),
         ("payoff=hedge objective=mean", "control_bounds"),
         ("payoff=hedge objective=cvar objective.level=95", "objective.level"),
         ("payoff=hedge payoff.strike=90", "claim.strike"),
+        ("payoff=hedge solver.closed_loop=true", "solver.closed_loop has no meaning"),
+        ("payoff=tracking solver=deep_hedging", "cannot solve"),
         ("payoff=trading claim=call", "takes no claim"),
         ("payoff=trading solver=linear_control", "cannot solve"),
     ],
@@ -167,3 +216,22 @@ def test_trading_with_costs_earns_what_dynamic_programming_does(device):
         kept = moves @ value - np.outer(moves @ prices - prices, held)
         value = (kept[:, None] + 0.005 * prices[:, None, None] * abs(held - held[:, None])).min(2)
     assert_close(found["cost"], value[200, 1])
+
+
+def test_the_error_of_a_cvar_on_one_history_covers(tmp_path):
+    def walk(seed, days):
+        moves = np.random.default_rng(seed).normal(0, 0.01, days)
+        np.save(file := tmp_path / f"{seed}.npy", 100 * np.exp(moves.cumsum()))
+        return sigcli.History(file=file)
+
+    def scored(model):
+        return sigcli.solve(rule.job.model_copy(update={"model": model}), rule=rule)[0].estimates
+
+    problem = sigcli.Hedge(trading_cost=0.002), sigcli.DeepHedging()
+    rule = solve(walk(0, 2500), *problem, claim=sigcli.Put(), steps=20)[1]
+    truth, samples = scored(walk(1, 300_000)), [scored(walk(seed, 800)) for seed in range(2, 62)]
+    for name in ("risk", "benchmark_risk", "risk_reduction"):
+        values, errors = np.array([(s[name].value, s[name].stderr) for s in samples]).T
+        misses = abs(values - truth[name].value) / errors
+        assert (misses < 2).mean() > 0.9 and misses.max() < 4
+        assert np.median(errors) < 3 * values.std()

@@ -1,1 +1,0 @@
-"""Positions in assets, chosen step by step: hedging a claim, or trading without one."""

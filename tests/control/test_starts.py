@@ -1,0 +1,52 @@
+"""A policy leaves a start that lies on a bound, or in a local minimum."""
+
+import pytest
+import torch
+
+import sigcli
+from sigcli.control.descent import descend
+from sigcli.control.start import set_start
+from sigcli.core.progress import silent
+from sigcli.solving.approximators.training import Training
+from tests.control import problems
+
+
+def planned(case, solver, **keys):
+    job = sigcli.Job(**case()[0], solver=solver, **keys)
+    setup = solver.plan(job)
+    return setup, solver.new_rule(setup).module
+
+
+def test_a_policy_that_is_beyond_its_bounds_on_every_path_comes_back(device):
+    payoff, solver = sigcli.Tracking(control_bounds=(0, 2)), sigcli.LinearControl()
+    keys = {"model": sigcli.FBM(), "payoff": payoff, "hardware": sigcli.Hardware(device=device)}
+    curves = []
+    for shift in (0, -2):
+        setup, policy = planned(lambda: (keys, None), solver, steps=10)
+        channels = setup.sampler.scaling_sample(64).channels
+        policy.features.fit(channels)
+        policy.fit_scaling(channels)
+        policy.weights.data[0] = shift * policy.basis.pinverse()[0]
+        curves.append(descend(setup, policy, Training(150, 0.16, 256, validations=1), silent))
+    (_, usual), (start, end) = ([cost for _, cost in curve] for curve in curves)
+    assert start > 1.1 * usual
+    assert end == pytest.approx(usual, rel=0.01)
+
+
+@pytest.mark.parametrize("case", [problems.store, problems.escape, problems.advertising])
+def test_the_start_has_room_to_move_and_knows_the_range_of_the_state(case):
+    for seed in range(10):
+        setup, policy = planned(case, sigcli.DeepControl(closed_loop=True), seed=seed)
+        set_start(setup, policy)
+        assert policy.scale > 0.1
+        assert 0 < policy.state_scaler.scales[0] < 10
+
+
+def test_the_start_is_found_beyond_a_ridge():
+    setup, policy = planned(problems.advertising, sigcli.DeepControl())
+    set_start(setup, policy)
+    dynamics = policy.dynamics
+    driver = dynamics.drive(setup.sampler.example(256).channels)
+    levels = torch.arange(0.0, 100, 5)
+    costs = torch.stack([dynamics.run(*driver, dynamics.constant(u, driver[0])).cost.mean() for u in levels])  # fmt: skip
+    assert policy.offset.item() == pytest.approx(levels[costs.argmin()].item(), rel=0.25)
