@@ -1,6 +1,7 @@
 """The one evaluator of policies: the cost on fresh paths, with the policy frozen."""
 
 import copy
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +22,9 @@ from sigcli.solving.risks import risks, score_risks
 from sigcli.solving.scoring import Evaluation, Samples, score
 
 SCHEME_PATHS = 2048
+IMPOSSIBLE_ERRORS, CHECKED_PATHS = 6, 1024
+"""No honest cost lies this many errors below the optimum, if its error rests on this many paths."""
+OPTIMUM_ROUNDING = 1e-5
 
 
 def costs(policy: Policy, benchmark: float | None, batch: Batch) -> Samples:
@@ -93,7 +97,14 @@ def _score_mean(
 
     shown = {"risk": Quantity("risk")} | quantities(benchmark is not None)
     measure = _measure(setup, policy, benchmark)
-    return score(setup, measure, policy.footprint, progress, shown, summarise)
+    found = score(setup, measure, policy.footprint, progress, shown, summarise)
+    if found.paths < CHECKED_PATHS:
+        return found
+    # A policy that beats the exact optimum sees the future, or is scored wrongly.
+    cost = found.estimates["cost"]
+    highest = cost.value + IMPOSSIBLE_ERRORS * cost.stderr + OPTIMUM_ROUNDING * abs(cost.value)
+    plausible = dict.fromkeys(["cost", "unconstrained_cost"], (-math.inf, highest))
+    return replace(found, plausible=plausible)
 
 
 def _with_scheme_error(setup: ControlSetup, policy: Policy, found: Evaluation) -> Evaluation:

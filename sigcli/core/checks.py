@@ -37,10 +37,6 @@ def expect(
         raise Fault("gives NaN or infinity")
 
 
-def is_users(part: Settings) -> bool:
-    return not type(part).__module__.startswith("sigcli.")
-
-
 class Fault(Exception):
     pass
 

@@ -124,8 +124,9 @@ def _references(job: Job, setup: Setup[Any]) -> References:
 def _check_plausible(found: Evaluation, references: References) -> None:
     for name, (low, high) in found.plausible.items():
         if not low <= (exact := references.exact.get(name, low)) <= high:
+            own = next((q for q in found.estimates if name in found.quantities[q].references), name)
             raise NumericalError(
-                f"the job fails its own check: {name} is {found.estimates[name]}, which cannot be "
+                f"the job fails its own check: {own} is {found.estimates[own]}, which cannot be "
                 f"right beside the exact {exact:.6g}; no figure of it can be trusted"
             )
 

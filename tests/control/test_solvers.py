@@ -320,3 +320,13 @@ def test_a_subclass_with_other_methods_gets_no_references_of_its_base():
     )
     assert not own.references
     assert_close(own.estimates["cost"], 4 * base.estimates["cost"].value)
+
+
+@pytest.mark.parametrize("bounds", [None, (-9, 9)])
+def test_a_policy_that_beats_the_exact_optimum_fails_its_job(monkeypatch, bounds):
+    honest = sigcli.Features.forward
+    monkeypatch.setattr(sigcli.Features, "forward", lambda *parts: honest(*parts).roll(-2, 0))
+    with pytest.raises(sigcli.NumericalError, match="fails its own check: cost is"):
+        solve(
+            FBM(), Tracking(control_bounds=bounds), LinearControl(updates=50), steps=10, test=1024
+        )
