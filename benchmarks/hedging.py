@@ -68,7 +68,7 @@ def with_sigcli(prices: Tensor, updates: int | None) -> tuple[float, float]:
         payoff=sigcli.Hedge(trading_cost=COST),
         claim=sigcli.Call(),
         objective=sigcli.Entropic(aversion=AVERSION),
-        solver=sigcli.DeepControl(),
+        solver=sigcli.DeepHedging(),
         approximator=sigcli.MLP(updates=updates),
         paths=sigcli.Paths(test=2),
         horizon=STEPS * DAY,

@@ -55,8 +55,8 @@ class DeepHedging(Solver):
             )
         if not isinstance(network, Network | Linear):
             raise InputError(
-                f"approximator={network.label()}: payoff={payoff.label()} takes a network, or "
-                "linear"
+                f"payoff={payoff.label()} cannot use approximator={network.label()}: it takes a "
+                "network, or linear"
             )
         signature = job.signature.with_defaults(depth=2, kind="logsignature", with_state=True)
         setup = job.setup(payoff, job.steps_for(DEFAULT_STEPS), signature, network)
