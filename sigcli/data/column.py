@@ -112,19 +112,21 @@ class Column:
 
     def factorize(self, parts: Parts | None = None) -> tuple[NDArray[Any], pd.Index]:
         """The distinct cells, after the place of each row's cell among them."""
-        codes, done = np.empty(len(self.rows), np.int32), 0
-        known: list[pd.Series] = []
-        waiting: list[pd.Series] = []
+        codes, first, cells, waiting = np.empty(len(self.rows), np.int32), 0, pd.Index([]), []
         for part in (parts or self.parts)():
-            waiting.append(part)
-            count, old = sum(map(len, waiting)), sum(map(len, known))
-            # Each turn hashes the known cells again, so it waits for several times as many.
-            if count >= 4 * old or done + count == len(codes):
-                places, cells = pd.concat(known + waiting, ignore_index=True).factorize()
-                codes[done : done + count] = places[old:]
-                known, waiting, done = [pd.Series(cells)], [], done + count
-        if codes.min() < 0:
-            self.refuse(int(codes.argmin()), "")
+            cells = cells if first else pd.Index(part[:0])
+            codes[first : first + len(part)] = places = cells.get_indexer(part)
+            unknown = np.flatnonzero(places < 0)
+            waiting.append(part.iloc[unknown].set_axis(first + unknown))
+            first += len(part)
+            # pandas hashes all of an index anew when it grows, so new cells join it in bulk.
+            if sum(map(len, waiting)) > len(cells) or first == len(codes):
+                new, waiting = pd.concat(waiting), []
+                places, distinct = new.factorize()
+                if (places < 0).any():
+                    self.refuse(new.index[places.argmin()], "")
+                codes[new.index] = len(cells) + places
+                cells = cells.append(distinct)
         if cells.dtype.kind == "O":
             # The parser settles a column's type piece by piece, so 7 and "7 " may both be here.
             places, cells = cells.map(spelling.shown).factorize()
