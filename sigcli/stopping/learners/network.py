@@ -39,6 +39,9 @@ ADAPTING_SHARE = 1 / 6
 NEARLY_NEWTON = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2, refresh_every=40)
 """For a full martingale, which leaves little noise in the targets."""
 TWIN_WEIGHT = 0.1
+GROUP_PATHS = 4
+"""The errors of a full martingale count by their root mean square over this many paths, so that a
+wild path cannot outweigh the rest. Noisier targets are skewed, and need the plain mean square."""
 LOOK_AHEAD = {"full": 0.01, "brownian": 0.05, "none": 0.1}
 """The share of the horizon over which a target follows the path before it trusts the network.
 The better the martingale, the more a short reach gains from being free of other steps' errors."""
@@ -142,7 +145,10 @@ class NetworkValuer(Valuer):
             heads.load_state_dict(start.heads.state_dict() | own)
             return
         heads.scaler.fit(example.features, self.encoder.resolution(batch.channels).mean(0)[:, None])
-        heads.limits[self.encoder.first_word :] = self.setup.layout.clip
+        # No path may lie so far out that the network's guess there ruins the martingale.
+        clip = self.setup.layout.clip
+        heads.limits[:, 0] = (2 * heads.scaler(example.features).abs().amax((0, 2))).clamp(min=clip)
+        heads.limits[self.encoder.first_word :] = clip
         centre, size = self._typical_cash(example)
         heads.value_centre.fill_(centre)
         heads.value_scale.fill_(size or 1e-6 * float(self.encoder.features.channel_sizes[0]))
@@ -171,7 +177,7 @@ class _Loss(Gradient):
     """How far each value plus its martingale's increment misses the next value, and the gap.
 
     Every step of every path is a regression target, which teaches far faster than the one maximum
-    a path of the dual objective. Each state counts by the root of its mean squared error.
+    a path of the dual objective.
     """
 
     def __init__(self, valuer: NetworkValuer, backend: Backend) -> None:
@@ -181,6 +187,7 @@ class _Loss(Gradient):
         self._decay = math.exp(-1 / (LOOK_AHEAD[valuer.martingale] * machine.rows))
         is_partial = valuer.martingale == "full" and (signature.fading or not signature.with_state)
         self._gap_weight = PARTIAL_GAP_WEIGHT if is_partial else GAP_WEIGHT[valuer.martingale]
+        self._group = GROUP_PATHS if valuer.martingale == "full" else MOST_SAMPLES
         self._scale = float(valuer.heads.value_scale)
         self._weights = np.full(machine.fitted_states, TWIN_WEIGHT / self._scale)
         self._weights[: machine.own_states] = 1 / machine.own_states / self._scale
@@ -192,7 +199,7 @@ class _Loss(Gradient):
         valuation = Valuation(np.ascontiguousarray(example.cash.numpy()), fitted)
         targets = machine.induct(valuation, decay=self._decay, record=True).held
         slopes, live = np.empty_like(outputs), np.ascontiguousarray(example.live.numpy())
-        compiled_loop(_slopes_of_errors)(fitted[0], targets, live, self._weights, slopes)
+        compiled_loop(_slopes_of_errors)(fitted[0], targets, live, self._weights, self._group, slopes)
         for side in (ISSUER, HOLDER) if self._gap_weight else ():
             states = machine.follow(machine.induct(valuation, side, record=True).taken).states
             slope = -side * self._gap_weight / self._scale / live.shape[1]
@@ -202,21 +209,24 @@ class _Loss(Gradient):
 
 
 def _slopes_of_errors(
-    values: Array, targets: Array, live: Array, weights: Array, slopes: Array
+    values: Array, targets: Array, live: Array, weights: Array, group: int, slopes: Array
 ) -> None:
     rows, states, paths = values.shape
+    squares = np.empty(paths)
     for state in range(states):
-        squares = 1e-60
+        squares[:] = 1e-60
         for row in range(rows):
             for path in range(paths):
                 error = (values[row, state, path] - targets[row, state, path]) * live[row, path]
-                squares += error * error
+                squares[path] += error * error
                 targets[row, state, path] = error
-        factor = weights[state] / math.sqrt(squares * rows * paths)
+        for first in range(0, paths, group):
+            own = squares[first : first + group]
+            own[:] = weights[state] / (math.sqrt(own.mean() * rows) * paths)
         for part in range(len(slopes)):
             for row in range(rows):
                 for path in range(paths):
-                    slopes[part, row, state, path] = factor * targets[row, state, path]
+                    slopes[part, row, state, path] = squares[path] * targets[row, state, path]
 
 
 def _add_slopes_of_bound(states: Array, slope: float, slopes: Array) -> None:
