@@ -45,10 +45,8 @@ wild path cannot outweigh the rest. Noisier targets are skewed, and need the pla
 LOOK_AHEAD = {"full": 0.01, "brownian": 0.05, "none": 0.1}
 """The share of the horizon over which a target follows the path before it trusts the network.
 The better the martingale, the more a short reach gains from being free of other steps' errors."""
-GAP_WEIGHT = {"full": 0.12, "brownian": 5.0, "none": 0.0}
+GAP_WEIGHT = {"full": 0.4, "brownian": 5.0, "none": 0.0}
 """α·ΔW cannot hedge a step well, and the coefficients that fit best then do not bound best."""
-PARTIAL_GAP_WEIGHT = 0.5
-"""For a full martingale whose features only approximate the state, so that it hedges less well."""
 
 
 class NetworkValuer(Valuer):
@@ -183,10 +181,9 @@ class _Loss(Gradient):
     def __init__(self, valuer: NetworkValuer, backend: Backend) -> None:
         self._valuer, self._backend, self.parameters = valuer, backend, backend.parameters
         backend.start_learning()
-        machine, signature = valuer.machine, valuer.setup.signature
+        machine = valuer.machine
         self._decay = math.exp(-1 / (LOOK_AHEAD[valuer.martingale] * machine.rows))
-        is_partial = valuer.martingale == "full" and (signature.fading or not signature.with_state)
-        self._gap_weight = PARTIAL_GAP_WEIGHT if is_partial else GAP_WEIGHT[valuer.martingale]
+        self._gap_weight = GAP_WEIGHT[valuer.martingale]
         self._group = GROUP_PATHS if valuer.martingale == "full" else MOST_SAMPLES
         self._scale = float(valuer.heads.value_scale)
         self._weights = np.full(machine.fitted_states, TWIN_WEIGHT / self._scale)
@@ -199,7 +196,9 @@ class _Loss(Gradient):
         valuation = Valuation(np.ascontiguousarray(example.cash.numpy()), fitted)
         targets = machine.induct(valuation, decay=self._decay, record=True).held
         slopes, live = np.empty_like(outputs), np.ascontiguousarray(example.live.numpy())
-        compiled_loop(_slopes_of_errors)(fitted[0], targets, live, self._weights, self._group, slopes)
+        compiled_loop(_slopes_of_errors)(
+            fitted[0], targets, live, self._weights, self._group, slopes
+        )
         for side in (ISSUER, HOLDER) if self._gap_weight else ():
             states = machine.follow(machine.induct(valuation, side, record=True).taken).states
             slope = -side * self._gap_weight / self._scale / live.shape[1]
