@@ -18,14 +18,16 @@ from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.job import MAX_DEFAULT_STEPS, Job
 from sigcli.solving.scoring import paths_for_tolerance
 from sigcli.stopping.chain import Chain
+from sigcli.stopping.effort import first_effort
 from sigcli.stopping.estimators.price import Price, Pricer
-from sigcli.stopping.grids import has_own_steps
+from sigcli.stopping.estimators.scenario import Scenario
+from sigcli.stopping.grids import has_own_steps, orders
 from sigcli.stopping.layout import StoppingSetup
 
-FIRST_EFFORT = 1 / 6
-"""A job with an `accuracy` starts with this share of the default effort."""
-FIT_SHARE = 0.7
-"""Of the accuracy. The rest is left for the error of sampling."""
+AIM = 0.9
+"""A fit aims at this share of the accuracy, since its own measure of the width has noise."""
+RESOLUTION = 2
+"""Validation measures the grid's cost once sampling adds at most this many times the accuracy."""
 USABLE_GAP, USABLE_GRID = 0.01, 0.02
 """A job without a target goes on only while the gap or the grid costs more than this."""
 DEFAULT_WORK, MOST_WORK = 4, 100
@@ -40,7 +42,7 @@ FIRST_TEST = 2048
 MOST_TEST = 32
 """Times the default."""
 
-Planner = Callable[[Job, float], StoppingSetup]
+Planner = Callable[[Job, float | None], StoppingSetup]
 
 
 @dataclass(frozen=True)
@@ -52,25 +54,17 @@ class Attempt:
     effort: float
     chain: Chain
     curve: LearningCurve
-    gap: float
-    grid: float
-    """Both are shares of what is allowed for them, at the strike where they are largest."""
-
-    @property
-    def excess(self) -> float:
-        """Above 1, the fit is not yet good enough."""
-        return self.gap + self.grid if self.job.accuracy else max(self.gap, self.grid)
-
-
-def first_effort(job: Job) -> float:
-    return FIRST_EFFORT if job.accuracy else 1.0
+    excess: float
+    """How many times too wide its interval is, at the worst strike."""
+    is_gap: bool
+    """Whether that is more for the gap than for the grid."""
 
 
 def fit_within_budget(chain: Chain, plan: Planner, progress: Progress) -> Attempt:
     """Each further attempt changes one thing, and is kept if it does better."""
     stated = chain.setup.job
     assert stated is not None
-    best = _attempt(stated, first_effort(stated), chain, None, progress)
+    best = _attempt(stated, first_effort(chain.setup), chain, None, progress)
     first_steps, exhausted = chain.setup.grid.steps, set[str]()
     work = (MOST_WORK if stated.accuracy or stated.target_gap else DEFAULT_WORK) - best.effort
     while best.excess > 1:
@@ -84,6 +78,7 @@ def fit_within_budget(chain: Chain, plan: Planner, progress: Progress) -> Attemp
         except InputError:
             # The memory budget has no room for it.
             setup = best.chain.setup
+        effort = effort or first_effort(setup)
         cost = effort * setup.grid.steps / first_steps
         if cost > work or _sizes(setup) == _sizes(best.chain.setup):
             exhausted.add(name)
@@ -134,57 +129,54 @@ def _enough_paths(price: Price, most: int) -> int:
 def _attempt(
     job: Job, effort: float, chain: Chain, start: Chain | None, progress: Progress
 ) -> Attempt:
-    curve, gap, grid = chain.fit(progress, start), 0.0, 0.0
-    for scenario in chain.scenarios(chain.setup) if chain.hedged else ():
+    curve = chain.fit(progress, start)
+    scenarios = chain.scenarios(chain.setup) if chain.hedged else []
+    found = [_excess(scenario, effort, progress) for scenario in scenarios]
+    return Attempt(job, effort, chain, curve, *max(found, default=(0.0, True)))
+
+
+def _excess(scenario: Scenario, effort: float, progress: Progress) -> tuple[float, bool]:
+    setup = scenario.setup
+    paths, usual = (setup.paths.count(stream) for stream in (Stream.VALIDATION, Stream.TEST))
+    price = Pricer(scenario, Stream.VALIDATION, in_the_limit=False).price(paths, progress)
+    of_gap = price.parts[0] / (setup.accuracy or USABLE_GAP)
+    if setup.target_gap:
+        noise = 2 * price.estimates["gap"].stderr / price.scale
+        of_gap = max(of_gap, (price.relative_gap + noise) / setup.target_gap)
+    # While the gap is too wide, the grid's cost cannot be told from the rule's.
+    if of_gap < 1 and orders(setup):
         pricer = Pricer(scenario, Stream.VALIDATION)
-        price = pricer.price(scenario.setup.paths.count(Stream.VALIDATION), progress)
-        if job.accuracy:
-            price = _resolved(pricer, price, job.accuracy, progress)
-        own_gap, own_grid, _ = price.parts
-        allowed = (FIT_SHARE * job.accuracy,) * 2 if job.accuracy else (USABLE_GAP, USABLE_GRID)
-        gap, grid = max(gap, own_gap / allowed[0]), max(grid, own_grid / allowed[1])
-        if job.target_gap:
-            noise = 2 * price.estimates["gap"].stderr / price.scale
-            gap = max(gap, (price.relative_gap + noise) / job.target_gap)
-    return Attempt(job, effort, chain, curve, gap, grid)
-
-
-def _resolved(pricer: Pricer, price: Price, accuracy: float, progress: Progress) -> Price:
-    """With enough paths that the change between the two grids is not just their noise."""
-    gap, _, sampling = price.parts
-    if not price.biases or gap > FIT_SHARE * accuracy or sampling < 2 * accuracy:
-        return price
-    paths = min(
-        price.paths * (sampling / 2 / accuracy) ** 2, price.scenario.setup.paths.count(Stream.TEST)
-    )
-    return pricer.price(max(1024 * math.ceil(paths / 1024), price.paths), progress)
-
-
-def _changes(stated: Job, best: Attempt) -> dict[str, tuple[Job, float]]:
-    """What the job leaves open, with the likeliest help first."""
-    job, setup = best.job, best.chain.setup
-    changes: dict[str, tuple[Job, float]] = {}
-    if best.gap > (best.grid / 2 if job.accuracy else 1):
-        # The gap falls about as fast as the effort grows, until something else holds it.
-        changes["effort"] = (
-            job,
-            best.effort * min(max(1.2 * best.excess, 2), 6 if job.accuracy else 3),
+        price = pricer.price(paths, progress)
+        enough = (
+            paths * (price.parts[2] / RESOLUTION / setup.accuracy) ** 2 if setup.accuracy else 0
         )
-        if stated.approximator is None and not isinstance(setup.approximator, Network):
-            changes["learner"] = job.model_copy(update={"approximator": MLP()}), min(best.effort, 1)
+        price = pricer.price(max(min(1024 * round(enough / 1024), usual), paths), progress)
+    gap, grid, _ = price.parts
+    # The test paths may take as much more work as the fit has.
+    of_width = (
+        price.width(effort * usual) / AIM / setup.accuracy if setup.accuracy else grid / USABLE_GRID
+    )
+    return max(of_gap, of_width), of_gap > of_width or 2 * gap > grid
+
+
+def _changes(stated: Job, best: Attempt) -> dict[str, tuple[Job, float | None]]:
+    """What the job leaves open, with the likeliest help first. An effort of None starts anew."""
+    job, setup, has_target = best.job, best.chain.setup, stated.accuracy or stated.target_gap
+    # The gap falls about as fast as the effort grows, until something else holds it.
+    growth = min(max(1.2 * best.excess, 2), 6 if has_target else 3)
+    for_the_gap: dict[str, tuple[Job, float | None]] = {"effort": (job, growth * best.effort)}
+    if stated.approximator is None and not isinstance(setup.approximator, Network):
+        for_the_gap["learner"] = job.model_copy(update={"approximator": MLP()}), None
+    for_the_grid: dict[str, tuple[Job, float | None]] = {}
     steps = 2 * setup.grid.steps
+    may_refine = stated.steps is None and not has_own_steps(setup) and steps <= MAX_DEFAULT_STEPS
     # Other steps change what `apply` needs, so a job without a target takes them only if one
     # doubling can make it usable.
-    is_worth_it = stated.accuracy or stated.target_gap or best.excess < 1.5
-    if (
-        is_worth_it
-        and stated.steps is None
-        and not has_own_steps(setup)
-        and steps <= MAX_DEFAULT_STEPS
-    ):
-        finer = {"steps": (job.model_copy(update={"steps": steps}), best.effort)}
-        changes = finer | changes if best.grid > best.gap else changes | finer
-    return changes
+    if may_refine and (has_target or best.excess < 1.5):
+        for_the_grid["steps"] = job.model_copy(update={"steps": steps}), best.effort
+    if best.is_gap:
+        return for_the_gap | for_the_grid
+    return for_the_grid | for_the_gap if has_target else for_the_grid
 
 
 def _sizes(setup: StoppingSetup) -> tuple[Any, ...]:

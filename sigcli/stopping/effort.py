@@ -47,6 +47,13 @@ def sized(setup: StoppingSetup, martingale: Martingale, effort: float) -> Stoppi
     return _sized_regression(setup, setup.approximator, martingale, effort)
 
 
+def first_effort(setup: StoppingSetup) -> float:
+    """A job with an `accuracy` starts small. A network learns little from fewer updates."""
+    if not setup.accuracy:
+        return 1.0
+    return 1 / 4 if isinstance(setup.approximator, Network) else 1 / 12
+
+
 def variables(valuer: Valuer) -> int:
     """What the value is a function of. Each fading term counts, and a view as two."""
     return valuer.encoder.states + len(valuer.setup.signature.fading or ())

@@ -17,11 +17,11 @@ from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.job import MAX_DEFAULT_STEPS, Job, Solver
 from sigcli.solving.memory import with_memory
-from sigcli.stopping.budget import first_effort, fit_within_budget
+from sigcli.stopping.budget import fit_within_budget
 from sigcli.stopping.chain import Chain
 from sigcli.stopping.contracts.instrument import Instrument
 from sigcli.stopping.contracts.options import Contract
-from sigcli.stopping.effort import sized
+from sigcli.stopping.effort import first_effort, sized
 from sigcli.stopping.estimators.sensitivities import bumps
 from sigcli.stopping.grids import american_steps, second_setup
 from sigcli.stopping.layout import Layout, StoppingSetup, market_of
@@ -61,7 +61,7 @@ class StoppingSolver(Solver):
         return f"{self.label()}{plain} ({setup.approximator.label()})"
 
     def plan(self, job: Job) -> StoppingSetup:
-        return self._plan(job, first_effort(job))
+        return self._plan(job, None)
 
     def build(self, setup: StoppingSetup) -> StoppingRule:
         return StoppingRule(setup, Chain(setup, self.increments))
@@ -72,9 +72,10 @@ class StoppingSolver(Solver):
         rule.features = best.chain.valuers[0].encoder.features
         return best.curve
 
-    def _plan(self, job: Job, effort: float) -> StoppingSetup:
+    def _plan(self, job: Job, effort: float | None) -> StoppingSetup:
         chain, hedged = job.payoff_as(Instrument), self.increments != "none"
         setup = self._surveyed(job.model_copy(update={"payoff": chain.middle()}))
+        effort = effort or first_effort(setup)
         for strike in chain.strikes:
             replace(setup, payoff=chain.at_strike(strike)).check()
         for key in setup.sensitivities:

@@ -43,12 +43,16 @@ class Branch(NamedTuple):
 
 @dataclass(frozen=True)
 class GridBias:
-    estimate: Estimate
-    """What ever finer steps would add to both bounds."""
+    change: Estimate
+    """From the second grid to the first."""
     factor: float
-    """The multiple of the change between the grids that is still to come."""
+    """The multiple of that change which is still to come."""
+    doubt: float
+    """How far the factor may be off, since the order of convergence is not known."""
+    allowance: float
+    """For the errors of the two rules."""
     shared: float
-    """The part of its sampling error that it shares with the bounds of the first grid."""
+    """The part of the change's sampling error that it shares with the bounds of the first grid."""
     only_adds: bool
     """Whether finer steps are known to take nothing away."""
 
@@ -64,31 +68,28 @@ class GridBias:
         ratio = setup.fine_grid.steps / second.fine_grid.steps
         factors = [1 / (ratio**order - 1) for order in orders(setup)]
         factor, doubt = (max(factors) + min(factors)) / 2, (max(factors) - min(factors)) / 2
-        change = own.lower.value - other.lower.value
-        sampling = factor * math.hypot(own.lower.stderr, other.lower.stderr)
+        error = math.hypot(own.lower.stderr, other.lower.stderr)
+        change = Estimate(own.lower.value - other.lower.value, error)
         missed = max(map(missed_carry, setups))
-        estimate = Estimate(factor * change, abs(sampling)).allowing(
-            doubt * change / Z_95,
+        allowance = math.hypot(
             factor * RULE_ERROR * max(own.gap.value, other.gap.value),
-            factor * _hidden_by_exercise(change, *europeans) / 2,
+            factor * _hidden_by_exercise(change.value, *europeans) / 2,
             missed and (1 + abs(factor)) * missed * size_of(setup) / Z_95,
         )
-        return cls(estimate, factor, factor * own.lower.stderr, dates_only_add(setup))
+        return cls(change, factor, doubt, allowance, own.lower.stderr, dates_only_add(setup))
 
-    def in_the_limit(self, lower: Estimate, upper: Estimate) -> tuple[Estimate, Estimate]:
-        bias = self.estimate
-        apart = bias.sampling**2 - self.shared**2
-        shift = max(bias.value, 0) if self.only_adds else bias.value
+    def estimate(self, shrink: float = 1.0) -> Estimate:
+        """What ever finer steps would add to both bounds. With sampling errors that `shrink`, the
+        change would also hold less of their noise."""
+        change = self.change
+        size = math.sqrt(max(change.value**2 - (1 - shrink**2) * change.stderr**2, 0))
+        sampled = Estimate(self.factor * change.value, abs(self.factor) * shrink * change.stderr)
+        return sampled.allowing(self.doubt * size / Z_95, self.allowance)
 
-        def moved(bound: Estimate) -> Estimate:
-            # Both bounds have nearly the same sampling error.
-            sampling = math.sqrt((bound.stderr + self.shared) ** 2 + max(apart, 0))
-            return Estimate(bound.value + shift, sampling).allowing(bias.allowance)
-
-        is_sharper = (
-            lower.value - Z_95 * lower.stderr > moved(lower).value - Z_95 * moved(lower).stderr
-        )
-        return lower if self.only_adds and is_sharper else moved(lower), moved(upper)
+    def error_with(self, bound: Estimate, shrink: float) -> float:
+        """Of a bound plus the bias. Both bounds have nearly the same sampling error."""
+        bias, shared = self.estimate(shrink), shrink * self.factor * self.shared
+        return math.sqrt((shrink * bound.stderr + shared) ** 2 + max(bias.stderr**2 - shared**2, 0))
 
 
 def dates_only_add(setup: StoppingSetup) -> bool:

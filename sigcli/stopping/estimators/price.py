@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 
 import torch
 
@@ -83,8 +84,10 @@ class Price:
         if not self.biases:
             return None
         here = [branch.lower.value for branch in self.held]
-        limit = [value + bias.estimate.value for value, bias in zip(here, self.biases, strict=True)]
-        own = self.biases[self.scenario.opening(limit).branch or 0].estimate
+        limit = [
+            value + bias.estimate().value for value, bias in zip(here, self.biases, strict=True)
+        ]
+        own = self.biases[self.scenario.opening(limit).branch or 0].estimate()
         return replace(own, value=self.scenario.worth(limit) - self.scenario.worth(here))
 
     def ends(self, paths: float | None = None) -> list[tuple[float, float]]:
@@ -92,18 +95,17 @@ class Price:
         shrink = math.sqrt(self.paths / (paths or self.paths))
         rounding = torch.finfo(self.scenario.setup.hardware.torch_dtype).eps * self.size
 
-        def margin(bound: Estimate) -> float:
-            return Z_95 * math.hypot(shrink * bound.sampling, bound.allowance) + rounding
-
-        pairs = [(branch.lower, branch.upper) for branch in self.held]
-        if self.biases:
-            pairs = [
-                bias.in_the_limit(*pair) for bias, pair in zip(self.biases, pairs, strict=True)
-            ]
-        unseen = shrink**2 * self.unseen_value
-        return [
-            (low.value - margin(low), high.value + margin(high) + unseen) for low, high in pairs
-        ]
+        found = []
+        for (lower, upper, _), bias in zip_longest(self.held, self.biases):
+            low = lower.value - Z_95 * shrink * lower.stderr
+            high = upper.value + Z_95 * shrink * upper.stderr
+            if bias is not None:
+                shift = max(bias.estimate().value, 0) if bias.only_adds else bias.estimate().value
+                in_the_limit = lower.value + shift - Z_95 * bias.error_with(lower, shrink)
+                low = max(low, in_the_limit) if bias.only_adds else in_the_limit
+                high = upper.value + shift + Z_95 * bias.error_with(upper, shrink)
+            found.append((low - rounding, high + rounding + shrink**2 * self.unseen_value))
+        return found
 
     def interval(self, paths: float | None = None) -> tuple[float, float]:
         floor, cap = self._limits
@@ -170,9 +172,14 @@ class Price:
 class Pricer:
     """Prices a scenario on ever more paths of one stream."""
 
-    def __init__(self, scenario: Scenario, stream: Stream = Stream.TEST) -> None:
+    def __init__(
+        self, scenario: Scenario, stream: Stream = Stream.TEST, in_the_limit: bool = True
+    ) -> None:
+        """Unless it is to price `in_the_limit`, it leaves out what the grid costs."""
         self.scenario = scenario
-        self._second = second_scenario(scenario) if scenario.valuer.hedged else None
+        self._second = (
+            second_scenario(scenario) if scenario.valuer.hedged and in_the_limit else None
+        )
         self._means = [
             on_common_noise([each], _samples, stream)
             for each in filter(None, [scenario, self._second])

@@ -13,7 +13,7 @@ from sigcli.core.batch import Batch
 from sigcli.core.compiling import compiled_loop
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.solving.approximators.base import Network, standard_clock
+from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.perceptron import fuses
 from sigcli.solving.approximators.soap import OptimiserSettings
 from sigcli.solving.approximators.training import Gradient, LearningCurve, Training, train
@@ -28,6 +28,7 @@ from sigcli.stopping.recursion import HOLDER, ISSUER, Array
 
 SAMPLES_PER_UPDATE, MOST_SAMPLES = 2**11, 2**16
 LEAST_PATHS = 32
+UPDATES_PER_VALIDATION = 200
 COARSER, LEAST_STEPS = 4, 24
 """The first grid has a quarter of the steps, but no fewer than 24."""
 COARSE_SHARE = 0.7
@@ -36,6 +37,7 @@ ADAPTING_RATE = 0.4
 """The learning rate that adapts a network to another grid or model, over that of its first fit."""
 ADAPTING_SHARE = 1 / 6
 """The updates that do so, over those of its first fit."""
+LEAST_ADAPTING = 60
 NEARLY_NEWTON = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2, refresh_every=40)
 """For a full martingale, which leaves little noise in the targets."""
 TWIN_WEIGHT = 0.1
@@ -59,7 +61,7 @@ class NetworkValuer(Valuer):
         network, machine = setup.approximator, self.machine
         assert isinstance(network, Network) and network.width
         clock, states = _clock(setup)[:: machine.every], (machine.fitted_states, machine.own_states)
-        self.heads = Heads(network, self.encoder, setup.layout, standard_clock(*clock.T), *states)
+        self.heads = Heads(network, self.encoder, setup.layout, clock.contiguous(), *states)
         self.footprint = network.width + self.encoder.size + sum(self.heads.sizes)
         self._backend: Backend | None = None
 
@@ -82,11 +84,13 @@ class NetworkValuer(Valuer):
         network = self.setup.approximator
         assert isinstance(network, Network) and network.updates and network.learning_rate
         optimiser = NEARLY_NEWTON if self.martingale == "full" else OptimiserSettings()
-        whole = Training(network.updates, network.learning_rate, 0, optimiser, validations=6)
-        gentle = replace(whole, learning_rate=whole.learning_rate * ADAPTING_RATE, validations=3)
+        whole = Training(network.updates, network.learning_rate, 0, optimiser)
+        gentle = replace(whole, learning_rate=whole.learning_rate * ADAPTING_RATE)
         start = start if self._can_start_from(start) else None
         if start and is_near:
-            updates = math.ceil(whole.updates * ADAPTING_SHARE)
+            updates = max(
+                math.ceil(whole.updates * ADAPTING_SHARE), min(whole.updates, LEAST_ADAPTING)
+            )
             return self._train(replace(gentle, updates=updates), progress, start)
         early, coarse = (
             math.floor(whole.updates * COARSE_SHARE),
@@ -112,7 +116,12 @@ class NetworkValuer(Valuer):
         encoder, paths = self.encoder, self.setup.paths.count(Stream.TRAIN)
         size = encoder.size + encoder.term_count + encoder.normal_count + 4
         self._fit_scales(self.sampler.scaling_sample(size), start)
-        training = replace(training, batch_paths=batch_paths(self.machine.rows)).limited_to(paths)
+        validations = min(
+            math.ceil(training.updates / UPDATES_PER_VALIDATION), training.validations
+        )
+        training = replace(
+            training, batch_paths=batch_paths(self.machine.rows), validations=validations
+        ).limited_to(paths)
         used = range(min(paths, training.updates * training.batch_paths))
         epoch = partial(self.sampler.mapped, self.example, Stream.TRAIN, size, used, kept=size)
         examples = [*self.setup.sampler.mapped(self.example, Stream.VALIDATION, self.footprint)]
@@ -255,15 +264,31 @@ def _part(progress: Progress, start: float, end: float) -> Progress:
 
 
 def _clock(setup: StoppingSetup) -> Tensor:
-    """(steps, features) of the time. A value moves with the root of the time to its next kink."""
+    """(steps, features) of the time, of about unit size. A value moves with the root of the time to
+    its next kink. They do not depend on the grid, so that a network suits other grids too."""
     grid = setup.fine_grid
-    step = torch.arange(grid.steps)
-    remaining, to_date = 1 - step / grid.steps, setup.payoff.schedule(grid).waits()
-    columns = [remaining, remaining.sqrt(), remaining.log(), to_date.sqrt(), 1 / (1 + step)]
+    elapsed = torch.arange(grid.steps) / grid.steps
+    left, to_date = 1 - elapsed, setup.payoff.schedule(grid).waits()
+    columns = [
+        3.5 * (left - 0.5),
+        _root(left),
+        left.log() + 1,
+        _root(to_date),
+        1 / (0.1 + 10 * elapsed) - 0.5,
+    ]
     if times := setup.model.event_times(grid.horizon):
         # What early exercise is worth changes at once with each cash dividend.
-        ends = torch.tensor([*(time / grid.dt for time in times), grid.steps])
-        passed = torch.bucketize(step - 1e-2, ends)
-        to_event = (ends[passed] - step).clamp(min=0) / grid.steps
-        columns += [passed.float(), (passed == len(times)).float(), to_event.sqrt()]
+        ends = torch.tensor([*times, grid.horizon]) / grid.horizon
+        passed = torch.bucketize(elapsed - 0.01 / grid.steps, ends)
+        to_event = (ends[passed] - elapsed).clamp(min=0) / ends.diff(prepend=0 * ends[:1]).max()
+        columns += [
+            3 * (passed / len(times) - 0.5),
+            2.0 * (passed == len(times)) - 1,
+            _root(to_event),
+        ]
     return torch.stack(columns, dim=1)
+
+
+def _root(share: Tensor) -> Tensor:
+    """Standardised for a share that is uniform in [0, 1]."""
+    return (share.sqrt() - 2 / 3) * 18**0.5
