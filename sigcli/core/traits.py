@@ -16,7 +16,7 @@ class _Trait:
 
     def is_outdated_by(self, cls: type) -> bool:
         if self.describes:
-            return any(method in vars(cls) for method in self.describes)
+            return any(_defines(cls, method) for method in self.describes)
         return any(
             isfunction(member) or isinstance(member, property)
             for name, member in vars(cls).items()
@@ -57,6 +57,10 @@ _TRAITS: dict[tuple[type, str], _Trait] = {}
 _LAPSED: set[tuple[type, str]] = set()
 
 
+def _defines(cls: type, name: str) -> bool:
+    return name in vars(cls) and (cls, name) not in _LAPSED
+
+
 def _settle_traits(cls: type) -> None:
     for name, member in list(vars(cls).items()):
         if isinstance(member, _Trait):
@@ -67,7 +71,7 @@ def _settle_traits(cls: type) -> None:
             continue
         # Methods may come from a mixin, so the nearest of the parents that has a say decides.
         for parent in cls.__mro__:
-            if name in vars(parent) and (parent, name) not in _LAPSED:
+            if _defines(parent, name):
                 break
             if rule.is_outdated_by(parent):
                 setattr(cls, name, rule.undeclared)
