@@ -128,6 +128,10 @@ class GBM(TradedModel):
         normals = noise.normal(grid.steps, self.assets)
         return Batch(self.prices(self._excess_returns(normals, grid), grid), normals, normals)
 
+    def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
+        assert batch.normals is not None
+        return batch.normals[:, 0], self.volatilities[0] * math.sqrt(grid.dt)
+
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         return [
             self.log_prices(prices, grid, asset) for asset, prices in enumerate(channels.unbind(1))

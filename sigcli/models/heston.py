@@ -91,6 +91,12 @@ class Heston(TradedModel):
         prices = self.prices(self._excess_returns(shocks, orthogonal, realised), grid)
         return Batch(stack(prices, expected.div_(grid.dt)), stack(shocks, orthogonal), normals)
 
+    def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
+        assert batch.normals is not None
+        assert batch.innovations is not None
+        realised = self._realised(batch.channels[:, 1] * grid.dt, batch.innovations[:, 0], grid)
+        return batch.normals[:, 0], realised.mul_(1 - self.rho**2).sqrt_()
+
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         return [self.log_prices(channels[:, 0], grid), channels[:, 1].sqrt()]
 

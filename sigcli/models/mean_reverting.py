@@ -45,13 +45,23 @@ class MeanReverting(TradedModel):
 
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
         normals, fading = noise.normal(grid.steps, 1), self.speed * grid.dt
-        variance = -math.expm1(-2 * fading) / (2 * self.speed) if fading else grid.dt
         pull = -math.expm1(-fading) * math.log(self.level / self.spot)
         logs = empty((grid.steps + 1, 1, noise.paths), noise.dtype, noise.device)
-        logs[0], logs[1:] = 0, self.volatility * math.sqrt(variance) * normals + pull
+        logs[0], logs[1:] = 0, self._deviation(grid) * normals + pull
         for step in range(grid.steps):
             logs[step + 1].add_(logs[step], alpha=math.exp(-fading))
         return Batch(logs.exp_().mul_(self.spot), normals, normals)
 
+    def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
+        assert batch.normals is not None
+        return batch.normals[:, 0], self._deviation(grid)
+
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         return [self.log_prices(channels[:, 0], grid)]
+
+    def _deviation(self, grid: Grid) -> float:
+        """Of the log-price over one step."""
+        fading = 2 * self.speed * grid.dt
+        return self.volatility * math.sqrt(
+            -math.expm1(-fading) / (2 * self.speed) if fading else grid.dt
+        )

@@ -60,6 +60,10 @@ class Merton(TradedModel):
         innovations = torch.cat([normals, *self._jump_terms(counts, normals, moves, grid)], dim=1)
         return Batch(self.prices(moves - self._drag(grid), grid), innovations, normals)
 
+    def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
+        assert batch.normals is not None
+        return batch.normals[:, 0], self.volatility * math.sqrt(grid.dt)
+
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         return [self.log_prices(channels[:, 0], grid)]
 

@@ -91,6 +91,11 @@ class RoughBergomi(TradedModel):
         brownian = running_sum(normals[:, 0]).mul_(math.sqrt(grid.dt))
         return Batch(stack(prices, variance, brownian), normals, normals)
 
+    def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
+        assert batch.normals is not None
+        mixed = self.rho * batch.normals[:, 0] + math.sqrt(1 - self.rho**2) * batch.normals[:, 2]
+        return mixed, (batch.channels[:-1, 1] * grid.dt).sqrt()
+
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """The log-price, the volatility, and the expected exponent over several windows."""
         prices, variance, brownian = channels.unbind(1)

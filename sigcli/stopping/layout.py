@@ -61,6 +61,8 @@ class Layout:
     normals: int = 0
     crossed_normals: int = 5
     """Up to this number of normals, their products are among the terms."""
+    jump_terms: bool = True
+    """Whether the contract's `jumps` are among them."""
     clip: float = 5.0
     """In deviations. Signature terms are polynomials of the path, and one outlier should set
     neither a coefficient nor a martingale's increment."""

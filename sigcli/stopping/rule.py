@@ -28,6 +28,7 @@ from sigcli.stopping.estimators.findings import Findings, Note
 from sigcli.stopping.estimators.price import Price, Pricer
 from sigcli.stopping.estimators.scenario import Scenario
 from sigcli.stopping.layout import StoppingSetup, market_of
+from sigcli.stopping.learners.encoder import step_noise
 from sigcli.stopping.smile import chain_notes, chain_table
 
 SHOWN_PATHS = 2048
@@ -105,8 +106,13 @@ class StoppingRule(Rule[Instrument, Chain]):
         return {"exercise": panels} | learning_figure(curve, *label)
 
     def check_serves(self, setup: StoppingSetup) -> None:
-        fitted, asked = self.setup.layout, setup.layout
-        if (fitted.terms, fitted.normals) != (asked.terms, asked.normals) or (
+        fitted, counts = self.setup.layout, (0, 0)
+        if self.module.hedged:
+            noise = step_noise(
+                self.setup, setup.model, setup.sampler.example(), self.module.martingale
+            )
+            counts = noise[0].shape[1], noise[1].shape[1]
+        if (fitted.terms, fitted.normals) != counts or (
             self.module.hedged
             and fitted.nets_shares
             and not getattr(setup.model, "risk_neutral", False)

@@ -155,12 +155,12 @@ class StoppingSolver(Solver):
 
     def _first_learner(self, setup: StoppingSetup) -> Approximator:
         """A regression's splines follow one variable, and one step's paths cannot teach it the
-        hedge of rare jumps."""
+        hedge of rare jumps, be they of the price or of the value."""
         if self.increments == "none":
             train = setup.with_paths(2**30, 2, 2).independent_paths(Stream.TRAIN)
             if train < NETWORK_PATHS:
                 return Linear()
-        elif getattr(setup.model, "jumps", False):
+        elif getattr(setup.model, "jumps", False) or setup.payoff.jumps(setup.grid):
             return MLP()
         is_simple = setup.features(1, words=()).states == 1 and not setup.signature.fading
         return Linear() if is_simple else MLP()

@@ -109,7 +109,7 @@ def test_a_target_gap_is_reached_by_more_training(device, tmp_path, monkeypatch)
     problem = GBM(spot=36, rate=0.06), Put(strike=40), Dual(), device, None, 8192
     keys = {"approximator": MLP(width=16), "steps": 50}
     usual = solve(*problem, **keys)[0]
-    target = 0.005
+    target = 0.002
     assert relative_gap(usual.estimates) > target
     result, rule = solve(*problem, **keys, target_gap=target)
     assert relative_gap(result.estimates) <= target

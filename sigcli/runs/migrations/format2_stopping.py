@@ -34,6 +34,7 @@ def rule(job: Job, arrays: Stored, old: Stored, channels: list[str]) -> tuple[St
         "terms": old.get("terms", 0),
         "normals": old.get("normals", 0),
         "crossed_normals": 5,
+        "jump_terms": False,
         "clip": old["clip"],
         "hinge_shifts": (-2.0, -2.0, 0.0),
         "hedge_bump": 0.15,
@@ -74,7 +75,7 @@ def _from_paths(job: Job, channels: list[str], counts_noise: bool) -> Stored:
     setup = job.setup(
         contract.middle(), job.steps, job.signature, job.approximator, tuple(channels)
     )
-    setup = replace(setup, layout=Layout(crossed_normals=5))
+    setup = replace(setup, layout=Layout(crossed_normals=5, jump_terms=False))
     example = setup.sampler.example()
     found = {
         "innovations": example.sources,

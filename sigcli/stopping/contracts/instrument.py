@@ -17,7 +17,7 @@ from sigcli.core.source import Source
 from sigcli.core.traits import trait
 from sigcli.data.dataset import DataSet
 from sigcli.solving.payoff import Payoff
-from sigcli.stopping.contracts.moves import Choice, Margins, Market
+from sigcli.stopping.contracts.moves import Choice, Jump, Margins, Market
 from sigcli.stopping.contracts.schedule import ExerciseDates, Schedule
 
 Dates = Annotated[
@@ -76,6 +76,10 @@ class Instrument(Payoff):
     @abstractmethod
     def choices(self, market: Market) -> list[Choice]:
         """Its terms on some paths. The states, steps and moves must be the same on all paths."""
+
+    def jumps(self, grid: Grid) -> list[Jump]:
+        """Where its value jumps, as at a barrier."""
+        return []
 
     def margins(self, grid: Grid) -> Margins | None:
         """How its states build on each other, if that helps a network to learn their values."""

@@ -51,6 +51,14 @@ class Choice:
         self.steps, self.moves = list(steps), moves
 
 
+class Jump(NamedTuple):
+    """Says that a contract's value jumps where its `price` is at this level on these steps. The
+    martingale then gets terms that jump there too, without which the upper bound is loose."""
+
+    steps: Sequence[int]
+    level: float
+
+
 class Margins(NamedTuple):
     """Says that a state's value is best learnt as what it adds to the value of another."""
 

@@ -11,6 +11,7 @@ from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
 from sigcli.core.settings import Positive, Real
 from sigcli.core.source import Source
+from sigcli.stopping.contracts.moves import Jump
 from sigcli.stopping.contracts.payoffs import StoppingPayoff
 
 Range = tuple[Positive | None, Positive | None]
@@ -50,6 +51,9 @@ class Contract(StoppingPayoff):
             return super().alive(underlying, grid)
         (low, high), price = self.barriers, self.price(underlying)
         return ((price < low) | (price > high)).cumsum(0, dtype=torch.int32) == 0
+
+    def jumps(self, grid: Grid) -> list[Jump]:
+        return [Jump(range(grid.steps + 1), end) for end in filter(math.isfinite, self.barriers)]
 
     def shape_features(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
         """The value jumps at a barrier, and bends within a few steps' moves of it."""

@@ -36,7 +36,7 @@ def check(price: Price) -> None:
         _fail(f"upper is {upper:.6g}, below the lower bound {lower:.6g}")
     if price.second and dates_only_add(setup):
         for own, other in zip(scores.branches, price.second.branches, strict=True):
-            more, fewer = (own, other) if price.second_is_coarser else (other, own)
+            more, fewer = (other, own) if price.biases[0].finer else (own, other)
             if fewer.lower.value - more.upper.value > _leeway(price, fewer.lower, more.upper):
                 _fail(f"it is worth {fewer.lower} with fewer dates, but {more.upper} with more")
 

@@ -109,7 +109,7 @@ def _of_branches(
         lower, upper = (
             [found[f"{end} {branch} {n}"] for n in range(len(places))] for end in ("lower", "upper")
         )
-        bias = price.biases[branch].estimate() if price.biases else Estimate(0, 0)
+        bias = price.biases[branch].estimate if price.biases else Estimate(0, 0)
         off = math.hypot(bias.value, bias.stderr, price.unseen_value)
         # Where an American's value falls off steeply, dates cost a share of it, and of its slopes.
         share = off / max(abs(lower[0].value), off) if off and setup.payoff.is_american else 0

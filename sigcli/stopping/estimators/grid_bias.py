@@ -29,6 +29,14 @@ class Branch(NamedTuple):
     upper: Estimate
     gap: Estimate
 
+    def ends(self, shrink: float) -> tuple[float, float]:
+        """The 95% interval, with sampling errors that `shrink` by this factor."""
+        lower, upper, _ = self
+        return (
+            lower.value - Z_95 * shrink * lower.stderr,
+            upper.value + Z_95 * shrink * upper.stderr,
+        )
+
     def at_least(self, floor: Estimate) -> "Branch":
         """With another lower bound, if that is better. Its error is independent, and mere noise
         must not close a tight gap."""
@@ -43,16 +51,21 @@ class Branch(NamedTuple):
 
 @dataclass(frozen=True)
 class GridBias:
+    """The limit is taken from the finer grid's bounds. Whatever its rule loses then widens the
+    interval by more than it moves it."""
+
+    finer: Branch | None
+    """The bounds on the second grid, if that is the finer one."""
     change: Estimate
-    """From the second grid to the first."""
+    """Of the lower bound, from the coarser grid to the finer."""
+    shared: float
+    """The part of its sampling error that comes from the finer grid."""
     factor: float
     """The multiple of that change which is still to come."""
     doubt: float
     """How far the factor may be off, since the order of convergence is not known."""
     allowance: float
     """For the errors of the two rules."""
-    shared: float
-    """The part of the change's sampling error that it shares with the bounds of the first grid."""
     only_adds: bool
     """Whether finer steps are known to take nothing away."""
 
@@ -64,32 +77,47 @@ class GridBias:
         europeans: tuple[Estimate | None, Estimate | None],
     ) -> "GridBias":
         """Each pair is of the first grid and the second."""
-        (setup, second), (own, other) = setups, branches
-        ratio = setup.fine_grid.steps / second.fine_grid.steps
-        factors = [1 / (ratio**order - 1) for order in orders(setup)]
+        setup, ratio = setups[0], setups[0].fine_grid.steps / setups[1].fine_grid.steps
+        fine, coarse = branches if ratio > 1 else branches[::-1]
+        factors = [1 / (max(ratio, 1 / ratio) ** order - 1) for order in orders(setup)]
         factor, doubt = (max(factors) + min(factors)) / 2, (max(factors) - min(factors)) / 2
-        error = math.hypot(own.lower.stderr, other.lower.stderr)
-        change = Estimate(own.lower.value - other.lower.value, error)
+        error = math.hypot(fine.lower.stderr, coarse.lower.stderr)
+        change = Estimate(fine.lower.value - coarse.lower.value, error)
         missed = max(map(missed_carry, setups))
         allowance = math.hypot(
-            factor * RULE_ERROR * max(own.gap.value, other.gap.value),
+            factor * RULE_ERROR * max(fine.gap.value, coarse.gap.value),
             factor * _hidden_by_exercise(change.value, *europeans) / 2,
-            missed and (1 + abs(factor)) * missed * size_of(setup) / Z_95,
+            missed and (1 + factor) * missed * size_of(setup) / Z_95,
         )
-        return cls(change, factor, doubt, allowance, own.lower.stderr, dates_only_add(setup))
+        finer, only_adds = None if ratio > 1 else fine, dates_only_add(setup)
+        return cls(finer, change, fine.lower.stderr, factor, doubt, allowance, only_adds)
 
-    def estimate(self, shrink: float = 1.0) -> Estimate:
-        """What ever finer steps would add to both bounds. With sampling errors that `shrink`, the
-        change would also hold less of their noise."""
-        change = self.change
-        size = math.sqrt(max(change.value**2 - (1 - shrink**2) * change.stderr**2, 0))
-        sampled = Estimate(self.factor * change.value, abs(self.factor) * shrink * change.stderr)
-        return sampled.allowing(self.doubt * size / Z_95, self.allowance)
+    @property
+    def estimate(self) -> Estimate:
+        """What ever finer steps would add to the first grid's bounds."""
+        factor = self.factor if self.finer is None else 1 + self.factor
+        return self.change.scaled(factor).allowing(self._allowance(1))
 
-    def error_with(self, bound: Estimate, shrink: float) -> float:
-        """Of a bound plus the bias. Both bounds have nearly the same sampling error."""
-        bias, shared = self.estimate(shrink), shrink * self.factor * self.shared
-        return math.sqrt((shrink * bound.stderr + shared) ** 2 + max(bias.stderr**2 - shared**2, 0))
+    def ends(self, own: Branch, shrink: float) -> tuple[float, float]:
+        """The 95% interval in the limit, with sampling errors that `shrink` by this factor."""
+        lower, upper, _ = self.finer or own
+        shift = self.factor * (max(self.change.value, 0) if self.only_adds else self.change.value)
+        coarse = self.factor * math.sqrt(max(self.change.stderr**2 - self.shared**2, 0))
+
+        def margin(bound: Estimate) -> float:
+            # Both bounds have nearly the same sampling error.
+            sampling = math.hypot(bound.stderr + self.factor * self.shared, coarse)
+            return Z_95 * math.hypot(shrink * sampling, self._allowance(shrink))
+
+        low = lower.value + shift - margin(lower)
+        if self.only_adds:
+            low = max(low, own.ends(shrink)[0])
+        return low, upper.value + shift + margin(upper)
+
+    def _allowance(self, shrink: float) -> float:
+        # With more paths, the change would hold less of their noise.
+        size = math.sqrt(max(self.change.value**2 - (1 - shrink**2) * self.change.stderr**2, 0))
+        return math.hypot(self.doubt * size / Z_95, self.allowance)
 
 
 def dates_only_add(setup: StoppingSetup) -> bool:

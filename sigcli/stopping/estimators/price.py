@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 import torch
 
-from sigcli.core.estimate import Z_95, Estimate
+from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.scoring import Means, Samples
@@ -39,10 +39,6 @@ class Price:
     """On the second grid."""
     biases: list[GridBias]
     """For each branch, if the grid costs anything."""
-
-    @property
-    def second_is_coarser(self) -> bool:
-        return self.biases[0].factor > 0
 
     @cached_property
     def held(self) -> list[Branch]:
@@ -84,10 +80,8 @@ class Price:
         if not self.biases:
             return None
         here = [branch.lower.value for branch in self.held]
-        limit = [
-            value + bias.estimate().value for value, bias in zip(here, self.biases, strict=True)
-        ]
-        own = self.biases[self.scenario.opening(limit).branch or 0].estimate()
+        limit = [value + bias.estimate.value for value, bias in zip(here, self.biases, strict=True)]
+        own = self.biases[self.scenario.opening(limit).branch or 0].estimate
         return replace(own, value=self.scenario.worth(limit) - self.scenario.worth(here))
 
     def ends(self, paths: float | None = None) -> list[tuple[float, float]]:
@@ -95,17 +89,10 @@ class Price:
         shrink = math.sqrt(self.paths / (paths or self.paths))
         rounding = torch.finfo(self.scenario.setup.hardware.torch_dtype).eps * self.size
 
-        found = []
-        for (lower, upper, _), bias in zip_longest(self.held, self.biases):
-            low = lower.value - Z_95 * shrink * lower.stderr
-            high = upper.value + Z_95 * shrink * upper.stderr
-            if bias is not None:
-                shift = max(bias.estimate().value, 0) if bias.only_adds else bias.estimate().value
-                in_the_limit = lower.value + shift - Z_95 * bias.error_with(lower, shrink)
-                low = max(low, in_the_limit) if bias.only_adds else in_the_limit
-                high = upper.value + shift + Z_95 * bias.error_with(upper, shrink)
-            found.append((low - rounding, high + rounding + shrink**2 * self.unseen_value))
-        return found
+        pairs = zip_longest(self.held, self.biases)
+        ends = (bias.ends(own, shrink) if bias else own.ends(shrink) for own, bias in pairs)
+        unseen = shrink**2 * self.unseen_value
+        return [(low - rounding, high + rounding + unseen) for low, high in ends]
 
     def interval(self, paths: float | None = None) -> tuple[float, float]:
         floor, cap = self._limits

@@ -15,13 +15,16 @@ from torch import Tensor, nn
 from sigcli.core.batch import Batch
 from sigcli.core.grid import Grid
 from sigcli.core.source import Source
-from sigcli.models.base import Model
+from sigcli.models.base import Model, TradedModel
 from sigcli.solving.approximators.base import Network
 from sigcli.solving.features import Features
 from sigcli.solving.sampler import Sampler
+from sigcli.stopping.contracts.moves import Jump
 from sigcli.stopping.layout import StoppingSetup
 
 Martingale = Literal["full", "brownian", "none"]
+FAR = 6.0
+"""In deviations of a step. No path crosses a level that is further away."""
 
 
 class Encoded(NamedTuple):
@@ -121,7 +124,41 @@ def step_noise(
     terms += [normal.square().sub_(1) for normal in normals.unbind(1)]
     if normals.shape[1] <= setup.layout.crossed_normals:
         terms += [first * second for first, second in combinations(normals.unbind(1), 2)]
+    if setup.layout.jump_terms and isinstance(model, TradedModel) and model.underlyings == 1:
+        terms += _jump_terms(setup, model, batch)
     return torch.stack(terms, dim=1), normals
+
+
+def _jump_terms(setup: StoppingSetup, model: TradedModel, batch: Batch) -> list[Tensor]:
+    """For each of the contract's jumps, a centred step and a centred hinge at its level."""
+    jumps, terms = setup.payoff.jumps(setup.grid), []
+    if not (jumps and model.price_shock):
+        return []
+    normal, deviation = model.price_shock(batch, setup.fine_grid)
+    prices = setup.payoff.price(batch.channels[1:, :1])
+    for jump in jumps:
+        beyond = (prices / jump.level).log_().div_(deviation + 1e-30).nan_to_num_(-FAR)
+        # This is where the rest of the step's move leads, which the normal has no part in.
+        shift = beyond.sub_(normal).clamp_(-FAR, FAR)
+        terms += [term * watched(setup, jump, shift) for term in centred_jump(shift, normal)]
+    return terms
+
+
+def centred_jump(shift: Tensor, normal: Tensor) -> list[Tensor]:
+    """A step and a hinge where shift + normal is 0. Both vanish far from there on either side."""
+    side = torch.where(shift > 0, -1.0, 1.0)
+    shift, crossed = side * shift, side * (shift + normal)
+    return [
+        side * ((crossed > 0).to(shift) - torch.special.ndtr(shift)),
+        crossed.relu_() - hinge_mean(shift),
+    ]
+
+
+def watched(setup: StoppingSetup, jump: Jump, like: Tensor) -> Tensor:
+    """(steps, 1): 1 for the simulated steps that end on one of the jump's."""
+    ends = torch.zeros(setup.fine_grid.steps + 1, 1)
+    ends[torch.tensor([*jump.steps]) * setup.signature.refinement] = 1
+    return ends[1:].to(like)
 
 
 def hinge_mean(shift: Tensor, deviation: Tensor | float = 1.0) -> Tensor:

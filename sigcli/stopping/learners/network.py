@@ -17,7 +17,7 @@ from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.perceptron import fuses
 from sigcli.solving.approximators.soap import OptimiserSettings
 from sigcli.solving.approximators.training import Gradient, LearningCurve, Training, train
-from sigcli.stopping.grids import coarser
+from sigcli.stopping.grids import coarser, has_own_steps
 from sigcli.stopping.layout import StoppingSetup
 from sigcli.stopping.learners.encoder import Encoded, Martingale
 from sigcli.stopping.learners.fused import backend_for
@@ -276,6 +276,10 @@ def _clock(setup: StoppingSetup) -> Tensor:
         _root(to_date),
         1 / (0.1 + 10 * elapsed) - 0.5,
     ]
+    if setup.layout.jump_terms and has_own_steps(setup):
+        # A barrier acts only on the steps that watch it.
+        substeps = setup.signature.refinement
+        columns.append(2 * (-torch.arange(1, grid.steps + 1) % substeps / substeps).sqrt())
     if times := setup.model.event_times(grid.horizon):
         # What early exercise is worth changes at once with each cash dividend.
         ends = torch.tensor([*times, grid.horizon]) / grid.horizon
