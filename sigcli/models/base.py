@@ -102,9 +102,9 @@ class TradedModel(Model):
 
     traded = True
     price_shock: ClassVar[Any] = trait(None, "simulate")
-    """A method from (batch, grid) to a (steps, paths) standard normal and a deviation. Their product
-    is a part of each step's log-return, and the normal is independent of the deviation, the rest of
-    the return and the past. A martingale needs it in order to jump at a barrier."""
+    """A method from (batch, grid) to a (steps, paths) standard normal and a deviation, whose
+    product is a part of each step's log-return. The normal is independent of the deviation, the
+    rest of the return and the past. A martingale needs it in order to jump at a barrier."""
 
     lognormal: ClassVar[bool] = trait(False, *LAW, "log_characteristic_function")
     """Whether the characteristic function is that of a normal law, so that smiles are flat."""

@@ -10,7 +10,16 @@ from scipy.stats import norm
 import sigcli
 from benchmarks.contract_oracles import on_a_grid
 from sigcli import GBM, Call, Dual, Heston, Put
-from tests.helpers import TINY, assert_brackets, assert_close, estimates, relative_gap, solve
+from sigcli.stopping.learners.encoder import step_noise
+from tests.helpers import (
+    TINY,
+    assert_brackets,
+    assert_close,
+    assert_mean,
+    estimates,
+    relative_gap,
+    solve,
+)
 
 oracles = pytest.importorskip("benchmarks.market_oracles")
 
@@ -155,7 +164,7 @@ def test_a_chain_whose_strikes_need_fits_of_their_own(model, terms, tmp_path):
     for row in rows(result):
         found = {end: sigcli.Estimate(row[end], row[f"{end}_stderr"]) for end in ("lower", "upper")}
         assert_brackets(found, on_a_grid(model, chain.at_strike(row["strike"]), 0.7, 12))
-        assert row["gap"] < 0.05 * row["upper"]
+        assert row["gap"] < 0.02 * row["upper"]
     assert sigcli.load(tmp_path)([100, 97, 94]).payoff_108.tolist() == [8, 14]
 
 
@@ -200,6 +209,28 @@ def test_an_american_swing_lies_above_any_on_dates():
         on_a_grid(GBM(), swing.model_copy(update={"exercise_dates": n}), 0.5) for n in (100, 200)
     )
     assert_covers(interval, 2 * fine - coarse, 0.005)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [GBM(), sigcli.MeanReverting(), sigcli.Merton(), Heston(), sigcli.RoughBergomi()],
+    ids=lambda model: model.label(),
+)
+def test_the_terms_that_jump_at_a_barrier_are_centred(model):
+    put = Put(knock_out=(93, 108), exercise_dates=2)
+    setup = Dual().plan(sigcli.Job(model=model, payoff=put, solver=Dual(), steps=4, horizon=0.3))
+    batch = setup.sampler.sample(sigcli.Stream.TEST, 200_000)
+    terms = step_noise(setup, model, batch, "full")[0][:, -4:]
+    assert (terms.std((0, 2)) > 0.02).all()
+    for known in (batch.channels[:-1, :1] >= 100, batch.channels[:-1, :1] <= 100):
+        assert_mean((terms * known).sum(0), 0)
+
+
+def test_a_knock_out_has_a_tight_gap():
+    call, network = Call(knock_out=(None, 130), exercise_dates=12), sigcli.MLP(updates=600)
+    found = estimates(GBM(), call, Dual(), approximator=network, test=8192)
+    assert_brackets(found, 9.0014)
+    assert relative_gap(found) < 0.004
 
 
 def test_a_barrier_that_is_watched_less_often_than_paths_are_simulated():

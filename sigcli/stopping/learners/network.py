@@ -38,13 +38,15 @@ ADAPTING_RATE = 0.4
 ADAPTING_SHARE = 1 / 6
 """The updates that do so, over those of its first fit."""
 LEAST_ADAPTING = 60
+NEW_CLOCK_GAIN = 0.2
+"""Damps a feature of the time that the start of an adaptation has never seen vary."""
 NEARLY_NEWTON = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2, refresh_every=40)
 """For a full martingale, which leaves little noise in the targets."""
 TWIN_WEIGHT = 0.1
 GROUP_PATHS = 4
 """The errors of a full martingale count by their root mean square over this many paths, so that a
 wild path cannot outweigh the rest. Noisier targets are skewed, and need the plain mean square."""
-LOOK_AHEAD = {"full": 0.01, "brownian": 0.05, "none": 0.1}
+LOOK_AHEAD = {"full": 0.03, "brownian": 0.05, "none": 0.1}
 """The share of the horizon over which a target follows the path before it trusts the network.
 The better the martingale, the more a short reach gains from being free of other steps' errors."""
 GAP_WEIGHT = {"full": 0.4, "brownian": 5.0, "none": 0.0}
@@ -88,10 +90,10 @@ class NetworkValuer(Valuer):
         gentle = replace(whole, learning_rate=whole.learning_rate * ADAPTING_RATE)
         start = start if self._can_start_from(start) else None
         if start and is_near:
-            updates = max(
-                math.ceil(whole.updates * ADAPTING_SHARE), min(whole.updates, LEAST_ADAPTING)
+            updates = max(math.ceil(whole.updates * ADAPTING_SHARE), LEAST_ADAPTING)
+            return self._train(
+                replace(gentle, updates=min(updates, whole.updates)), progress, start
             )
-            return self._train(replace(gentle, updates=updates), progress, start)
         early, coarse = (
             math.floor(whole.updates * COARSE_SHARE),
             first_setup(self.setup, self.hedged),
@@ -147,7 +149,13 @@ class NetworkValuer(Valuer):
         heads.term_scales[:, 0] = torch.where(term_sizes > 0, 1 / term_sizes, 0)
         if start is not None:
             rows = torch.arange(self.machine.rows) * start.machine.rows // self.machine.rows
-            own = {"clock": heads.clock, "term_scales": heads.term_scales}
+            earlier = start.heads.clock
+            clock = torch.lerp(
+                earlier[0],
+                heads.clock,
+                torch.where(earlier.diff(dim=0).any(0), 1, NEW_CLOCK_GAIN).to(earlier),
+            )
+            own = {"clock": clock, "term_scales": heads.term_scales}
             own["log_gains"] = start.heads.log_gains[rows]
             heads.load_state_dict(start.heads.state_dict() | own)
             return
