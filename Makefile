@@ -44,7 +44,7 @@ reference: $(INSTALLED) ## Write the reference page from the docstrings
 headlines: $(DEVELOPED) ## Check the manual's gaps and intervals, with the default networks
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/headlines.py
 
-audit: $(DEVELOPED) ## Price random contracts beside independent oracles; ARGS="--seed 5 --cases 20"
+audit: $(DEVELOPED) ## Price each pair of features beside oracles; ARGS="--seed 5 --cases 20 --accuracy 0.005"
 	$(BIN)/python -m benchmarks.audit $(ARGS)
 
 bench: commands $(if $(AGAINST),,peers) ## Both of the next; with AGAINST=18469ab, only the first

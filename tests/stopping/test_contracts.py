@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import sigcli
-from benchmarks.contract_oracles import lookback, on_a_grid
-from benchmarks.oracles import bermudan
+from benchmarks.oracles import bermudan, lookback, on_a_grid
 from tests.helpers import TINY, assert_brackets, assert_close, estimates, solve
 
 MODEL = sigcli.GBM(spot=50, rate=0.07, dividend=0.02, volatility=0.3)

@@ -8,7 +8,7 @@ import torch
 from scipy.stats import norm
 
 import sigcli
-from benchmarks.contract_oracles import on_a_grid
+from benchmarks.oracles import on_a_grid
 from sigcli import GBM, Call, Dual, Heston, Put
 from sigcli.stopping.learners.encoder import step_noise
 from tests.helpers import (
@@ -21,7 +21,7 @@ from tests.helpers import (
     solve,
 )
 
-oracles = pytest.importorskip("benchmarks.market_oracles")
+oracles = pytest.importorskip("benchmarks.oracles")
 
 SMALL = {"train": 8192, "test": 8192}
 

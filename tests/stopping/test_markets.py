@@ -11,7 +11,7 @@ import sigcli
 from sigcli import GBM, MLP, Call, Dual, Grid, InputError, Noise, Primal, Put
 from tests.helpers import assert_brackets, assert_close, assert_mean, relative_gap, solve
 
-oracles = pytest.importorskip("benchmarks.market_oracles")
+oracles = pytest.importorskip("benchmarks.oracles")
 
 DAY = 1 / 365
 RATES = [(10 * DAY, 0.2), (1, 0.05)]

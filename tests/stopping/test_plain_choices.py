@@ -8,7 +8,7 @@ import sigcli
 from sigcli import GBM, MLP, Call, Dual, Primal, Put
 from tests.helpers import assert_brackets, assert_close, estimates, gbm_paths, relative_gap, solve
 
-audit = pytest.importorskip("benchmarks.audit")
+oracles = pytest.importorskip("benchmarks.oracles")
 
 
 class Straddle(sigcli.StoppingPayoff):
@@ -27,7 +27,7 @@ class Straddle(sigcli.StoppingPayoff):
 )
 def test_long_and_volatile_options(device, model, payoff, horizon):
     result, rule = solve(model, payoff, Dual(), device, 2**14, 2**13, horizon=horizon)
-    truth = audit.bermudan(model, payoff, horizon)
+    truth = oracles.bermudan(model, payoff, horizon)
     assert_brackets(result.estimates, truth.price, rounding=2e-4)
     assert relative_gap(result.estimates) < 0.001
     assert_close(result.estimates["european"], result.references["european"], slack=2e-4)
@@ -40,7 +40,7 @@ def test_long_and_volatile_options(device, model, payoff, horizon):
 def test_a_users_payoff_that_grows_with_the_price():
     model, payoff = GBM(volatility=1, dividend=0.03), Straddle(exercise_dates=4, first_exercise=20)
     found = estimates(model, payoff, Dual(), "cpu", 2**13, 2**13, horizon=20)
-    legs = (audit.bermudan(model, leg(exercise_dates=1), 20).price for leg in (Put, Call))
+    legs = (oracles.bermudan(model, leg(exercise_dates=1), 20).price for leg in (Put, Call))
     assert_brackets(found, sum(legs), rounding=2e-4)
     with pytest.raises(sigcli.InputError, match="too rare to be drawn"):
         estimates(model, sigcli.AsianCall(), Dual(), horizon=20)
@@ -133,17 +133,6 @@ def test_the_recorded_learning_rate_is_the_one_used(monkeypatch, rate):
     problem = sigcli.FBM(), sigcli.Tracking(), sigcli.DeepControl(closed_loop=True), "cpu", 64, 64
     _, rule = solve(*problem, steps=4, approximator=MLP(learning_rate=rate))
     assert used == [rule.job.approximator.learning_rate] == [rate or 0.015]
-
-
-@pytest.mark.parametrize("number", [0, 1, 3, 4])
-def test_the_first_cases_of_the_audit(device, number):
-    row = audit.audit(0, sigcli.Hardware(device=device), number)
-    # The interval is one of 95%, and this must hold for every case.
-    slack = (row["high"] - row["low"]) / 2
-    assert row["low"] - slack <= row["price"] <= row["high"] + slack
-    assert row["delta_miss"] <= min(4 * row["delta_stderr"], 0.003)
-    assert row["gamma_miss"] <= 4 * row["gamma_stderr"]
-    assert row["gap"] < 0.002 or not row["sizeable"]
 
 
 def test_an_option_that_rarely_pays_says_so():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import sigcli
-from benchmarks.contract_oracles import on_a_grid
+from benchmarks.oracles import on_a_grid
 from sigcli.stopping.contracts.moves import Market
 from sigcli.stopping.machine import StateMachine, Valuation
 from sigcli.stopping.recursion import HOLDER
