@@ -5,7 +5,8 @@ import pytest
 
 import sigcli
 from tests.control import problems
-from tests.helpers import relative_gap
+from tests.helpers import assert_brackets, estimates, relative_gap
+from tests.stopping.wild_models import Garch, Regimes, TrendAndActivity
 
 # Each price is that of the model: from finite differences, from a published interval, or where the
 # bounds go as the steps are doubled again and again.
@@ -88,3 +89,31 @@ def test_many_assets_meet_their_published_intervals(cli, experiment, assets, gap
     assert relative_gap(result.estimates) < gap
     assert result.interval["low"] < result.published["upper"]
     assert result.interval["high"] > result.published["lower"]
+
+
+@pytest.mark.parametrize(("model", "horizon"), [(Garch(), 0.25), (Regimes(), 0.7)], ids=repr)
+def test_models_with_heavy_tails_have_tight_bounds(model, horizon):
+    found = estimates(
+        model, sigcli.Put(exercise_dates=12), sigcli.Dual(), horizon=horizon, steps=60
+    )
+    assert_brackets(found, model.put(100, horizon, 60, 5))
+    assert relative_gap(found) < 0.01
+
+
+def test_wild_paths_ruin_no_martingale_and_more_information_no_rule():
+    problem = sigcli.Put(exercise_dates=21), sigcli.Dual()
+    hidden, shown = (
+        estimates(TrendAndActivity(shows_factors=shows), *problem, horizon=0.5)
+        for shows in (False, True)
+    )
+    assert max(relative_gap(hidden), relative_gap(shown)) < 0.01
+    assert 3.52 < hidden["lower"].value < hidden["upper"].value < 3.57
+    assert shown["lower"].value > hidden["lower"].value - 4 * hidden["lower"].stderr
+
+
+def test_a_deep_plain_signature_is_no_worse(cli):
+    """Depth 3 has a gap of 1.5%."""
+    plain = "signature.with_state=false signature.channels=[price,variance] signature.depth=4"
+    sizes = "approximator=mlp approximator.updates=1500 paths.test=8192 steps=240 plots=false"
+    result = sigcli.run("experiment=rough_bergomi_put", *plain.split(), *sizes.split())
+    assert relative_gap(result.estimates) < 0.015

@@ -24,7 +24,7 @@ from sigcli.core.traits import trait
 from sigcli.models.laws import Mixture, Transform
 
 KEPT_GRIDS = 8
-"""A job alternates between a few grids, and a model caches its tables for so many."""
+"""A job alternates between a few grids, for each of which a model caches its tables."""
 LAW = ("simulate", "prices")
 """The methods that decide the law of a traded model's prices."""
 LEAST_HURST = 0.01

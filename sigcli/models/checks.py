@@ -18,7 +18,7 @@ PATHS = 2048
 ALARM = 7.0
 """Standard errors. Even over thousands of steps, chance does not reach this."""
 JUMP = 10.0
-"""A value so many times its step's median is no compensator."""
+"""A value that is this multiple of its step's median is no compensator."""
 
 
 def check_model(model: Model, grid: Grid, dtype: torch.dtype) -> None:

@@ -13,7 +13,7 @@ from sigcli.core.compiling import compiled_loop
 from sigcli.core.memory import empty
 
 TILE = 256
-"""So many paths' summaries stay in the cache."""
+"""The paths whose summaries stay in the cache together."""
 
 
 def variance_steps(

@@ -19,7 +19,7 @@ from sigcli.models.laws import Transform
 
 MAX_JUMPS_A_STEP = 4.0
 TRAINING_JUMPS = 0.2
-"""A training path has at least so many on average, or too few would teach their hedge."""
+"""The least mean number of jumps on a training path. Fewer would not teach their hedge."""
 KNOTS = (-1.0, 0.0, 1.0, 2.0)
 """Of the hinges in the return of a step with jumps, in its deviations."""
 

@@ -111,7 +111,7 @@ class FittedRule:
     @Hardware().activate()
     @torch.no_grad()
     def outcomes(self, paths: int | None = None) -> "pd.DataFrame":
-        """A row for each test path, or for so many of the first.
+        """A row for each test path, or for the first `paths` of them.
 
         A stopping rule gives the `exercise_time`, which is NaN if the option lapses, the `payoff`
         and the `discounted_payoff`. With a martingale it adds the `hedge_error`, which is that less

@@ -26,7 +26,7 @@ TIME = 0
 """The letter of the time channel. The model's channels follow it."""
 HALF_LIVES = 7
 FADING_TERMS = 40
-"""Many channels get fewer half-lives each, so as to have about so many terms."""
+"""The terms to aim at. Many channels get fewer half-lives each."""
 FORECAST_PATHS = 4096
 
 HalfLives = Annotated[tuple[Positive, ...], Field(max_length=16)]

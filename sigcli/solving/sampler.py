@@ -34,13 +34,13 @@ SIMULATION_COPIES = 12
 """A bound on the temporaries of a simulation, per channel."""
 LEAST_TEST_WINDOWS = 4
 STARTS = 16
-"""So many spots are simulated from, where paths cannot be scaled."""
+"""The spots that training paths start from, where paths cannot be scaled."""
 FEW_STARTS = 3
-"""So many assets start independently of each other."""
+"""The most assets that start independently of each other."""
 FEW_PATHS = 64
 """An example of up to this size is simulated only once."""
 SURVEYED = 2048
-"""Planning looks at so many paths. Those of a data set must all be training paths."""
+"""The paths that planning looks at. Those of a data set must all be training paths."""
 
 
 class Paths(Settings):
@@ -72,7 +72,7 @@ class Paths(Settings):
             validation = min(validation, max(train // 8, 256))
             return self.with_defaults(train=train, validation=validation, test=test)
         if source.overlap:
-            # So many windows say no more than a few paths, so none can be spared.
+            # Overlapping windows say no more than a few paths, so none can be spared.
             train, validation = source.size, source.size // 5
         train = self.train or min(max(train, SURVEYED), source.size // 2)
         validation = validation if source.overlap else min(validation, train // 4)
@@ -224,7 +224,7 @@ class Sampler:
         )
 
     def scaling_sample(self, features: int) -> Batch:
-        """Enough training paths to fit the scale of so many features a step."""
+        """Enough training paths to fit the scale of this number of `features` a step."""
         numbers = min(max(int(self.hardware.budget_bytes()) // 48, 2**22), 2**24)
         affordable = max(numbers // (self.grid.steps * max(features, self.source.underlyings)), 32)
         return self.sample(Stream.TRAIN, min(self.paths.count(Stream.TRAIN), 4096, affordable))

@@ -22,7 +22,7 @@ Samples = dict[str, Tensor]
 
 DECIDING_PATHS = 4
 POOLED_PATHS = 2**20
-"""A risk of so many losses has no bias worth the memory of holding more."""
+"""The losses that a risk is taken of at once. Its bias is not worth the memory for more."""
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,7 @@ class Setup(Generic[PayoffT, LayoutT]):
         return replace(self, paths=self.paths.settled(self.model, train, validation, test))
 
     def with_fading(self, most: int = HALF_LIVES) -> Self:
-        """With at most so many of the default half-lives."""
+        """With up to `most` of the default half-lives."""
         fading = default_half_lives(self.fine_grid, len(self.signature.channels), most)
         return replace(self, signature=self.signature.model_copy(update={"fading": fading}))
 

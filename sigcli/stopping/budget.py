@@ -162,9 +162,11 @@ def _excess(scenario: Scenario, effort: float, progress: Progress) -> tuple[floa
 def _changes(stated: Job, best: Attempt) -> dict[str, tuple[Job, float | None]]:
     """What the job leaves open, with the likeliest help first. An effort of None starts anew."""
     job, setup, has_target = best.job, best.chain.setup, stated.accuracy or stated.target_gap
+    for_the_gap: dict[str, tuple[Job, float | None]] = {}
     # The gap falls about as fast as the effort grows, until something else holds it.
-    growth = min(max(1.2 * best.excess, 2), 6 if has_target else 3)
-    for_the_gap: dict[str, tuple[Job, float | None]] = {"effort": (job, growth * best.effort)}
+    if has_target or best.excess < DEFAULT_WORK - 1:
+        growth = min(max(1.2 * best.excess, 2), 6 if has_target else DEFAULT_WORK - 1)
+        for_the_gap["effort"] = job, growth * best.effort
     if stated.approximator is None and not isinstance(setup.approximator, Network):
         for_the_gap["learner"] = job.model_copy(update={"approximator": MLP()}), None
     for_the_grid: dict[str, tuple[Job, float | None]] = {}

@@ -162,7 +162,11 @@ class StateMachine:
 
     def live(self, cash: Tensor) -> Tensor:
         """(rows, paths): false where the path ends the contract, so that nothing is left to fit."""
-        return ~self._on_rows(cash, self._ending_slots)
+        live = ~self._on_rows(cash, self._ending_slots)
+        if self.every < self.substeps:
+            # It stays ended through the steps that the contract does not see.
+            live = live[:: self.substeps].repeat_interleave(self.substeps, dim=0)
+        return live
 
     def decides(self, cash: Tensor) -> Tensor:
         """(rows, paths): where either side has a move."""

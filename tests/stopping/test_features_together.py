@@ -267,3 +267,11 @@ def test_several_assets_pay_cash_dividends():
     model, grid = GBM(assets=2, rate=0, volatility=0, cash_dividends=((0.5, 3),)), sigcli.Grid(1, 2)
     prices = model.simulate(sigcli.Noise(1), grid).channels[:, :, 0]
     np.testing.assert_allclose(prices, torch.tensor([[100, 100], [100, 100], [97, 97]]), rtol=1e-6)
+
+
+def test_a_regression_ignores_knocked_out_paths_between_the_steps_that_watch():
+    call, signature = Call(knock_out=(None, 112), exercise_dates=4), sigcli.Signature(refinement=2)
+    keys = {"steps": 12, "horizon": 0.12, "signature": signature, "approximator": sigcli.Linear()}
+    found = estimates(GBM(), call, Dual(), **keys, **SMALL)
+    assert_brackets(found, on_a_grid(GBM(), call, 0.12, 12))
+    assert relative_gap(found) < 0.02

@@ -27,7 +27,7 @@ class OptimiserSettings(NamedTuple):
     """Adam divides by the root of a direction's mean square gradient. With this added to that
     power, the step is nearer to Newton's, and flat directions are learnt much sooner."""
     clip: float = 0.0
-    """If set, no gradient counts for more than so many times the usual size."""
+    """If set, no gradient counts for more than this multiple of the usual size."""
     refresh_every: int = 20
 
 

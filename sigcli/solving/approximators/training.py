@@ -34,7 +34,7 @@ class Training:
 
     @staticmethod
     def paths_for(samples: int, steps: int) -> int:
-        """The size of a minibatch with about so many path-steps: a power of two, at least 8."""
+        """The size of a minibatch with about `samples` path-steps: a power of two, at least 8."""
         return 1 << max(round(math.log2(samples / steps)), 3)
 
     def limited_to(self, paths: int) -> "Training":

@@ -31,7 +31,7 @@ Array = NDArray[Any]
 
 BAND = 3
 GROUP = 4
-"""So many plain functions are summed at once. `plain` is padded to a multiple of it."""
+"""The plain functions that are summed at once. `plain` is padded to a multiple of it."""
 
 _add_to_tile, _add_to_group = block_product(LANES, LANES), block_product(GROUP, LANES)
 
