@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +17,7 @@ from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.soap import OptimiserSettings
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
+from sigcli.solving.steered import LeakyBounds
 
 UPDATES_A_GUESS, WIDE = 4, 512
 """One loop over the steps gives the states of this many minibatches, or of fewer that make WIDE
@@ -28,8 +28,6 @@ PLAIN_STEPS = OptimiserSettings(momentum=0.85, memory=0.95)
 """Gradients with little noise shrink fast, and a long memory of them would stall the descent."""
 BOOSTED_STEPS = OptimiserSettings(momentum=0.8, memory=0.95, boost=0.15, clip=2, refresh_every=40)
 """For a policy whose steps no feedback amplifies."""
-LEAK, LEAKY_SHARE = 0.05, 0.5
-"""The weight of `_LeakyClip` at first. It falls to nothing over this share of the updates."""
 
 
 def default_training(setup: ControlSetup, closed_loop: bool, rate: float) -> Training:
@@ -59,7 +57,7 @@ def descend(
     training = training.limited_to(setup.paths.count(Stream.TRAIN))
     from_guess = policy.is_stepwise and linearised.suits(dynamics)
     guessed = max(min(UPDATES_A_GUESS * training.batch_paths, WIDE), training.batch_paths)
-    leak = policy.scale.new_full((), LEAK)
+    bounds = LeakyBounds(setup.payoff, policy.scale, training.updates)
 
     def epoch() -> Iterator[Sample]:
         for whole in setup.sampler.batches(Stream.TRAIN, policy.features.size):
@@ -78,13 +76,11 @@ def descend(
 
     def loss(inputs: Tensor, noise: Tensor, start: Tensor, moves: Tensor) -> Tensor:
         """`start` is X_0, or a guess at all the states."""
-        leak.sub_(LEAK / (LEAKY_SHARE * training.updates)).relu_()
+        bounds.fade()
 
         def clip(controls: Tensor) -> Tensor:
-            if setup.payoff.control_bounds:
-                clipped = dynamics.admissible(controls.detach())
-                controls = _LeakyClip.apply(controls, clipped, policy.scale, leak)  # type: ignore[no-untyped-call]
-            # In a closed loop that is differentiated step by step, it has no whole gradient.
+            controls = bounds.clip(controls)
+            # A closed loop that is differentiated step by step has no gradient for all the steps.
             if from_guess or not policy.closed_loop:
                 controls.register_hook(partial(variate.follow, noise))
             return controls
@@ -96,26 +92,3 @@ def descend(
         return objective.of(costs) if objective else costs.mean()
 
     return train(policy, epoch, loss, validate, training, progress, cost_size)
-
-
-class _LeakyClip(torch.autograd.Function):
-    """The clipped control, with a gradient that does not vanish beyond the bounds.
-
-    The true gradient is zero there, so a policy that has left the bounds would never come back.
-    This one keeps the cost's slope at the bound, and adds a spring that pulls towards the bound.
-    The two balance beyond the bound only where the cost does press against it: Robinson's normal
-    map, whose zeros are the optimal controls.
-    """
-
-    @staticmethod
-    def forward(
-        context: Any, wanted: Tensor, clipped: Tensor, scale: Tensor, leak: Tensor
-    ) -> Tensor:
-        context.excess, context.leak = (wanted - clipped) / scale, leak
-        return clipped
-
-    @staticmethod
-    def backward(context: Any, *derivatives: Tensor) -> tuple[Tensor, None, None, None]:
-        (slope,), excess = derivatives, context.excess
-        spring = slope.square().mean().sqrt() * excess
-        return slope.where(excess == 0, context.leak * (slope + spring)), None, None, None

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.policies import Clip, Policy
+from sigcli.control.policies import Policy
 from sigcli.control.recursion import linear_recursion
+from sigcli.solving.steered import Clip
 
 MOST_STATES = 4
 """Each state and control takes a backward pass. With more, the loop is no slower."""

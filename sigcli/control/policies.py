@@ -1,7 +1,6 @@
 """Policies: controls as functions of the signature and, in closed loop, of the state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -13,12 +12,11 @@ from sigcli.core.linalg import gram, inverse_root, with_constant
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.features import Features
 from sigcli.solving.scaling import Scaler, Whitener
+from sigcli.solving.steered import Clip
 
 SPECTRAL_CUTOFF = 1e-13
 CLOCK_GAIN = 3
 """A policy is smooth in its features but steep in time, most of all near the two ends."""
-
-Clip = Callable[[Tensor], Tensor]
 
 
 class Policy(nn.Module, ABC):
@@ -81,7 +79,7 @@ class Policy(nn.Module, ABC):
     def steer(
         self, inputs: Tensor, start: Tensor, moves: Tensor, clip: Clip | None = None
     ) -> Trajectory:
-        """`clip` keeps controls within their bounds, with a gradient of its own."""
+        """Descent brings a `clip` with a gradient of its own."""
         clip = clip or self.dynamics.admissible
         if not self.closed_loop:
             return self.dynamics.run(start, moves, clip(self.controls(inputs)).transpose(0, 1))

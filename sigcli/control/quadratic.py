@@ -56,7 +56,8 @@ class Quadratic:
             ),
         }
         faults = [f for f, (a, b) in claims.items() if not (a - b).norm() <= 1e-8 * a.norm()]
-        faults += ["diffusion depends on the state"] * dynamics.noise_sees_state
+        if dynamics.noise_sees_state:
+            faults.append("diffusion depends on the state")
         if faults:
             raise InputError(
                 f"payoff={payoff.label()}: declares linear_quadratic, but its {faults[0]}"

@@ -17,7 +17,8 @@ def follow(low: Tensor, high: Tensor) -> Tensor:
             torch.clamp(before, floor, ceiling, out=after)
     if not low.requires_grad:
         return held[1:]
-    buys, sells = held[1:] > held[:-1], held[1:] < held[:-1]
+    # An edge that only touches the position counts too, or one at a bound would have no gradient.
+    at_low, at_high = held[1:] == low, held[1:] == high
     steps = torch.arange(1, len(held), device=low.device).view(-1, 1, 1)
-    latest = (steps * (buys | sells)).cummax(0).values
-    return torch.cat([held[:1], torch.where(buys, low, high)]).gather(0, latest)
+    latest = (steps * (at_low | at_high)).cummax(0).values
+    return torch.cat([held[:1], torch.where(at_low, low, high)]).gather(0, latest)

@@ -17,7 +17,7 @@ from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.solving.objectives import Objective
 from sigcli.solving.scoring import joined
-from sigcli.solving.steered import best_size
+from sigcli.solving.steered import LeakyBounds, best_size
 
 LINEAR_UPDATES, LINEAR_RATE = 100, 0.03
 FREE_UPDATES = 15
@@ -53,6 +53,9 @@ def descend(market: Market, policy: BandPolicy, progress: Progress) -> LearningC
         return objective.of(ledger.owed - gains + costs) + slope * luck
 
     squeeze = policy.scale.new_full((), SQUEEZE)
+    bounds = LeakyBounds(setup.payoff, policy.scale, training.updates)
+    # A linear policy has too few parameters to follow both the leak and the true gradient.
+    clip = bounds.clip if isinstance(policy, NetworkPolicy) else None
 
     def epoch() -> Iterator[Sample]:
         for batch in setup.sampler.batches(Stream.TRAIN, policy.features.size):
@@ -62,7 +65,9 @@ def descend(market: Market, policy: BandPolicy, progress: Progress) -> LearningC
             yield inputs, delta, policy.alive(batch.channels), *market.ledger(batch.channels)
 
     def loss(inputs: Tensor, delta: Tensor, alive: Tensor, *entries: Tensor) -> Tensor:
-        ledger, (positions, low, high) = Ledger(*entries), policy.steer(inputs, delta, alive)
+        bounds.fade()
+        positions, low, high = policy.within(policy.outputs(inputs), delta, alive, clip)
+        ledger = Ledger(*entries)
         if not policy.has_band:
             return risk(ledger, positions)
         weight = slope * squeeze.sub_(SQUEEZE / (SQUEEZED_SHARE * training.updates)).relu()

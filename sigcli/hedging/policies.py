@@ -18,6 +18,7 @@ from sigcli.hedging.layout import HedgingSetup
 from sigcli.hedging.market import Market
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.scaling import Scaler
+from sigcli.solving.steered import Clip
 
 
 class Strategy(NamedTuple):
@@ -77,23 +78,27 @@ class BandPolicy(nn.Module, ABC):
         delta = torch.zeros_like(prices[1:]) if self.delta is None else self.delta(prices)
         return self.payoff.admissible(delta.where(self.alive(channels).bool(), 0))
 
-    def steer(self, inputs: Tensor, delta: Tensor, alive: Tensor) -> Strategy:
-        return self.within(self.outputs(inputs), delta, alive)
-
-    def within(self, outputs: Tensor, delta: Tensor, alive: Tensor) -> Strategy:
+    def within(
+        self, outputs: Tensor, delta: Tensor, alive: Tensor, clip: Clip | None = None
+    ) -> Strategy:
+        """Descent brings a `clip` with a gradient of its own."""
+        clip = clip or self.payoff.admissible
         centre = delta.addcmul(self.scale * alive, outputs[:, : self.assets])
         if not self.has_band:
-            position = self.payoff.admissible(centre)
+            position = clip(centre)
             return Strategy(position, position, position)
         raw = self.layout.width_gain * outputs[:, self.assets :] + self.first_width
         reach = self.scale * nn.functional.softplus(raw)
-        low, high = self.payoff.admissible(centre - reach), self.payoff.admissible(centre + reach)
+        low, high = clip(centre - reach), clip(centre + reach)
         return Strategy(follow(low, high), low, high)
 
     def act(self, channels: Tensor) -> tuple[Strategy, Tensor]:
         """The policy's strategy, and the benchmark's positions."""
         delta = self.benchmark(channels)
-        return self.steer(self.inputs(channels, delta), delta, self.alive(channels)), delta
+        if not self.scale:
+            return Strategy(delta, delta, delta), delta
+        outputs = self.outputs(self.inputs(channels, delta))
+        return self.within(outputs, delta, self.alive(channels)), delta
 
     def forward(self, channels: Tensor) -> Tensor:
         return self.act(channels)[0].position
@@ -107,7 +112,8 @@ class NetworkPolicy(BandPolicy):
         network, size = setup.approximator, self.features.size + self.assets
         assert isinstance(network, Network)
         self.scaler = Scaler(size)
-        self.network = network.build(self.clock.shape[1] + size, self.assets * (1 + self.has_band))
+        outputs = 2 * self.assets if self.has_band else self.assets
+        self.network = network.build(self.clock.shape[1] + size, outputs)
 
     def fit_inputs(self, market: Market, channels: Tensor) -> None:
         values = torch.cat([self.benchmark(channels), self.features(channels)], 1).double()

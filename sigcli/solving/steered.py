@@ -11,6 +11,11 @@ from sigcli.core.settings import Real
 from sigcli.solving.payoff import Payoff
 
 Bounds = tuple[Real | None, Real | None] | None
+Clip = Callable[[Tensor], Tensor]
+"""Keeps controls within their bounds."""
+
+LEAK, LEAKY_SHARE = 0.05, 0.5
+"""The weight of a gradient beyond the bounds. It falls to 0 over this share of the updates."""
 
 
 class Steered(Payoff):
@@ -46,6 +51,40 @@ class Steered(Payoff):
 
     def admissible(self, control: Tensor) -> Tensor:
         return control.clamp(*self.control_bounds) if self.control_bounds else control
+
+
+class LeakyBounds:
+    """A clip for descent, whose gradient does not vanish beyond the bounds.
+
+    The true gradient is zero there, so a policy that has left the bounds would never come back.
+    This one keeps the cost's slope at the bound, and adds a spring that pulls towards the bound.
+    The two balance beyond it only where the cost does press against it: Robinson's normal map,
+    whose zeros are the optimal controls. The leak fades, so that descent ends on the true gradient.
+    """
+
+    def __init__(self, payoff: Steered, scale: Tensor, updates: int) -> None:
+        """`scale` is a typical size of the control."""
+        self._payoff, self._scale = payoff, scale.clamp(1e-30, payoff.control_range / 2)
+        self._leak, self._fading = scale.new_full((), LEAK), LEAK / (LEAKY_SHARE * updates)
+
+    def fade(self) -> None:
+        """Once for each update."""
+        self._leak.sub_(self._fading).relu_()
+
+    def clip(self, wanted: Tensor) -> Tensor:
+        if not self._payoff.control_bounds:
+            return wanted
+        clipped = self._payoff.admissible(wanted.detach())
+        excess = (wanted.detach() - clipped) / self._scale
+
+        def leaking(slope: Tensor) -> Tensor:
+            spring = slope.square().mean().sqrt() * excess
+            return slope.where(excess == 0, self._leak * (slope + spring))
+
+        # The difference is zero. It only passes the gradient on.
+        through = wanted - wanted.detach()
+        through.register_hook(leaking)
+        return clipped + through
 
 
 def best_size(costs: Callable[[Tensor], Tensor]) -> float:

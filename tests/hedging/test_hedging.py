@@ -235,3 +235,13 @@ def test_the_error_of_a_cvar_on_one_history_covers(tmp_path):
         misses = abs(values - truth[name].value) / errors
         assert (misses < 2).mean() > 0.9 and misses.max() < 4
         assert np.median(errors) < 3 * values.std()
+
+
+@pytest.mark.parametrize("cost", [0.0, 0.005])
+def test_a_trader_who_starts_against_a_bound_learns_to_leave_it(cost):
+    """The price falls towards its level, so a long position gains only on a few late paths."""
+    model = sigcli.MeanReverting(spot=130, speed=2)
+    problem = model, sigcli.Trading(trading_cost=cost, control_bounds=(0, 1)), sigcli.DeepHedging()
+    keys = {"steps": 8, "approximator": sigcli.MLP(updates=100), "test": 4096}
+    for seed in range(4):
+        assert solve(*problem, seed=seed, **keys)[0].estimates["risk_reduction"].is_above(0, 4)
