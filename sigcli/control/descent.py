@@ -23,7 +23,8 @@ UPDATES_A_GUESS, WIDE = 4, 512
 """One loop over the steps gives the states of this many minibatches, or of fewer that make WIDE
 paths. On more paths its overhead no longer matters."""
 FEW_TERMS = 32
-"""More signature terms have tails that small minibatches do not show."""
+"""More signature terms have tails that small minibatches do not show. They also cost more than
+the loop over the steps, so that a guess of the states saves nothing."""
 PLAIN_STEPS = OptimiserSettings(momentum=0.85, memory=0.95)
 """Gradients with little noise shrink fast, and a long memory of them would stall the descent."""
 BOOSTED_STEPS = OptimiserSettings(momentum=0.8, memory=0.95, boost=0.15, clip=2, refresh_every=40)
@@ -36,16 +37,31 @@ def default_training(setup: ControlSetup, closed_loop: bool, rate: float) -> Tra
     steps, dynamics, payoff = setup.grid.steps, Dynamics(setup), setup.payoff
     is_stepwise = closed_loop or not dynamics.integrable
     optimiser = PLAIN_STEPS if is_stepwise else BOOSTED_STEPS
-    is_quiet = has_gaussian_variates(setup) and len(setup.signature.words) <= FEW_TERMS
-    if is_quiet and (linearised.suits(dynamics) or not is_stepwise):
+    is_small = _suits_a_guess(setup, dynamics) if is_stepwise else _has_few_terms(setup)
+    if is_stepwise and not is_small:
+        # A loop that is differentiated has the noisiest gradients, which need a long memory.
+        optimiser = OptimiserSettings()
+    if is_small and has_gaussian_variates(setup):
         is_linear = payoff.linear_quadratic and not payoff.control_bounds
         paths = Training.paths_for(2**13 if is_linear else 2**14, steps)
         # Feedback amplifies a step, which the guess of the states then lags behind.
         rate *= 0.75 if closed_loop else 1.5
         return Training(500, rate, paths, optimiser, validations=4)
-    objective = risk_measure(setup)
-    paths = objective.least_paths if objective else min(Training.paths_for(40_000, steps), WIDE)
+    paths = min(Training.paths_for(2**15, steps), WIDE)
+    if objective := risk_measure(setup):
+        paths = objective.least_paths
+    elif is_stepwise:
+        # Feedback amplifies the noise of a small minibatch, and a loop is slow on few paths.
+        paths = min(max(2 * paths, WIDE // UPDATES_A_GUESS), WIDE)
     return Training(400, rate, paths, optimiser, validations=4)
+
+
+def _has_few_terms(setup: ControlSetup) -> bool:
+    return len(setup.signature.words) <= FEW_TERMS
+
+
+def _suits_a_guess(setup: ControlSetup, dynamics: Dynamics) -> bool:
+    return linearised.suits(dynamics) and _has_few_terms(setup)
 
 
 def descend(
@@ -55,7 +71,7 @@ def descend(
     cost_size = set_start(setup, policy)
     variate = GradientVariate(setup, dynamics.controls)
     training = training.limited_to(setup.paths.count(Stream.TRAIN))
-    from_guess = policy.is_stepwise and linearised.suits(dynamics)
+    from_guess = policy.is_stepwise and _suits_a_guess(setup, dynamics)
     guessed = max(min(UPDATES_A_GUESS * training.batch_paths, WIDE), training.batch_paths)
     bounds = LeakyBounds(setup.payoff, policy.scale, training.updates)
 

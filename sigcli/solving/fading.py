@@ -42,11 +42,19 @@ def ladder(shortest: float, longest: float, count: int) -> tuple[float, ...]:
     return tuple(float(f"{shortest * ratio**rung:.3g}") for rung in range(count))
 
 
-def fading_terms(path: Tensor, half_lives: Sequence[float], grid: Grid, every: int = 1) -> Tensor:
+def fading_terms(
+    path: Tensor,
+    half_lives: Sequence[float],
+    grid: Grid,
+    every: int = 1,
+    memory_gb: float | None = None,
+) -> Tensor:
     """The first level of the fading signature: (rows, channels · half-lives, paths)."""
     words = tuple((letter,) for letter in range(path.shape[1]) for _ in half_lives)
     in_steps = tuple(half_life / grid.dt for half_life in half_lives)
-    return stream(path, words, every=every, half_lives=in_steps * path.shape[1])
+    return stream(
+        path, words, every=every, half_lives=in_steps * path.shape[1], memory_gb=memory_gb
+    )
 
 
 def local_volatility(channels: Tensor, coefficients: Sequence[float]) -> Tensor:
@@ -67,10 +75,16 @@ class Fading(nn.Module):
     the job's dtype, and are kept as integers, which `to` leaves alone."""
 
     def __init__(
-        self, half_lives: Sequence[float], memory: Memory, grid: Grid, channels: int
+        self,
+        half_lives: Sequence[float],
+        memory: Memory,
+        grid: Grid,
+        channels: int,
+        memory_gb: float | None,
     ) -> None:
         super().__init__()
         self.half_lives, self.memory, self.grid = half_lives, memory, grid
+        self.memory_gb = memory_gb
         finer = max(memory.finer // channels, 2)
         self.bank = ladder(min(half_lives), max(half_lives), finer * len(half_lives))
         self.letters = [*range(channels), *memory.clustered]
@@ -83,7 +97,8 @@ class Fading(nn.Module):
         """(steps + 1, channels, paths) to (rows, size, paths)."""
         rows = slice(None, -1, every)
         path, volatilities = self.steadied(channels)
-        parts = [fading_terms(self._with_variations(path), self.half_lives, self.grid, every)[:-1]]
+        letters = self._with_variations(path)
+        parts = [fading_terms(letters, self.half_lives, self.grid, every, self.memory_gb)[:-1]]
         if self.memory.foreseen:
             weights = self.weights.view(torch.float64)[::every]
             parts.append((weights @ self._regressors(path, every)[:-1]).to(path.dtype))
@@ -139,5 +154,8 @@ class Fading(nn.Module):
 
     def _regressors(self, path: Tensor, every: int) -> Tensor:
         path = path.double()
-        levels, terms = path[::every], fading_terms(path, self.bank, self.grid, every)
+        levels, terms = (
+            path[::every],
+            fading_terms(path, self.bank, self.grid, every, self.memory_gb),
+        )
         return torch.cat([torch.ones_like(levels[:, :1]), levels, terms], dim=1)

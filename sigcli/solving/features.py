@@ -155,7 +155,9 @@ class Features(nn.Module):
         self.register_buffer("channel_sizes", torch.ones(len(self.columns)))
         self.fading = None
         if signature.fading:
-            self.fading = Fading(signature.fading, self.memory, grid, len(self.columns))
+            self.fading = Fading(
+                signature.fading, self.memory, grid, len(self.columns), self.memory_gb
+            )
         self.rows = grid.steps // every
         flat = torch.ones(grid.steps + 1, len(channel_names), 2, dtype=hardware.torch_dtype)
         self.states, shapes = map(len, self.state_and_shapes(flat))

@@ -52,7 +52,7 @@ def test_only_memory_brings_fading_terms_and_a_network(model, payoff, remembers)
         (Fractional(), Identity(), Primal(), Signature(with_state=False)),
         (Fractional(), Identity(), Dual(), Signature(depth=0)),
         (Fractional(), sigcli.Tracking(), sigcli.ExpectedSignature(), Signature(depth=2)),
-        (FBM(), sigcli.Tracking(), sigcli.DeepControl(), Signature()),
+        (FBM(), sigcli.Tracking(), sigcli.DeepControl(), Signature(depth=3)),
         (FBM(), sigcli.Execution(), sigcli.LinearControl(time_varying=True), Signature(depth=5)),
     ],
 )
