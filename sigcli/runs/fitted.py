@@ -158,7 +158,11 @@ class FittedRule:
         save_arrays(Path(folder) / RULE_FILE, arrays, description)
 
     def adapt(self, job: Job) -> Job:
-        """On another file, all paths are for the test, but those that the rule was fitted on."""
+        """On another file, all paths are for the test, but those that the rule was fitted on.
+        Another model or accuracy needs its own number of them."""
+        is_other = (job.model, job.accuracy) != (self.job.model, self.job.accuracy)
+        if job.accuracy and is_other and job.paths.test == self.job.paths.test:
+            job = job.model_copy(update={"paths": job.paths.model_copy(update={"test": None})})
         if not self._is_new_file(job):
             return job
         model, seen = job.model, self._seen(job)

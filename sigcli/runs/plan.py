@@ -52,10 +52,11 @@ class PlannedJob:
                 )
 
     def _may_become(self, key: str, planned: Any, found: Any) -> bool:
-        """A job fills in what is null, spells out a switch, and adds test paths for `tolerance`."""
+        """A job fills in what is null, spells out a switch, and may refine for a target."""
         if planned is True:
             return bool(found)
-        grows = key == "paths.test" and self.config.get("tolerance") is not None
+        targets = {"paths.test": ["tolerance"], "signature.refinement": ["accuracy", "target_gap"]}
+        grows = any(self.config.get(target) for target in targets.get(key, []))
         return planned is None or found == planned or grows
 
     @property

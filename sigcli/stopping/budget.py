@@ -21,7 +21,7 @@ from sigcli.stopping.chain import Chain
 from sigcli.stopping.effort import first_effort
 from sigcli.stopping.estimators.price import Price, Pricer
 from sigcli.stopping.estimators.scenario import Scenario
-from sigcli.stopping.grids import has_own_steps, orders
+from sigcli.stopping.grids import finer, has_own_steps, orders, second_setup
 from sigcli.stopping.layout import StoppingSetup
 
 AIM = 0.9
@@ -61,14 +61,14 @@ class Attempt:
 
 
 def fit_within_budget(chain: Chain, plan: Planner, progress: Progress) -> Attempt:
-    """Each further attempt changes one thing, and is kept if it does better."""
+    """Each further attempt changes one thing in the last one that helped. The best is kept."""
     stated = chain.setup.job
     assert stated is not None
-    best = _attempt(stated, first_effort(chain.setup), chain, None, progress)
-    first_steps, exhausted = chain.setup.grid.steps, set[str]()
+    best = latest = _attempt(stated, first_effort(chain.setup), chain, None, progress)
+    first_steps, exhausted = chain.setup.fine_grid.steps, set[str]()
     work = (MOST_WORK if stated.accuracy or stated.target_gap else DEFAULT_WORK) - best.effort
     while best.excess > 1:
-        changes = _changes(stated, best)
+        changes = _changes(stated, latest)
         name = next((name for name in changes if name not in exhausted), None)
         if name is None:
             break
@@ -77,20 +77,21 @@ def fit_within_budget(chain: Chain, plan: Planner, progress: Progress) -> Attemp
             setup = plan(job, effort)
         except InputError:
             # The memory budget has no room for it.
-            setup = best.chain.setup
+            setup = latest.chain.setup
         effort = effort or first_effort(setup)
-        cost = effort * setup.grid.steps / first_steps
-        if cost > work or _sizes(setup) == _sizes(best.chain.setup):
+        cost = effort * setup.fine_grid.steps / first_steps
+        if cost > work or _sizes(setup) == _sizes(latest.chain.setup):
             exhausted.add(name)
             continue
         work -= cost
-        found = _attempt(job, effort, best.chain.anew(setup), best.chain, progress)
-        helps = found.excess <= max((1 - LEAST_GAIN) * best.excess, 1)
-        if not helps:
+        found = _attempt(job, effort, latest.chain.anew(setup), latest.chain, progress)
+        # A new learner starts small, and must be given its chance to grow.
+        helps = name == "learner" or found.excess <= max((1 - LEAST_GAIN) * latest.excess, 1)
+        if helps:
+            latest, exhausted = found, exhausted - {"effort"}
+        else:
             exhausted.add(name)
-        elif name != "effort":
-            exhausted.discard("effort")
-        if helps or (name == "effort" and found.excess < best.excess):
+        if found.excess < best.excess and (helps or name == "effort"):
             best = found
     return best
 
@@ -170,12 +171,20 @@ def _changes(stated: Job, best: Attempt) -> dict[str, tuple[Job, float | None]]:
     if stated.approximator is None and not isinstance(setup.approximator, Network):
         for_the_gap["learner"] = job.model_copy(update={"approximator": MLP()}), None
     for_the_grid: dict[str, tuple[Job, float | None]] = {}
-    steps = 2 * setup.grid.steps
-    may_refine = stated.steps is None and not has_own_steps(setup) and steps <= MAX_DEFAULT_STEPS
-    # Other steps change what `apply` needs, so a job without a target takes them only if one
-    # doubling can make it usable.
-    if may_refine and (has_target or best.excess < 1.5):
-        for_the_grid["steps"] = job.model_copy(update={"steps": steps}), best.effort
+    # If the second grid is the finer one, twice the steps would only make the two trade places.
+    second = second_setup(setup)
+    refined = finer(second if second and second.fine_grid.steps > setup.fine_grid.steps else setup)
+    if has_own_steps(setup):
+        signature = job.signature.model_copy(update={"refinement": refined.signature.refinement})
+        update: dict[str, Any] = {"signature": signature}
+        is_open = bool(has_target and orders(setup)) and stated.signature.refinement == 1
+    else:
+        # Other steps change what `apply` needs, so a job without a target takes them only if one
+        # doubling can make it usable.
+        update = {"steps": refined.grid.steps}
+        is_open = stated.steps is None and bool(has_target or best.excess < 1.5)
+    if is_open and refined.fine_grid.steps <= MAX_DEFAULT_STEPS:
+        for_the_grid["steps"] = job.model_copy(update=update), best.effort
     if best.is_gap:
         return for_the_gap | for_the_grid
     return for_the_grid | for_the_gap if has_target else for_the_grid
@@ -185,5 +194,5 @@ def _sizes(setup: StoppingSetup) -> tuple[Any, ...]:
     """What a fit can do. A network's paths count only as far as its updates reach."""
     if isinstance(network := setup.approximator, Network):
         updates = min(network.updates or 0, setup.paths.count(Stream.TRAIN))
-        return network.label(), updates, setup.grid
-    return setup.approximator.label(), setup.paths.train, setup.grid
+        return network.label(), updates, setup.fine_grid
+    return setup.approximator.label(), setup.paths.train, setup.fine_grid

@@ -62,6 +62,8 @@ def orders(setup: StoppingSetup) -> list[float]:
     if not isinstance(setup.model, Model):
         return []
     dates = SMOOTH_ORDERS if setup.payoff.continuous and gains_from_dates(setup) else ROUGH_ORDERS
+    if setup.payoff.date_order and not setup.payoff.watches_steps:
+        dates = setup.payoff.date_order
     return [*(setup.model.weak_order or ()), *(dates if setup.payoff.is_american else ())]
 
 

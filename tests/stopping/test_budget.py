@@ -79,3 +79,18 @@ def test_a_share_may_be_written_in_percent_and_a_loose_one_is_questioned(cli, ke
     assert sigcli.run(f"{key}=0.5%", *few).config[key] == 0.005
     assert "if you meant 0.1%" in sigcli.run(f"{key}=0.1", *few).notes[-1]
     assert "0.1% is 0.001" in cli(f"run {key}=0.5 {TINY}", 2).err
+
+
+def test_another_model_gets_the_test_paths_that_its_accuracy_needs(cli):
+    cli("run payoff.exercise_dates=4 steps=8 accuracy=1% plots=false hydra.run.dir=fit")
+    cli("evaluate fit model.volatility=0.25 hydra.run.dir=other")
+    assert sigcli.Result.load("other").paths["test"] > sigcli.Result.load("fit").paths["test"]
+
+
+def test_the_simulation_is_refined_between_the_steps_that_a_contract_watches(cli):
+    heston = "model=heston model.vol_of_vol=1 model.kappa=4 horizon=0.5 steps=4 accuracy=2%"
+    barrier = "payoff.knock_out=[50,null] payoff.exercise_dates=2 plots=false"
+    result = sigcli.run(*heston.split(), *barrier.split())
+    assert result.config["signature"]["refinement"] > 1
+    assert result.config["steps"] == 4
+    assert not any("accuracy" in note for note in result.notes)

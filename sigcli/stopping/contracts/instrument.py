@@ -42,6 +42,9 @@ class Instrument(Payoff):
     """Whether exercise pays (sign · (S − strike))⁺ on one asset."""
     dates_only: ClassVar[bool] = trait(False, "choices", "path_reward", "alive")
     """Whether it looks at the prices only on its dates."""
+    date_order: ClassVar[tuple[float, float] | None] = trait(None, *CASH)
+    """For `american`: what a finite number of dates costs falls like a power of the step, within
+    this range. Left out, it follows from the other traits."""
     level_name: ClassVar[str] = "underlying"
     """What plots call the `level`."""
 

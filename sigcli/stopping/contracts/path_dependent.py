@@ -17,6 +17,7 @@ class AsianCall(Option):
     """A call on the mean of the price today and on each date so far."""
 
     trusted = thread_safe = continuous = follows_price = True
+    date_order = (0.7, 1.2)
     level_name = "mean price"
 
     with_today: bool = True
@@ -77,6 +78,8 @@ class LookbackCall(Contract):
     """The price, less the lowest price today and on each date so far."""
 
     trusted = thread_safe = continuous = follows_price = True
+    # Dates miss an extreme by the root of their distance.
+    date_order = (0.42, 0.55)
     level_name = "price over its lowest"
     sign: ClassVar[int] = 1
 
