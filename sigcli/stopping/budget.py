@@ -26,8 +26,6 @@ from sigcli.stopping.layout import StoppingSetup
 
 AIM = 0.9
 """A fit aims at this share of the accuracy, since its own measure of the width has noise."""
-RESOLUTION = 2
-"""Validation measures the grid's cost once sampling adds at most this many times the accuracy."""
 USABLE_GAP, USABLE_GRID = 0.01, 0.02
 """A job without a target goes on only while the gap or the grid costs more than this."""
 DEFAULT_WORK, MOST_WORK = 4, 100
@@ -88,7 +86,8 @@ def fit_within_budget(chain: Chain, plan: Planner, progress: Progress) -> Attemp
         # A new learner starts small, and must be given its chance to grow.
         helps = name == "learner" or found.excess <= max((1 - LEAST_GAIN) * latest.excess, 1)
         if helps:
-            latest, exhausted = found, exhausted - {"effort"}
+            # What did not help before may do so now that something else no longer holds it back.
+            latest, exhausted = found, set()
         else:
             exhausted.add(name)
         if found.excess < best.excess and (helps or name == "effort"):
@@ -148,10 +147,10 @@ def _excess(scenario: Scenario, effort: float, progress: Progress) -> tuple[floa
     if of_gap < 1 and orders(setup):
         pricer = Pricer(scenario, Stream.VALIDATION)
         price = pricer.price(paths, progress)
-        enough = (
-            paths * (price.parts[2] / RESOLUTION / setup.accuracy) ** 2 if setup.accuracy else 0
-        )
-        price = pricer.price(max(min(1024 * round(enough / 1024), usual), paths), progress)
+        if setup.accuracy:
+            # On fewer paths, the change between the two grids would be lost in their noise.
+            enough = min(paths * (price.parts[2] / setup.accuracy) ** 2, effort * usual)
+            price = pricer.price(max(1024 * round(enough / 1024), paths), progress)
     gap, grid, _ = price.parts
     # The test paths may take as much more work as the fit has.
     of_width = (

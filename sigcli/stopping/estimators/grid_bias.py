@@ -115,8 +115,9 @@ class GridBias:
         return low, upper.value + shift + margin(upper)
 
     def _allowance(self, shrink: float) -> float:
-        # With more paths, the change would hold less of their noise.
-        size = math.sqrt(max(self.change.value**2 - (1 - shrink**2) * self.change.stderr**2, 0))
+        # With more paths, the change would hold less of their noise, and may yet be half of it.
+        noise = (1 - shrink**2) * self.change.stderr**2
+        size = math.sqrt(max(self.change.value**2 - noise, noise / 4))
         return math.hypot(self.doubt * size / Z_95, self.allowance)
 
 
