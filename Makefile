@@ -13,7 +13,7 @@ INSTALLED := $(VENV)/.installed-$(TORCH)
 DEVELOPED := $(VENV)/.developed-$(TORCH)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test standin lint smoke headlines audit reference bench commands peers scaling table1 table2 tables signatory
+.PHONY: help install run test standin lint smoke headlines audit reference figures bench commands peers scaling table1 table2 tables signatory
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -38,8 +38,12 @@ lint: $(DEVELOPED) ## Check style, types and the direction of imports
 smoke: $(DEVELOPED) ## Run every solver and experiment at a tiny size
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/smoke.py
 
-reference: $(INSTALLED) ## Write the reference page from the docstrings
+reference: $(INSTALLED) ## Write docs/reference/api.md from the docstrings
 	$(BIN)/python docs/reference.py
+
+figures: $(DEVELOPED) ## Measure the tables of docs/reference/figures.md; ARGS=intervals does one section
+	@$(BIN)/python -c "import pfhedge" 2>/dev/null || $(PIP) --no-deps pfhedge tqdm
+	$(BIN)/python -m benchmarks.figures $(ARGS)
 
 headlines: $(DEVELOPED) ## Check the manual's gaps and intervals, with the default networks
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/headlines.py
@@ -47,7 +51,7 @@ headlines: $(DEVELOPED) ## Check the manual's gaps and intervals, with the defau
 audit: $(DEVELOPED) ## Price each pair of features beside oracles; ARGS="--seed 5 --cases 20 --accuracy 0.005"
 	$(BIN)/python -m benchmarks.audit $(ARGS)
 
-bench: commands $(if $(AGAINST),,peers) ## Both of the next; with AGAINST=18469ab, only the first
+bench: commands $(if $(AGAINST),,peers) ## Both of the next; with AGAINST=COMMIT, only the first
 
 commands: $(INSTALLED) ## Time whole commands, beside a commit AGAINST; ARGS="default --together"
 	$(BIN)/python -m benchmarks.commands $(if $(AGAINST),--against $(AGAINST)) $(ARGS)

@@ -1,5 +1,9 @@
-"""`trading` on single series of 2,500 days: random walks, and prices that revert to a mean."""
+"""`trading` on single series of 2,500 days: random walks, and prices that revert to a mean.
 
+`python -m benchmarks.histories` takes the number of each kind.
+"""
+
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -30,15 +34,15 @@ def fit(prices: NDArray[Any], **keys: Any) -> tuple[sigcli.Result, sigcli.Fitted
         )
 
 
-def main() -> None:
+def main(walks: int = WALKS, reverting: int = REVERTING) -> None:
     fresh = series(FRESH_DAYS, DECAY, seed=REVERTING)
     # The best rule knows the level, and bets on a return to it.
     most = np.sign(100 - fresh[:-1]) @ np.diff(fresh)
-    columns = ["`rebase`", f"Walks of {WALKS} with a profit beyond two errors"]
+    columns = ["`rebase`", f"Walks of {walks} with a profit beyond two errors"]
     print_header("Histories", [*columns, "Share of the best profit: mean", "least"])
     for keys in ({"rebase": "ratio", "trailing": 60}, {"rebase": "none"}):
-        costs = [fit(series(DAYS, 1, seed), **keys)[0].estimates["cost"] for seed in range(WALKS)]
-        rules = (fit(series(DAYS, DECAY, seed), **keys)[1] for seed in range(REVERTING))
+        costs = [fit(series(DAYS, 1, seed), **keys)[0].estimates["cost"] for seed in range(walks)]
+        rules = (fit(series(DAYS, DECAY, seed), **keys)[1] for seed in range(reverting))
         shares = [rule(fresh)["position"].fillna(0)[:-1] @ np.diff(fresh) / most for rule in rules]
         lucky = sum(cost.value < -2 * cost.stderr for cost in costs)
         print_row(
@@ -47,4 +51,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -1,9 +1,10 @@
-"""Reading large files of paths, beside `pandas.read_csv`: python -m benchmarks.reader
+"""Reading large files of paths, beside `pandas.read_csv`: python -m benchmarks.reader [PATHS]
 
 Each file is read in a fresh process, whose peak memory is then that of the reading.
 """
 
 import resource
+import sys
 import time
 from collections.abc import Callable
 from multiprocessing import get_context
@@ -31,8 +32,8 @@ FILES = {
 }
 
 
-def write(file: Path, query: str) -> None:
-    returns = np.random.default_rng(0).normal(0, 0.2 / STEPS**0.5, (PATHS, STEPS))
+def write(file: Path, query: str, paths: int) -> None:
+    returns = np.random.default_rng(0).normal(0, 0.2 / STEPS**0.5, (paths, STEPS))
     wide = pd.DataFrame(100 * np.exp(np.pad(returns.cumsum(1), [(0, 0), (1, 0)])))
     long = wide.rename_axis(index="path", columns="time").stack().reset_index(name="price")
     with duckdb.connect() as connection:
@@ -54,15 +55,15 @@ def cost(read: Callable[[Path], object], file: Path) -> tuple[float, float]:
     return time.process_time() - start, (peak - before) / 1024
 
 
-def main() -> None:
+def main(paths: int = PATHS) -> None:
     print_header(
-        f"Reading {PATHS:,} paths of {STEPS + 1} prices",
+        f"Reading {paths:,} paths of {STEPS + 1} prices",
         ["File", "MB", "CPU seconds", "MB of memory", "pandas.read_csv"],
     )
     with TemporaryDirectory() as folder, get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for name, (suffix, query) in FILES.items():
             file = Path(folder, f"paths.{suffix}")
-            pool.apply(write, (file, query))
+            pool.apply(write, (file, query, paths))
             seconds, memory = min(pool.apply(cost, (read_and_check, file)) for _ in range(ROUNDS))
             peer = f"{pool.apply(cost, (pd.read_csv, file))[0]:.2f}" if suffix == "csv" else ""
             size = file.stat().st_size / 1e6
@@ -70,4 +71,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -14,9 +14,9 @@ import sigcli
 from sigcli.core import keys
 from sigcli.core.settings import Settings
 
-PAGE = Path(__file__).parent / "reference.md"
+PAGE = Path(__file__).parent / "reference" / "api.md"
 """Tests and `make reference` know the page only by this name."""
-HEAD = """# Reference
+HEAD = """# Classes and functions
 
 Every public name of `sigcli`. `help(sigcli.Heston)` and `sigcli list heston` give the same text.
 `make reference` writes this page from the docstrings."""
