@@ -21,10 +21,11 @@ def examples(repository):
 
 
 def test_the_docs_show_the_examples_that_are_tested(repository, examples):
-    page = (repository / "docs/extending.md").read_text(encoding="utf-8")
+    pages = [repository / "docs" / part / "extending.md" for part in ("guide", "reference")]
+    shown = "".join(page.read_text(encoding="utf-8") for page in pages)
     for name in ("cev.py", "model/cev.yaml", "damping.py", "payoff/damping.yaml", "shortfall.py"):
         text = (examples / name).read_text(encoding="utf-8")
-        assert text in page
+        assert text in shown
         assert len(text.splitlines()) < 40
 
 
