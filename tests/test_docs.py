@@ -13,10 +13,14 @@ from markdown_it import MarkdownIt
 import sigcli
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 SMALL = ["paths.train=64", "paths.validation=64", "paths.test=64"]
 # A line with its continuations, or with the document that it is fed.
 COMMAND = re.compile(r"^.*<<(\w+)\n(?:.*\n)*?\1$|^(?:.*\\\n)*.+$", re.MULTILINE)
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def tokens(page):
@@ -49,7 +53,7 @@ def run_commands(script, cli):
                 shlex.join(words + SMALL * (words[0] == "run" and "model=history" not in words))
             )
             assert "could not be drawn" not in outcome.err
-        elif program == "cat":
+        elif program in ("cat", "mkdir"):
             subprocess.run(["sh", "-c", command], check=True)
         else:
             check_setup_command(program, words)
@@ -58,30 +62,27 @@ def run_commands(script, cli):
 @pytest.mark.parametrize(
     "page",
     [
-        "README.md",
-        "docs/tutorial.md",
-        "docs/signatures.md",
-        "docs/contracts.md",
-        "docs/markets.md",
-        "docs/hedging.md",
-        "docs/histories.md",
+        ROOT / "README.md",
+        *sorted(ROOT.glob("docs/guide/*.md")),
+        ROOT / "docs/reference/signatures.md",
     ],
+    ids=name_of,
 )
 def test_every_block_runs(cli, monkeypatch, page):
     run, names = sigcli.run, {}
     monkeypatch.setattr(sigcli, "run", lambda *words, **keys: run(*words, *SMALL, **keys))
-    assert blocks(ROOT / page)
-    for language, code in blocks(ROOT / page):
+    assert blocks(page)
+    for language, code in blocks(page):
         if language == "python":
             exec(code, names)
-        elif language != "text":
+        elif language not in ("text", "math", "yaml"):
             assert language == "sh", "teach this test to run the block"
             run_commands(code, cli)
 
 
 def test_the_worked_signature_is_right():
-    page, names = ROOT / "docs/background.md", {}
-    ((_, code),) = blocks(page)
+    page, names = ROOT / "docs/guide/signatures.md", {}
+    code = next(code for language, code in blocks(page) if language == "python")
     exec(code, names)
     rows = re.findall(r"^\| \w+ rise \|(.*)\|$", page.read_text(encoding="utf-8"), re.MULTILINE)
     table = [[float(cell) for cell in row.split("|")] for row in rows]
@@ -96,7 +97,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.content.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_resolve(page):
     parts = [part for token in tokens(page) for part in token.children or []]
     for link in filter(None, (part.attrs.get("href") or part.attrs.get("src") for part in parts)):
@@ -109,6 +110,5 @@ def test_links_resolve(page):
 
 def test_the_readme_leads_to_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert [
-        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme
-    ] == []
+    pages = map(name_of, ROOT.glob("docs/**/*.md"))
+    assert [page for page in pages if f"({page})" not in readme] == []
