@@ -3,6 +3,7 @@
 import csv
 import glob
 import gzip
+import json
 import operator
 import os
 import pickle
@@ -217,17 +218,25 @@ def _from_parquet(connection: Any, file: Path, schema: Schema, dialect: Dialect)
         source = "read_parquet(?, hive_partitioning = false)"
         return connection.execute(f"SELECT {cells} FROM {source} {rest}", [name])
 
-    def stream(cells: str) -> Iterator[pd.Series]:
+    def stream(cells: str, zone: str | None = None) -> Iterator[pd.Series]:
         result = select(cells)
         while len(part := result.fetch_df_chunk(PART_ROWS // 2048)):
-            yield part.iloc[:, 0]
+            yield part.iloc[:, 0].dt.tz_convert(zone) if zone else part.iloc[:, 0]
 
     head, (count,) = select("*", f"LIMIT {HEAD_ROWS}").df(), select("count(*)").fetchone()
     dialect = replace(dialect, decimal=dialect.decimal or _decimal_mark(head))
-    rows, columns = range(1, count + 1), []
+    rows, columns, zones = range(1, count + 1), [], _zones(connection, name)
     for n, (title, dtype) in enumerate(head.dtypes.items(), start=1):
-        cells = partial(stream, f"#{n}")
+        cells = partial(stream, f"#{n}", zones.get(title))
         hashes = partial(stream, f"if(#{n} IS NULL, NULL, hash(#{n}))")
         column = Column(str(file), n, title.strip(), rows, dialect, cells)
         columns.append(replace(column, hashes=hashes) if dtype.kind == "O" else column)
     return Sheet(str(file), columns, schema, dialect)
+
+
+def _zones(connection: Any, name: str) -> dict[str, str | None]:
+    """Parquet holds moments in UTC. pandas notes each column's own zone beside them."""
+    query = "SELECT value FROM parquet_kv_metadata(?) WHERE key = 'pandas'"
+    notes = connection.execute(query, [name]).fetchall()
+    columns = [column for (note,) in notes for column in json.loads(note)["columns"]]
+    return {column["field_name"]: (column["metadata"] or {}).get("timezone") for column in columns}

@@ -81,12 +81,24 @@ def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
             unpaid = model.without_cash_dividends().simulate(noise, grid).channels
             if torch.equal(unpaid, batch.channels):
                 raise Fault("is True, but `simulate` pays no cash dividends; use `self.prices`")
+    with blaming(model, "risk_neutral"):
+        if isinstance(model, TradedModel) and model.has_known_forward:
+            _check_fair(underlying[:, 0] / model.forwards(grid.times())[:, None])
     with blaming(model, "proportional"):
         if isinstance(model, TradedModel) and model.scalable:
             noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
             doubled = model.started_at(2).simulate(noise, grid)
             if not matches(doubled.channels[:, : model.underlyings] / 2):
                 raise Fault("is True, but prices do not scale with `spot`; set it to False")
+
+
+def _check_fair(relative: Tensor) -> None:
+    """Prices over their forwards must have returns of mean zero."""
+    returns = (relative.diff(dim=0) / relative[:-1]).nan_to_num(0, 0, 0).sum(0)
+    # A crash that no path has shown may make up for a small drift.
+    unseen = ALARM / len(returns)
+    if abs(returns.mean()) > ALARM * returns.std() / len(returns) ** 0.5 + unseen:
+        raise Fault("is True, but prices do not grow at `rate − dividend` on average")
 
 
 def _check_centred(noise: Tensor, channels: Tensor, name: str) -> None:

@@ -37,8 +37,8 @@ class Signature(Settings):
     """Which features a rule sees. A key that is None is left to the solver."""
 
     depth: Annotated[int, within(f"[0, {MAX_DEPTH}]")] | None = None
-    """The truncation level N, or 0 for no terms. Left out, 2 for stopping, 0 for stopping on
-    many assets, and 3 for control."""
+    """The truncation level N, or 0 for no terms. Left out, 2 for stopping and hedging, 0 for
+    stopping on many assets, and 3 for control."""
     fading: Annotated[bool | HalfLives | None, OR_SWITCH] = None
     """Whether terms of the fading signature join in, or their half-lives in years. Left out, they
     do where they measure best, as for files and your own classes if those have memory.
@@ -50,7 +50,7 @@ class Signature(Settings):
     refinement: Annotated[int, within("[1, 1000]")] = 1
     """The sub-steps of the path within one control step."""
     with_state: bool | None = None
-    """Whether the state features join the signature's. Left out, they do for stopping only."""
+    """Whether the state features join the signature's. Left out, they do, except for control."""
     backend: Literal["native", "signatory"] = "native"
     """Which library computes signatures. Signatory needs `make signatory`."""
 

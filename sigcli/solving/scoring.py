@@ -85,15 +85,15 @@ def joined(parts: Sequence[Samples]) -> Samples:
 
 
 def _few_paths_notes(samples: Samples, quantities: dict[str, Quantity], overlap: int) -> list[str]:
-    """An error that a handful of paths decide is itself a guess, and mostly too small."""
+    """Where a handful of paths decide an estimate, its error is mostly what they leave unknown."""
     notes = []
     for name in (name for name in samples if quantities[name].main):
         width = min(max(overlap, 1), len(samples[name]))
         squares = (samples[name] - samples[name].mean()).unfold(0, width, width).sum(1).square()
         if squares.sum().square() < DECIDING_PATHS * squares.square().sum():
             notes.append(
-                f"a handful of independent test paths decide the error of {name}, which may so be "
-                "too small; use more of them, or an objective that weighs rare losses less"
+                f"a handful of independent test paths decide {name}; for a sharper figure, use "
+                "more of them, or an objective that weighs rare losses less"
             )
     return notes
 

@@ -122,10 +122,12 @@ def _sized_regression(
     each = _unfitted(setup, martingale).bytes_per_training_path
     room = min(HELD_BYTES * max(effort, 1), setup.hardware.budget_bytes()) // each
     train = min(train, max(int(room) // 1024, 4) * 1024)
+    cause = f"paths.train={setup.paths.train}" if setup.paths.train else f"steps={setup.grid.steps}"
     setup = setup.with_paths(train, 4096 if hedged else 2**15, _thinned(test, shape))
-    train = setup.paths.count(Stream.TRAIN)
     setup.hardware.require(
-        train * each, f"paths.train={train}", "a regression holds them all at once, so use fewer"
+        setup.paths.count(Stream.TRAIN) * each,
+        cause,
+        "a regression holds all steps of its training paths at once, so use fewer",
     )
     return setup
 

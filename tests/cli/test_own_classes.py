@@ -135,7 +135,28 @@ def test_sight_of_the_future_false_claims_and_wrong_shapes_are_named():
             batch = super().simulate(noise, grid)
             return Batch(batch.channels + 10, batch.innovations, batch.normals)
 
+    class Drifting(sigcli.GBM):
+        risk_neutral = True
+
+        def prices(self, excess_returns, grid):
+            return super().prices(excess_returns + 0.1 * grid.dt, grid)
+
+    class Capped(sigcli.Put):
+        vanilla = True
+
+        def reward(self, underlying):
+            return super().reward(underlying).clamp(max=10)
+
+    class Lagged(sigcli.StoppingPayoff):
+        dates_only = True
+
+        def path_reward(self, underlying, grid):
+            return underlying[:, 0].cummax(0).values
+
     for model, payoff, solver, message in (
+        (Drifting(), sigcli.Put(), sigcli.Dual(), "Drifting.risk_neutral is True"),
+        (sigcli.GBM(), Capped(), sigcli.Dual(), "Capped.reward is not .* `vanilla`"),
+        (sigcli.GBM(), Lagged(), sigcli.Dual(), "Lagged.dates_only is True"),
         (
             Exponential(),
             sigcli.Tracking(),

@@ -1,6 +1,7 @@
 """An observed path is read in the order of its times, which must be the rule's steps."""
 
 import io
+import json
 from datetime import date
 from pathlib import Path
 
@@ -168,7 +169,15 @@ def test_a_close_belongs_to_its_local_date(tmp_path, weekly_rule, zone, hour):
     closes = pd.Series([100, 99.5, 99], dates("D", 3, f"2027-01-04 {hour}").tz_localize(zone))
     closes.to_csv(tmp_path / "closes.csv")
     expected = weekly_rule(closes.set_axis(dates("D", 3, "2027-01-04")))
-    for path in (closes, tmp_path / "closes.csv"):
+    # This is how pandas records a column's zone in a Parquet file.
+    note = json.dumps({"columns": [{"field_name": "date", "metadata": {"timezone": zone}}]})
+    frame = pd.DataFrame({"date": closes.index, "price": closes.to_numpy()})
+    with pytest.importorskip("duckdb").connect() as connection:
+        connection.register("closes", frame)
+        connection.execute(
+            f"COPY closes TO '{tmp_path}/closes.parquet' (KV_METADATA {{pandas: '{note}'}})"
+        )
+    for path in (closes, tmp_path / "closes.csv", tmp_path / "closes.parquet"):
         pd.testing.assert_frame_equal(weekly_rule(path), expected)
 
 

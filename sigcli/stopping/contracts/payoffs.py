@@ -1,6 +1,6 @@
 """Rewards that the holder can claim on any of a set of dates."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import torch
 from torch import Tensor
@@ -122,11 +122,16 @@ class StoppingPayoff(Instrument):
                 raise Fault("is negative, though the class says `nonnegative`")
             if self.memoryless and self.remembers(underlying, grid):
                 raise Fault("changes with earlier prices, though the class says `memoryless`")
+            if self.vanilla and not self._is_vanilla(underlying, grid):
+                raise Fault("is not (sign · (S − strike))⁺, though the class says `vanilla`")
         with blaming(self, "alive"):
             check_series(lambda values: [self.alive(values, grid)], underlying)
             alive = self.alive(underlying, grid)
             if alive.dtype != torch.bool or (alive[1:] & ~alive[:-1]).any():
                 raise Fault("must give booleans that stay false once they are false")
+        with blaming(self, "dates_only"):
+            if not self.watches_steps and self._sees_between_dates(underlying, grid):
+                raise Fault("is True, but the contract also depends on prices between its dates")
         return super().check_methods(underlying, grid)
 
     def remembers(self, underlying: Tensor, grid: Grid) -> bool:
@@ -165,6 +170,19 @@ class StoppingPayoff(Instrument):
         if self._rewards_on_dates:
             return self.reward(on_dates(underlying))
         return on_dates(self.path_reward(underlying, grid))
+
+    def _is_vanilla(self, underlying: Tensor, grid: Grid) -> bool:
+        terms: Any = self
+        prices = self.schedule(grid).on_dates(underlying)[:, 0]
+        plain = (terms.sign * (prices - terms.strike)).relu()
+        return torch.allclose(self._offered(underlying, grid), plain, atol=1e-5 * terms.strike)
+
+    def _sees_between_dates(self, underlying: Tensor, grid: Grid) -> bool:
+        dates = list(self.schedule(grid).steps)
+        others = underlying.roll(1, dims=2)
+        others[dates] = underlying[dates]
+        same = torch.allclose(self._offered(others, grid), self._offered(underlying, grid))
+        return not (same and self.alive(underlying, grid).all())
 
     def _rights(self, grid: Grid) -> Rights:
         return rights_on(self.schedule(grid), self.rights, self.waiting)
