@@ -17,6 +17,7 @@ from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
+from sigcli.models.base import Model
 from sigcli.solving.comparison import is_convincing, validated_gain
 from sigcli.solving.risks import risks, score_risks
 from sigcli.solving.scoring import Evaluation, Samples, score
@@ -64,6 +65,8 @@ def evaluate(setup: ControlSetup, policy: Policy, progress: Progress) -> Evaluat
         found = _score_mean(setup, policy, benchmark, progress)
     if policy.dynamics.calculus == "stratonovich" and policy.dynamics.noise_sees_state:
         found = _with_scheme_error(setup, policy, found)
+        if policy.dynamics.drivers > 1 and isinstance(setup.model, Model):
+            found = _with_area_error(setup, policy, found)
     if policy.scale.any():
         return found
     return replace(found, notes=[*found.notes, setup.payoff.no_gain_note])
@@ -110,7 +113,7 @@ def _score_mean(
 def _with_scheme_error(setup: ControlSetup, policy: Policy, found: Evaluation) -> Evaluation:
     """At its least order, the Taylor scheme converges so slowly that its error can dwarf that of
     sampling. The same paths under another order show its size."""
-    order, drivers, cost = policy.dynamics.order, policy.dynamics.drivers, found.estimates["cost"]
+    order, drivers = policy.dynamics.order, policy.dynamics.drivers
     other = copy.copy(policy)
     other.dynamics = Dynamics(
         setup, order + 2 if drivers ** (order + 2) <= MAX_SCHEME_WORDS else order - 1
@@ -118,15 +121,43 @@ def _with_scheme_error(setup: ControlSetup, policy: Policy, found: Evaluation) -
     paths = range(min(SCHEME_PATHS, setup.paths.count(Stream.TEST)))
     batches = list(setup.sampler.batches(Stream.TEST, policy.footprint, paths))
     ours, others = (torch.cat([rule(b.channels).cost for b in batches]) for rule in (policy, other))
-    change = float((others - ours).mean())
+    remedy = "payoff.scheme_order" if order < MAX_SCHEME_ORDER else "steps"
+    return _allowing(setup, found, ours, others, f"the scheme of order {order}; raise {remedy}")
+
+
+def _with_area_error(setup: ControlSetup, policy: Policy, found: Evaluation) -> Evaluation:
+    """Straight lines between simulated points miss the areas that several channels enclose. Their
+    variance falls with the power 4H − 1 of the step, and paths with twice the points show it."""
+    refinement = 2 * setup.signature.refinement
+    finer = replace(setup, signature=setup.signature.model_copy(update={"refinement": refinement}))
+    dynamics, ours, others = Dynamics(finer), [], []
+    paths = range(min(SCHEME_PATHS, setup.paths.count(Stream.TEST)))
+    for batch in finer.sampler.batches(Stream.TEST, policy.footprint, paths):
+        course = policy(batch.channels[::2])
+        ours.append(course.cost)
+        others.append(dynamics.run(*dynamics.drive(batch.channels), course.controls).cost)
+    factor = 1 / (1 - 2 ** -min(4 * setup.model.roughness - 1, 1))
+    cause = "the driver's areas between the steps; raise signature.refinement"
+    return _allowing(setup, found, torch.cat(ours), torch.cat(others), cause, factor)
+
+
+def _allowing(
+    setup: ControlSetup,
+    found: Evaluation,
+    ours: Tensor,
+    others: Tensor,
+    cause: str,
+    factor: float = 1.0,
+) -> Evaluation:
+    """For a bias that is this multiple of the change from our costs to the others."""
+    cost, change = found.estimates["cost"], factor * float((others - ours).mean())
     biases = {"cost": change, "risk": change}
     if objective := risk_measure(setup):
-        biases["risk"] = float(objective.of(others) - objective.of(ours))
+        biases["risk"] = factor * float(objective.of(others) - objective.of(ours))
     if improvement := found.estimates.get("improvement"):
         biases["improvement"] = change * (100 + abs(improvement.value)) / cost.value
     estimates = {name: e.allowing(biases.get(name, 0)) for name, e in found.estimates.items()}
     notes = list(found.notes)
     if abs(change) > max(2 * cost.stderr, 1e-3 * abs(cost.value)):
-        remedy = "payoff.scheme_order" if order < MAX_SCHEME_ORDER else "steps"
-        notes.append(f"most of the error is that of the scheme of order {order}; raise {remedy}")
+        notes.append(f"most of the error is that of {cause}")
     return replace(found, estimates=estimates, notes=notes)

@@ -12,7 +12,7 @@ from sigcli.solving.steered import best_size
 PATHS = 256
 SEARCHED = 2**14
 """The path-steps that a search for a mean's best step is tried on."""
-NO_STEP = 1e-9
+NO_STEP = ROUNDING = 1e-9
 
 
 @torch.no_grad()
@@ -33,8 +33,10 @@ def set_start(setup: ControlSetup, policy: Policy) -> float:
             trials = control[..., None] + direction[..., None] * sizes.to(control)
             starts, paths = (part.repeat_interleave(len(sizes), -1) for part in (start, moves))
             cost = dynamics.run(starts, paths, trials.flatten(2)).cost.view(-1, len(sizes))
-            cost = torch.stack([*map(objective.of, cost.T)]) if objective else cost.mean(0)
-            return cost.nan_to_num(math.inf, math.inf, math.inf)
+            risk = torch.stack([*map(objective.of, cost.T)]) if objective else cost.mean(0)
+            # A variance ignores a sure cost, and a huge one would round the variance away.
+            risk = risk + ROUNDING * cost.abs().mean(0)
+            return risk.nan_to_num(math.inf, math.inf, math.inf)
 
         return best_size(costs)
 

@@ -12,7 +12,7 @@ from sigcli.core.settings import Settings
 
 
 def check_series(compute: Callable[[Tensor], list[Tensor]], path: Tensor) -> None:
-    """Each series has a value at each time, which the path's later values do not change."""
+    """Each series has a value at each time, which neither later values nor other paths change."""
     series = compute(path)
     if not isinstance(series, list):
         raise Fault(f"must return a list of tensors, not {type(series).__name__}")
@@ -23,6 +23,11 @@ def check_series(compute: Callable[[Tensor], list[Tensor]], path: Tensor) -> Non
         for before, after in zip(series, compute(altered), strict=True):
             if not torch.allclose(before[:cut], after[:cut]):
                 raise Fault(f"sees the future: rows before {cut} change with the later ones")
+    half = slice(path.shape[2] // 2)
+    for before, after in zip(series, compute(path[..., half]), strict=True):
+        rounding = 1e-4 * float(before.double().abs().max())
+        if not torch.allclose(before[:, half].double(), after.double(), atol=rounding):
+            raise Fault("mixes the paths, which run along the last axis; reduce over another axis")
 
 
 def expect(

@@ -15,21 +15,26 @@ class _Trait:
     describes: tuple[str, ...]
 
     def is_outdated_by(self, cls: type) -> bool:
-        if self.describes:
-            return any(_defines(cls, method) for method in self.describes)
-        return any(
-            isfunction(member) or isinstance(member, property)
+        methods = [
+            name
             for name, member in vars(cls).items()
+            if isfunction(member) or isinstance(member, property)
             # pydantic gives a class with private attributes a `model_post_init` of its own.
             if not name.startswith(("__", "model_"))
-        )
+        ]
+        if not self.describes:
+            return bool(methods)
+        # Any method may rest on a private one.
+        inherited = {name for parent in cls.__mro__[1:] for name in vars(parent)}
+        replaces_private = any(name.startswith("_") and name in inherited for name in methods)
+        return replaces_private or any(_defines(cls, method) for method in self.describes)
 
 
 def trait(undeclared: Value, *describes: str) -> Value:
     """Defines a class attribute that states a fact about these methods, or about all methods.
 
-    A subclass inherits the fact until it overrides one of them. The attribute then has the
-    `undeclared` value again, unless the subclass states the fact itself.
+    A subclass inherits the fact until it overrides one of them, or a private method. The attribute
+    then has the `undeclared` value again, unless the subclass states the fact itself.
     """
     return cast(Value, _Trait(undeclared, describes))
 

@@ -127,7 +127,8 @@ def _expiries(sheet: Sheet, today: date | None) -> tuple[NDArray[Any], date | No
             f"{sheet.source}, {column}: holds dates; set valuation_date=YYYY-MM-DD, or name a "
             "column of years or days, as in 'columns={days:NAME}'"
         )
-    return (times - spelling.days(pd.Timestamp(today))) / YEAR, today
+    # Today has no time of day, so an expiry's cannot count.
+    return (np.floor(times) - spelling.days(pd.Timestamp(today))) / YEAR, today
 
 
 def _check_volatilities(source: str, quotes: pd.DataFrame) -> None:

@@ -54,6 +54,10 @@ class Market:
         self.escrow = (self.cash / self.growth).flip(0).cumsum(0).flip(0) * self.growth
         """The part of each time's price that the cash dividends to come will take."""
 
+    @property
+    def pays_dividends(self) -> bool:
+        return bool(self.cash.any() or (self.yields != 1).any())
+
     def prices(self, channels: Tensor) -> Tensor:
         """(steps + 1, assets, paths), from the simulated steps."""
         return channels[:: self.setup.signature.refinement, : self.setup.model.underlyings]

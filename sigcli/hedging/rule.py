@@ -16,6 +16,7 @@ from sigcli.hedging.layout import HedgingSetup
 from sigcli.hedging.market import Market
 from sigcli.hedging.policies import BandPolicy
 from sigcli.hedging.problems import Trading
+from sigcli.models.base import TradedModel
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.comparison import is_convincing, validated_gain
 from sigcli.solving.risks import risks, score_risks
@@ -109,4 +110,9 @@ class HedgingRule(Rule[Trading, BandPolicy]):
             raise InputError(
                 f"model={setup.model.label()}: has {setup.model.underlyings} assets, and the "
                 f"stored rule trades {self.module.assets}"
+            )
+        if Market(self.setup).pays_dividends and not isinstance(setup.model, TradedModel):
+            raise InputError(
+                f"model={setup.model.label()}: has no dividends, which the stored rule's shares "
+                "earn; score it on a model, or fit a rule on prices that include the dividends"
             )

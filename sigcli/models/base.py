@@ -25,7 +25,10 @@ from sigcli.models.laws import Mixture, Transform
 
 KEPT_GRIDS = 8
 """A job alternates between a few grids, for each of which a model caches its tables."""
-LAW = ("simulate", "prices")
+LAW = (
+    *("simulate", "prices", "after_dividends", "ex_dividend", "payments", "dividends"),
+    *("discount_rate", "discounts", "share_discounts"),
+)
 """The methods that decide the law of a traded model's prices."""
 LEAST_HURST = 0.01
 """In a fit. Prices converge too slowly on any grid below this."""

@@ -15,6 +15,7 @@ from sigcli.core.noise import Noise, Stream
 from sigcli.models.base import Model, TradedModel
 
 PATHS = 2048
+MOST_SOURCES = 64
 ALARM = 7.0
 """Standard errors. Even over thousands of steps, chance does not reach this."""
 JUMP = 10.0
@@ -40,6 +41,13 @@ def check_model(model: Model, grid: Grid, dtype: torch.dtype) -> None:
     _check_claims(model, batch, grid)
     if isinstance(model, TradedModel):
         check_characteristic_function(model, grid.horizon)
+        with blaming(model, "simulate"):
+            starts = batch.channels[0, 0]
+            if model.underlyings == 1 and not ((starts / model.spots[0] - 1).abs() < 1e-4).all():
+                raise Fault(
+                    f"must start each path at `spot`, which is {model.spots[0]:g}, but row 0 of "
+                    f"the price has {starts[0]:g}"
+                )
     with blaming(model, "state"):
         check_series(lambda channels: model.state(channels, grid), batch.channels)
     if batch.innovations is not None:
@@ -83,7 +91,7 @@ def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
                 raise Fault("is True, but `simulate` pays no cash dividends; use `self.prices`")
     with blaming(model, "risk_neutral"):
         if isinstance(model, TradedModel) and model.has_known_forward:
-            _check_fair(underlying[:, 0] / model.forwards(grid.times())[:, None])
+            _check_fair(underlying[:, 0] / model.forwards(grid.times())[:, None], batch)
     with blaming(model, "proportional"):
         if isinstance(model, TradedModel) and model.scalable:
             noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
@@ -92,9 +100,15 @@ def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
                 raise Fault("is True, but prices do not scale with `spot`; set it to False")
 
 
-def _check_fair(relative: Tensor) -> None:
+def _check_fair(relative: Tensor, batch: Batch) -> None:
     """Prices over their forwards must have returns of mean zero."""
     returns = (relative.diff(dim=0) / relative[:-1]).nan_to_num(0, 0, 0).sum(0)
+    if batch.innovations is not None:
+        # What the noise explains of the returns has mean zero, and would only hide a drift.
+        terms = [batch.innovations, *([] if batch.normals is None else [batch.normals**2 - 1])]
+        noise = torch.cat(terms, 1)[:, :MOST_SOURCES].double().sum(0).T
+        slopes = torch.linalg.lstsq(noise - noise.mean(0), returns[:, None], driver="gelsd")[0]
+        returns = returns - noise @ slopes[:, 0]
     # A crash that no path has shown may make up for a small drift.
     unseen = ALARM / len(returns)
     if abs(returns.mean()) > ALARM * returns.std() / len(returns) ** 0.5 + unseen:

@@ -86,6 +86,7 @@ def solve(
                 update={"paths": job.paths.model_copy(update={"test": found.paths})}
             )
             rule = rule if scored_only else replace(rule, job=job)
+        on_reuse = _other_rate(rule, job) + _strangeness(rule, setup) if scored_only else []
         result = Result(
             status="ok",
             problem=_statement(job, scored.setup, rule),
@@ -95,7 +96,7 @@ def solve(
             method=job.solver.method(setup),
             references=references.exact,
             published={} if scored_only else references.published,
-            notes=found.notes + (_strangeness(rule, setup) if scored_only else []),
+            notes=found.notes + on_reuse,
             tables=found.tables,
             paths={"train": rule.rule.setup.training_paths, "test": found.paths},
             provenance=provenance(job),
@@ -129,6 +130,14 @@ def _check_plausible(found: Evaluation, references: References) -> None:
                 f"the job fails its own check: {own} is {found.estimates[own]}, which cannot be "
                 f"right beside the exact {exact:.6g}; no figure of it can be trusted"
             )
+
+
+def _other_rate(rule: FittedRule, job: Job) -> list[str]:
+    """Another kind of model brings its own default, which is easily overlooked."""
+    fitted, model = rule.job.model, job.model
+    if type(model) is type(fitted) or model.discount_rate == fitted.discount_rate:
+        return []
+    return [f"the rate here is {model.discount_rate}, and was {fitted.discount_rate} in the fit"]
 
 
 def _strangeness(rule: FittedRule, setup: Setup[Any]) -> list[str]:

@@ -11,7 +11,7 @@ def as_csv(table: Table) -> str:
 
 
 def as_lines(table: Table) -> list[str]:
-    """Without the errors, which only set how many digits are shown."""
+    """An error stands in brackets, in units of the last digit: 0.57(24) is 0.57 ± 0.24."""
     columns = []
     for name, values in table.items():
         if not name.endswith("_stderr"):
@@ -24,4 +24,7 @@ def as_lines(table: Table) -> list[str]:
 def _shown(value: float | None, stderr: float | None) -> str:
     if value is None:
         return ""
-    return f"{value:.6g}" if stderr is None else Estimate(value, stderr).rounded(value)
+    if stderr is None:
+        return f"{value:.6g}"
+    estimate = Estimate(value, stderr)
+    return f"{estimate.rounded(value)}({stderr * 10**estimate.decimals:.0f})"

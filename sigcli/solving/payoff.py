@@ -23,7 +23,7 @@ class Payoff(Component):
     """The keys that hold prices, if it has them. They must be in the units of rebased paths."""
     stand_ins: ClassVar[dict[str, str]] = {}
     """Names of solvers, each with the `module.Class` that solves this payoff in its place."""
-    memoryless: ClassVar[bool] = trait(False, "reward", "path_reward", "level", "price")
+    memoryless: ClassVar[bool] = trait(False, "reward", "path_reward", "rewards", "level", "price")
     """Whether its reward is a function of the present prices alone."""
 
     @property

@@ -64,6 +64,7 @@ def answers(scenario: Scenario, channels: Tensor) -> Answers:
 
 
 def outcomes(scenario: Scenario, batch: Batch) -> dict[str, Tensor]:
+    """For each path: the `exercise_time`, NaN if there is none, and the `payoff`."""
     setup, machine, valuation = scenario.setup, scenario.valuer.machine, scenario.valuation(batch)
     contract: Any = setup.payoff
     exercised = torch.from_numpy(decisions(scenario, valuation, restarts=False).exercises)

@@ -279,3 +279,11 @@ def test_a_key_on_a_large_bound_gets_a_note():
     found = Fit(np.array([999.996]), np.array([150.0]), *np.zeros((3, 1)), converged=True)
     (note,) = _doubts([Parameter("kappa", 1.5, 0, 1000, 1.5)], found)
     assert "ends on its bound" in note
+
+
+def test_an_expirys_hour_does_not_count_from_midnight(fit):
+    quotes = sigcli.european(sigcli.GBM(volatility=0.25), [98, 100, 102], 7 / 365)
+    quotes = quotes[["strike", "put"]].rename(columns={"put": "price"})
+    quotes = quotes.assign(type="put", expiry="2027-01-11 16:00-05:00")
+    found = fit(quotes, sigcli.GBM(spot=100, rate=0.05, dividend=0), valuation_date="2027-01-04")
+    assert_found(found, {"volatility": 0.25})

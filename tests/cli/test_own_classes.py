@@ -139,7 +139,7 @@ def test_sight_of_the_future_false_claims_and_wrong_shapes_are_named():
         risk_neutral = True
 
         def prices(self, excess_returns, grid):
-            return super().prices(excess_returns + 0.1 * grid.dt, grid)
+            return super().prices(excess_returns + 0.02 * grid.dt, grid)
 
     class Capped(sigcli.Put):
         vanilla = True
@@ -153,8 +153,18 @@ def test_sight_of_the_future_false_claims_and_wrong_shapes_are_named():
         def path_reward(self, underlying, grid):
             return underlying[:, 0].cummax(0).values
 
+    class Fixed(sigcli.TradedModel):
+        def simulate(self, noise, grid):
+            return sigcli.GBM().simulate(noise, grid)
+
+    class Relative(sigcli.StoppingPayoff):
+        def reward(self, underlying):
+            return underlying[:, 0] - underlying[:, 0].mean(1, keepdim=True)
+
     for model, payoff, solver, message in (
-        (Drifting(), sigcli.Put(), sigcli.Dual(), "Drifting.risk_neutral is True"),
+        (Fixed(spot=80), sigcli.Put(), sigcli.Dual(), "Fixed.simulate must start each path at"),
+        (sigcli.GBM(), Relative(), sigcli.Dual(), "Relative.reward mixes the paths"),
+        (Drifting(volatility=0.8), sigcli.Put(), sigcli.Dual(), "Drifting.risk_neutral is True"),
         (sigcli.GBM(), Capped(), sigcli.Dual(), "Capped.reward is not .* `vanilla`"),
         (sigcli.GBM(), Lagged(), sigcli.Dual(), "Lagged.dates_only is True"),
         (

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import sigcli
 from tests.control.problems import Investor
@@ -86,3 +87,32 @@ def test_a_rule_of_format_2_is_scored_with_the_integral_of_its_fit(cli, reposito
     old, again = sigcli.Result.load("old"), sigcli.Result.load("again")
     assert "Stratonovich" in again.problem["method"]
     assert again.estimates["cost"].value == pytest.approx(old.estimates["cost"].value, rel=1e-5)
+
+
+class Area(sigcli.ControlProblem):
+    """Costs the square of twice Lévy's area, whose mean is the squared horizon at H = 1/2."""
+
+    def initial_state(self, driver):
+        return torch.zeros_like(driver[[0, 0, 0]])
+
+    def drift(self, state, control):
+        return torch.zeros_like(state)
+
+    def diffusion(self, state, move):
+        return torch.stack([move[0], move[1], state[0] * move[1] - state[1] * move[0]])
+
+    def running_cost(self, time, state, control):
+        return control[0] ** 2
+
+    def terminal_cost(self, state):
+        return state[2] ** 2
+
+
+def test_the_error_covers_the_areas_between_the_steps():
+    """Straight lines on four steps miss a quarter of it."""
+    model, solver = sigcli.FBM(hurst=0.5, dimension=2), sigcli.LinearControl(updates=10)
+    result, _ = solve(model, Area(), solver, train=256, test=16384, horizon=2, steps=4)
+    cost = result.estimates["cost"]
+    assert cost.value == pytest.approx(3, rel=0.1)
+    assert cost.allowance == pytest.approx(1, rel=0.3)
+    assert "signature.refinement" in result.notes[0]

@@ -9,6 +9,7 @@ from sigcli.control.start import set_start
 from sigcli.core.progress import silent
 from sigcli.solving.approximators.training import Training
 from tests.control import problems
+from tests.helpers import solve
 
 
 def planned(case, solver, **keys):
@@ -50,3 +51,19 @@ def test_the_start_is_found_beyond_a_ridge():
     levels = torch.arange(0.0, 100, 5)
     costs = torch.stack([dynamics.run(*driver, dynamics.constant(u, driver[0])).cost.mean() for u in levels])  # fmt: skip
     assert policy.offset.item() == pytest.approx(levels[costs.argmin()].item(), rel=0.25)
+
+
+def test_a_variance_does_not_send_the_start_to_where_rounding_hides_it():
+    class Wasteful(sigcli.Tracking):
+        def drift(self, state, control):
+            return 0 * state
+
+    solver, sizes = sigcli.LinearControl(updates=20), {"train": 512, "test": 512, "steps": 10}
+    result, _ = solve(sigcli.FBM(), Wasteful(), solver, objective=sigcli.Variance(), **sizes)
+    assert result.estimates["cost"].value < 10
+
+
+def test_a_benchmark_beyond_the_bounds_has_no_exact_cost():
+    payoff, solver = sigcli.Execution(control_bounds=(0, 1)), sigcli.LinearControl(updates=5)
+    result, _ = solve(sigcli.FBM(), payoff, solver, train=64, test=64, horizon=0.5, steps=10)
+    assert "benchmark_cost" not in result.references

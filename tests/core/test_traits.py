@@ -43,3 +43,16 @@ def test_a_trait_can_be_stated_again_and_is_then_inherited():
 
     assert Child.weak_order is None
     assert not Child.risk_neutral
+
+
+def test_a_law_lapses_with_any_method_that_makes_the_prices():
+    class Percent(sigcli.GBM):
+        def after_dividends(self, prices, grid):
+            return prices
+
+    class Skewed(sigcli.GBM):
+        def _excess_returns(self, normals, grid):
+            return normals
+
+    for model in (Percent, Skewed):
+        assert not model.risk_neutral and model.log_characteristic_function is None

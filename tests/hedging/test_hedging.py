@@ -10,7 +10,7 @@ from scipy.stats import norm
 import sigcli
 from sigcli.hedging.band import follow
 from tests.dynamic_programme import least_entropic_risk
-from tests.helpers import TINY, assert_close, solve
+from tests.helpers import TINY, assert_close, gbm_paths, solve
 
 MARKET = sigcli.GBM(rate=0.08, dividend=0.03, volatility=0.3)
 
@@ -245,3 +245,10 @@ def test_a_trader_who_starts_against_a_bound_learns_to_leave_it(cost):
     keys = {"steps": 8, "approximator": sigcli.MLP(updates=100), "test": 4096}
     for seed in range(4):
         assert solve(*problem, seed=seed, **keys)[0].estimates["risk_reduction"].is_above(0, 4)
+
+
+def test_a_file_cannot_stand_in_for_shares_that_pay_dividends(cli):
+    np.save("paths.npy", gbm_paths(64, 4))
+    cli(f"run payoff=hedge model.dividend=0.03 model.rate=0.02 steps=4 {TINY} hydra.run.dir=fit")
+    assert "rate here is 0.05" in cli("evaluate fit model=merton").out
+    assert "has no dividends" in cli("evaluate fit model=recorded model.file=paths.npy", 2).err

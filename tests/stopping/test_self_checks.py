@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import sigcli
+from benchmarks import oracles
 from sigcli import GBM, Batch, Dual, Put
-from tests.helpers import solve
+from tests.helpers import assert_brackets, solve
 
 SIZES = {"train": 8192, "test": 16384, "steps": 10}
 
@@ -54,3 +55,21 @@ def test_a_lower_bound_above_what_any_price_can_be():
 
     with pytest.raises(sigcli.NumericalError, match="no price can be above 100"):
         solve(vouched_for(simulate=simulate), sigcli.Call(exercise_dates=5), Dual(), **SIZES)
+
+
+def test_a_barrier_that_no_path_reaches_gives_the_martingale_no_drift():
+    model = sigcli.MeanReverting(spot=1.82, rate=0.0275, volatility=0.306, level=2.1669, speed=8.9)
+    call = sigcli.Call(strike=2.592, exercise_dates=12, knock_out=(1.20538, None))
+    keys = {"horizon": 0.912, "steps": 24, "seed": 3197, "test": 4096}
+    found = solve(model, call, Dual(), **keys)[0].estimates
+    assert_brackets(found, oracles.on_a_grid(model, call, 0.912, 24))
+
+
+def test_an_override_of_rewards_is_what_is_priced():
+    class Triple(Put):
+        def rewards(self, underlying, grid):
+            return 3 * super().rewards(underlying, grid)
+
+    keys = {"horizon": 0.5, "steps": 10, "train": 4096, "test": 4096}
+    found = solve(GBM(), Triple(exercise_dates=5), Dual(), **keys)[0].estimates
+    assert_brackets(found, 3 * oracles.on_a_grid(GBM(), Put(exercise_dates=5), 0.5))

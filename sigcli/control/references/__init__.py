@@ -1,5 +1,7 @@
 """Exact optima and published figures: for reports and tests, never for a solver."""
 
+import torch
+
 from sigcli.control.display import SHOWN_PATHS
 from sigcli.control.problem import ControlSetup, risk_measure
 from sigcli.control.references.continuous_tracking import tracking_optimum
@@ -24,7 +26,8 @@ def compare(setup: ControlSetup, solver: Solver) -> References:
     exact, optimal = {}, None
     if optimum:
         exact[f"{prefix}cost"] = optimum.cost
-        if plain := optimum.benchmark_cost:
+        level = torch.tensor(payoff.benchmark(setup.grid.horizon) or 0.0, dtype=torch.float64)
+        if (plain := optimum.benchmark_cost) and payoff.admissible(level) == level:
             exact[f"{prefix}improvement"] = 100 * (plain - optimum.cost) / abs(plain)
             exact["benchmark_cost"] = plain
         if optimum.control is not None and not prefix:

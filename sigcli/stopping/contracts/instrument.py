@@ -24,7 +24,7 @@ Dates = Annotated[
     Steps | tuple[Time, ...] | Literal["american"],
     checked("must be a count in [1, 100000], a list of rising times or dates, or american"),
 ]
-CASH = ("choices", "reward", "path_reward", "level", "price")
+CASH = ("choices", "reward", "path_reward", "rewards", "level", "price")
 """The methods that say what a contract pays."""
 
 
@@ -40,7 +40,7 @@ class Instrument(Payoff):
     """Whether its cash is one option on `price`, a weighted sum or the highest of the assets."""
     vanilla: ClassVar[bool] = trait(False, *CASH, "alive")
     """Whether exercise pays (sign · (S − strike))⁺ on one asset."""
-    dates_only: ClassVar[bool] = trait(False, "choices", "path_reward", "alive")
+    dates_only: ClassVar[bool] = trait(False, "choices", "path_reward", "rewards", "alive")
     """Whether it looks at the prices only on its dates."""
     date_order: ClassVar[tuple[float, float] | None] = trait(None, *CASH)
     """For `american`: what a finite number of dates costs falls like a power of the step, within

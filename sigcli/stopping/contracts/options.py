@@ -127,6 +127,7 @@ class Put(Option):
 class MaxCall(Option):
     """A call on the dearest of several assets."""
 
+    # Its own `price` and features would make these traits lapse.
     trusted = thread_safe = memoryless = continuous = follows_price = True
     scales_with_strike = Option.scales_with_strike
     pooled_features = Option.shape_features

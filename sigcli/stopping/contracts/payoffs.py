@@ -54,7 +54,7 @@ class StoppingPayoff(Instrument):
 
     def choices(self, market: Market) -> list[Choice]:
         prices, grid = market.prices, market.grid
-        choices = self._rights(grid).choices(self._offered(prices, grid), self.may_lapse)
+        choices = self._rights(grid).choices(self.rewards(prices, grid), self.may_lapse)
         if not self.watches_steps:
             return choices
         knock_out = Move("knocked out", to=END, when=~self.alive(prices, grid), by="path")
@@ -67,7 +67,7 @@ class StoppingPayoff(Instrument):
         if self.memoryless and self._rewards_on_dates:
             last = self.reward(market.prices[-1:])[0]
         else:
-            last = self._offered(market.prices, market.grid)[-1]
+            last = self.rewards(market.prices, market.grid)[-1]
         return last.relu() if self.may_lapse else last
 
     @property
@@ -118,7 +118,7 @@ class StoppingPayoff(Instrument):
                 check_series(lambda values: [self.reward(values)], on_dates)
             else:
                 check_series(lambda values: [self.path_reward(values, grid)], underlying)
-            if self.nonnegative and (self._offered(underlying, grid) < 0).any():
+            if self.nonnegative and (self.rewards(underlying, grid) < 0).any():
                 raise Fault("is negative, though the class says `nonnegative`")
             if self.memoryless and self.remembers(underlying, grid):
                 raise Fault("changes with earlier prices, though the class says `memoryless`")
@@ -129,6 +129,9 @@ class StoppingPayoff(Instrument):
             alive = self.alive(underlying, grid)
             if alive.dtype != torch.bool or (alive[1:] & ~alive[:-1]).any():
                 raise Fault("must give booleans that stay false once they are false")
+        with blaming(self, "rewards"):
+            latest = self.schedule(grid).latest_dates(underlying)
+            check_series(lambda values: [self.rewards(values, grid)[latest]], underlying)
         with blaming(self, "dates_only"):
             if not self.watches_steps and self._sees_between_dates(underlying, grid):
                 raise Fault("is True, but the contract also depends on prices between its dates")

@@ -14,7 +14,8 @@ FEW_PATHS = 16384
 
 def advice(price: Price) -> list[Note]:
     notes = []
-    if price.held != price.scores.branches:
+    holds = price.scenario.opening([b.lower.value for b in price.held]).branch is not None
+    if holds and price.held != price.scores.branches:
         own = price.scores.branches[0].lower
         if price.estimates["lower"].value - own.value > max(2 * own.stderr, 1e-3 * own.value):
             notes.append(

@@ -104,6 +104,7 @@ def _of_branches(
     means = on_common_noise(stencil.scenarios, combine)
     found = means.over(paths, lambda _, done: progress("derivatives", done))
     setup = price.scenario.setup
+    precision = torch.finfo(setup.hardware.torch_dtype).eps
 
     def derivative(branch: int, order: int) -> Estimate:
         lower, upper = (
@@ -121,7 +122,8 @@ def _of_branches(
             order * share * lower[order].value,
         )
         return estimate.scaled(math.factorial(order)).allowing(
-            4 * torch.finfo(setup.hardware.torch_dtype).eps * lower[0].value,
+            # Today's price is rounded alike on all paths.
+            precision * max(4 * abs(lower[0].value), price.size / 2),
             math.hypot((upper[0].value - lower[0].value) / 2, off) / stencil.span**order,
         )
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from sigcli.core.estimate import Estimate
+from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.progress import Progress
 from sigcli.models.base import TradedModel
 from sigcli.stopping.estimators.derivatives import (
@@ -32,7 +32,7 @@ def greeks(price: Price, progress: Progress) -> Findings:
     except NoDerivativeError as reason:
         cause, *remedy = reason.args
         return Findings(notes=[Note(f"delta and gamma are left out, since {cause}", *remedy)])
-    return Findings(found)
+    return Findings(found, {name: Quantity(name) for name in found})
 
 
 def in_the_spot(price: Price, progress: Progress) -> list[Estimate]:

@@ -54,6 +54,13 @@ class Encoder(nn.Module):
         """The signature and the fading terms are the features from this one on."""
         self.term_count, self.normal_count = setup.layout.terms, setup.layout.normals
 
+    @property
+    def jump_term_count(self) -> int:
+        """These terms come last."""
+        setup = self.setup
+        has_any = self.martingale == "full" and _has_jump_terms(setup, setup.model)
+        return 2 * len(setup.payoff.jumps(setup.grid)) * has_any
+
     def fit(self, sampler: Sampler, batch: Batch) -> None:
         """From the training paths, of which `batch` is a sample."""
         self.features.fit(batch.channels)
@@ -124,18 +131,26 @@ def step_noise(
     terms += [normal.square().sub_(1) for normal in normals.unbind(1)]
     if normals.shape[1] <= setup.layout.crossed_normals:
         terms += [first * second for first, second in combinations(normals.unbind(1), 2)]
-    if setup.layout.jump_terms and isinstance(model, TradedModel) and model.underlyings == 1:
+    if _has_jump_terms(setup, model):
         terms += _jump_terms(setup, model, batch)
     return torch.stack(terms, dim=1), normals
 
 
-def _jump_terms(setup: StoppingSetup, model: TradedModel, batch: Batch) -> list[Tensor]:
+def _has_jump_terms(setup: StoppingSetup, model: Source) -> bool:
+    has_shock = isinstance(model, TradedModel) and model.price_shock is not None
+    return setup.layout.jump_terms and has_shock and model.underlyings == 1
+
+
+def _jump_terms(setup: StoppingSetup, model: Any, batch: Batch) -> list[Tensor]:
     """For each of the contract's jumps, a centred step and a centred hinge at its level."""
     jumps, terms = setup.payoff.jumps(setup.grid), []
-    if not (jumps and model.price_shock):
+    if not jumps:
         return []
     normal, deviation = model.price_shock(batch, setup.fine_grid)
-    prices = setup.payoff.price(batch.channels[1:, :1])
+    # The contract's price may be any function of the share's. To move it by the share's return
+    # keeps the terms centred, and is exact where the two are in proportion.
+    shares = batch.channels[:, :1]
+    prices = setup.payoff.price(shares)[:-1] * shares[1:, 0] / shares[:-1, 0]
     for jump in jumps:
         beyond = (prices / jump.level).log_().div_(deviation + 1e-30).nan_to_num_(-FAR)
         # This is where the rest of the step's move leads, which the normal has no part in.

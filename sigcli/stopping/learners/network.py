@@ -42,6 +42,9 @@ NEW_CLOCK_GAIN = 0.2
 """Damps a feature of the time that the start of an adaptation has never seen vary."""
 NEARLY_NEWTON = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2, refresh_every=40)
 """For a full martingale, which leaves little noise in the targets."""
+LEAST_JUMP_TERM = 0.03
+"""Of a barrier that few paths cross, a term shows little but its compensator. Scaled up, that would
+be a drift for the network to exploit."""
 TWIN_WEIGHT = 0.1
 GROUP_PATHS = 4
 """The errors of a full martingale count by their root mean square over this many paths, so that a
@@ -146,6 +149,7 @@ class NetworkValuer(Valuer):
             self.encoder.inherit(start.encoder)
         example = self.example(batch)
         term_sizes = example.terms.double().square().mean((0, 2)).sqrt()
+        term_sizes[len(term_sizes) - self.encoder.jump_term_count :].clamp_(min=LEAST_JUMP_TERM)
         heads.term_scales[:, 0] = torch.where(term_sizes > 0, 1 / term_sizes, 0)
         if start is not None:
             rows = torch.arange(self.machine.rows) * start.machine.rows // self.machine.rows
