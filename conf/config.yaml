@@ -27,6 +27,7 @@ tolerance: null
 accuracy: null
 target_gap: null
 sensitivities: []
+exposure: false
 plots: null
 
 paths:

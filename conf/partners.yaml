@@ -17,6 +17,12 @@
   pick: { model: fbm, payoff: tracking }
 - when: { solver: [deep_control, deep_hedging] }
   pick: { approximator: mlp }
+- when: { payoff: [storage, take_or_pay] }
+  pick: { model: mean_reverting }
+- when: { payoff: [swaption] }
+  pick: { model: hull_white }
+- when: { model: [hull_white] }
+  pick: { payoff: swaption }
 - when: { payoff: [identity] }
   pick: { model: fbm }
 - when: { model: [fbm] }

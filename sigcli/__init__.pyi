@@ -41,6 +41,7 @@ from .models.fbm import FBM as FBM
 from .models.gbm import GBM as GBM
 from .models.heston import Heston as Heston
 from .models.heston import RoughHeston as RoughHeston
+from .models.hull_white import HullWhite as HullWhite
 from .models.mean_reverting import MeanReverting as MeanReverting
 from .models.merton import Merton as Merton
 from .models.rough_bergomi import RoughBergomi as RoughBergomi
@@ -78,6 +79,13 @@ from .solving.sampler import Paths as Paths
 from .solving.scoring import Evaluation as Evaluation
 from .solving.scoring import score as score
 from .solving.setup import Setup as Setup
+from .stopping.contracts.instrument import Instrument as Instrument
+from .stopping.contracts.moves import END as END
+from .stopping.contracts.moves import Choice as Choice
+from .stopping.contracts.moves import Jump as Jump
+from .stopping.contracts.moves import Market as Market
+from .stopping.contracts.moves import Move as Move
+from .stopping.contracts.notes import Note as Note
 from .stopping.contracts.options import BasketCall as BasketCall
 from .stopping.contracts.options import BasketPut as BasketPut
 from .stopping.contracts.options import Call as Call
@@ -92,6 +100,9 @@ from .stopping.contracts.path_dependent import LookbackPut as LookbackPut
 from .stopping.contracts.path_dependent import MovingAverage as MovingAverage
 from .stopping.contracts.payoffs import Identity as Identity
 from .stopping.contracts.payoffs import StoppingPayoff as StoppingPayoff
+from .stopping.contracts.swaption import Swaption as Swaption
+from .stopping.contracts.volumes import Storage as Storage
+from .stopping.contracts.volumes import TakeOrPay as TakeOrPay
 from .stopping.solvers import Dual as Dual
 from .stopping.solvers import Primal as Primal
 

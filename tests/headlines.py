@@ -117,3 +117,25 @@ def test_a_deep_plain_signature_is_no_worse(cli):
     sizes = "approximator=mlp approximator.updates=1500 paths.test=8192 steps=240 plots=false"
     result = sigcli.run("experiment=rough_bergomi_put", *plain.split(), *sizes.split())
     assert relative_gap(result.estimates) < 0.015
+
+
+@pytest.mark.parametrize(
+    ("words", "price", "gap"),
+    [
+        ("experiment=game_put model.spot=110", 4.061, 0.002),
+        ("experiment=weekly_store", 105.272, 0.0005),
+        ("experiment=take_or_pay_month", 65.325, 0.0006),
+        ("experiment=swaption", 1.8893, 0.0005),
+        ("payoff.knock_in=[85,null] payoff.exercise_dates=12 steps=60", 5.1568, 0.004),
+    ],
+)
+def test_contracts_with_cash_flows(cli, words, price, gap):
+    found = sigcli.run(*words.split(), "plots=false").estimates
+    assert_brackets(found, price, rounding=5e-4)
+    assert relative_gap(found) < gap
+
+
+def test_a_barrier_on_several_assets(cli):
+    found = sigcli.run("experiment=knock_out_max_call", "model.spot=90", "plots=false").estimates
+    assert found["lower"].value > 34.30
+    assert relative_gap(found) < 0.004

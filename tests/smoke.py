@@ -16,6 +16,7 @@ COMMANDS = [
     "-m solver=primal,dual payoff=put,call,max_call,asian_put,asian_call,identity model=gbm payoff.exercise_dates=5",
     "-m solver=primal,dual payoff=basket_call,lookback_call,moving_average payoff.rights=1,2 payoff.exercise_dates=10 steps=10",
     "-m solver=primal,dual payoff=call,asian_put,max_call payoff.strike=[90,110] payoff.rights=1,2 payoff.exercise_dates=5 steps=10",
+    "-m solver=primal,dual approximator=linear,mlp payoff=note,storage,take_or_pay model=gbm,heston steps=50 payoff.exercise_dates=50",
     "-m solver=linear_control payoff=tracking,execution,harvest solver.time_varying=false,true solver.closed_loop=false,true steps=10",
     "-m solver=deep_control payoff=tracking,execution,harvest approximator=mlp,resnet solver.closed_loop=false,true steps=10",
     "-m payoff=hedge claim=call,lookback_put payoff.trading_cost=0.01 objective=cvar,entropic steps=4",

@@ -77,6 +77,11 @@ class Calibration(Study):
 
     def _prepare(self) -> tuple[Chain, Smiles, TradedModel, list[Parameter]]:
         priceable(self.model, 0)
+        if getattr(self.model, "proportional_dividends", None):
+            raise InputError(
+                "model.proportional_dividends: the quotes' forwards already allow for all "
+                "dividends, and the fit gives them as a yield; leave this key out"
+            )
         given = {k: getattr(self.model, k) for k in MARKET_KEYS if k in self.model.model_fields_set}
         with self._sheet() as sheet:
             chain = read_chain(sheet, self.quoted, self.valuation_date)

@@ -84,7 +84,7 @@ def priceable(model: Source, horizon: float) -> TradedModel:
         raise InputError(f"{name}: must be a process whose price grows at rate − dividend")
     if model.underlyings > 1:
         raise InputError(f"{name}: must have one asset")
-    if model.event_times(horizon):
+    if model.payments(horizon):
         raise InputError(
             "model.cash_dividends: a surface takes only a dividend yield; `sigcli run` prices "
             "options on a share with cash dividends"
@@ -99,7 +99,7 @@ def forwards_and_discounts(
     model: TradedModel, horizons: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     times = torch.tensor(horizons, dtype=torch.float64, device="cpu")
-    return model.forwards(times).numpy(), model.discounts(times).numpy()
+    return model.forward_prices(times).numpy(), model.discounts(times).numpy()
 
 
 def values_at(

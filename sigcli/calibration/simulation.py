@@ -81,7 +81,7 @@ class _Halved(Noise):
 
 def _values(model: TradedModel, noise: Noise, grid: Grid, strikes: NDArray[Any]) -> NDArray[Any]:
     model.check(grid)
-    forward = model.forwards(torch.tensor(grid.horizon, dtype=torch.float64))
+    forward = model.forward_prices(torch.tensor(grid.horizon, dtype=torch.float64))
     ends = np.sort((model.simulate(noise, grid).channels[-1, 0].double() / forward).numpy())
     drift = abs(ends.mean() - 1)
     if not (model.risk_neutral or drift <= ALARM * ends.std() / math.sqrt(len(ends)) + 1e-5):

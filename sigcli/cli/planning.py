@@ -51,9 +51,10 @@ def plan_run(
             config = composer.compose(texts)
             config.hydra.job.num, config.hydra.job.id = number, str(number)
             subfolder = str(config.hydra.sweep.subdir) if is_sweep else "."
-            # A list of exercise dates takes the place of the default horizon.
-            dates = OmegaConf.select(config, "payoff.exercise_dates")
-            if "horizon" not in setting and OmegaConf.is_list(dates) and config.horizon == 1:
+            # Dates that are listed, or left to the payoff, take the place of the default horizon.
+            dates = OmegaConf.select(config, "payoff.exercise_dates", default=0)
+            gives_horizon = dates is None or OmegaConf.is_list(dates)
+            if "horizon" not in setting and gives_horizon and config.horizon == 1:
                 config.horizon = None
             labels = {key.lstrip("+"): label_of(setting[key]) for key in swept if key in setting}
             numbers = {key: number_or_text(label) for key, label in labels.items()}

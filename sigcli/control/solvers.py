@@ -221,10 +221,8 @@ class LinearControl(ControlSolver):
         # The gradient's control variate takes out most noise, and less with more channels.
         enough = _paths(2**20, steps, 1024) * setup.model.underlyings
         if self.time_varying:
-            enough, least = (
-                max(enough, PATHS_PER_TERM * (1 + size)),
-                LEAST_PATHS_PER_TERM * (1 + size),
-            )
+            enough = max(enough, PATHS_PER_TERM * (1 + size))
+            least = LEAST_PATHS_PER_TERM * (1 + size)
             setup.hardware.require(
                 direct.time_varying_bytes(steps, size, Dynamics(setup).controls, least),
                 f"steps={steps}",

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sigcli.core.dates import Time, rising
 from sigcli.core.errors import InputError
-from sigcli.core.grid import Grid
+from sigcli.core.grid import EXACT, Grid
 from sigcli.core.settings import Rate
 
 Pieces = tuple[tuple[float, float], ...]
@@ -58,6 +58,15 @@ def integral(curve: Curve, times: Tensor) -> Tensor:
     return total
 
 
+def value_at(curve: Curve, times: Tensor) -> Tensor:
+    """A piece holds before its `until`, and the last one for ever."""
+    if not isinstance(curve, tuple):
+        return torch.full_like(times, curve)
+    ends, values = times.new_tensor(curve).T
+    found: Tensor = values[torch.bucketize(times + EXACT, ends[:-1].contiguous(), right=True)]
+    return found
+
+
 def step_integrals(curve: Curve, grid: Grid, like: Tensor) -> Tensor | float:
     """Over each step, shaped to be added to `like`, which has a row a step."""
     if not isinstance(curve, tuple):
@@ -66,6 +75,6 @@ def step_integrals(curve: Curve, grid: Grid, like: Tensor) -> Tensor | float:
     return integral(curve, times).diff().to(like.dtype).view(-1, *[1] * (like.ndim - 1))
 
 
-def check_reaches(key: str, curve: Curve, horizon: float) -> None:
+def check_reaches(key: str, curve: Curve, horizon: float, name: str = "horizon") -> None:
     if isinstance(curve, tuple) and curve[-1][0] < horizon * (1 - 1e-9):
-        raise InputError(f"{key}: ends at {curve[-1][0]:g}, and must reach horizon={horizon:g}")
+        raise InputError(f"{key}: ends at {curve[-1][0]:g}, and must reach {name}={horizon:g}")

@@ -1,6 +1,6 @@
 """What every source of paths provides, be it a process or a file."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -18,6 +18,12 @@ class Source(Component):
     sufficient_state: ClassVar[bool] = trait(False, "simulate", "state")
     """Whether `state` holds all that the past says of the future. If not, planning looks for
     memory in the paths."""
+    path_discounts: ClassVar[Any] = None
+    """Where interest rates are random, a method of `(channels, grid)`: the (steps + 1, paths)
+    factors that take money back to today. `discounts` must then be their mean."""
+    bond_prices: ClassVar[Any] = None
+    """With it, a method of `(channels, grid, maturity)`: the (steps + 1, paths) price of 1 that is
+    paid at the maturity."""
 
     @property
     def channel_names(self) -> tuple[str, ...]:
@@ -51,13 +57,20 @@ class Source(Component):
         """Today's value of one unit of money that is paid at each of these times."""
         return torch.exp(-integral(self.discount_rate, times))
 
+    def discounts_along(self, channels: Tensor, grid: Grid) -> Tensor:
+        """(steps + 1, paths), or (steps + 1, 1) if rates are not random."""
+        if not self.path_discounts:
+            return self.discounts(grid.times(channels)[:, None])
+        discounts: Tensor = self.path_discounts(channels, grid)
+        return discounts
+
     def event_times(self, horizon: float) -> tuple[float, ...]:
         """The times before the horizon that must be steps of the grid."""
         return ()
 
-    def check_curves(self, horizon: float) -> None:
+    def check_curves(self, horizon: float, name: str = "horizon") -> None:
         for key, curve in self.curves:
-            check_reaches(f"model.{key}", curve, horizon)
+            check_reaches(f"model.{key}", curve, horizon, name)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """Features that sum up the past, each (steps + 1, paths), from the channels so far."""

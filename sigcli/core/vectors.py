@@ -220,10 +220,8 @@ def block_product(rows: int, lanes: int) -> Any:
             places = [at(out, row, out_down) for row in range(rows)]
             sums = [cgutils.alloca_once_value(builder, read(place)) for place in places]
             with cgutils.for_range(builder, depth) as loop:
-                line, column = (
-                    read(at(right, loop.index, right_down)),
-                    at(left, loop.index, left_along),
-                )
+                line = read(at(right, loop.index, right_down))
+                column = at(left, loop.index, left_along)
                 for row, total in enumerate(sums):
                     factor = _splat(builder, builder.load(at(column, row, left_down)), lanes)
                     builder.store(

@@ -47,6 +47,7 @@ class Market:
         """The cash dividend that a share pays just after each time."""
         if isinstance(model, TradedModel):
             self.yields *= torch.stack([-integral(q, times) for q in model.dividends], 1).exp()
+            self.yields *= model.after_drops(times)[:, None]
             for time, amount in model.payments(setup.grid.horizon):
                 self.cash[setup.grid.step_at(time)] = amount
         self.growth = self.yields / self.discounts[:, None]

@@ -101,6 +101,10 @@ class DeepHedging(Solver):
 
 
 def _with_claim(setup: HedgingSetup) -> HedgingSetup:
+    if setup.model.path_discounts:
+        raise InputError(
+            f"model={setup.model.label()}: has random interest rates, and a hedge's account has not"
+        )
     if setup.claim is None:
         return setup
     if not setup.model.traded:

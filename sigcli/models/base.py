@@ -11,14 +11,14 @@ from pydantic import field_validator
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.curve import Curve, RateCurve, checked, integral, step_integrals
+from sigcli.core.curve import Curve, Pieces, RateCurve, checked, integral, step_integrals
 from sigcli.core.dates import Time
 from sigcli.core.grid import EXACT, Grid
 from sigcli.core.linalg import running_sum
 from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.numbers import bounds_of
-from sigcli.core.settings import NonNegative, Positive
+from sigcli.core.settings import NonNegative, Positive, within
 from sigcli.core.source import Source
 from sigcli.core.traits import trait
 from sigcli.models.laws import Mixture, Transform
@@ -27,7 +27,7 @@ KEPT_GRIDS = 8
 """A job alternates between a few grids, for each of which a model caches its tables."""
 LAW = (
     *("simulate", "prices", "after_dividends", "ex_dividend", "payments", "dividends"),
-    *("discount_rate", "discounts", "share_discounts"),
+    *("discount_rate", "discounts", "path_discounts", "share_discounts", "drops"),
 )
 """The methods that decide the law of a traded model's prices."""
 LEAST_HURST = 0.01
@@ -100,6 +100,12 @@ CashDividends = Annotated[
 ]
 
 
+ProportionalDividends = Annotated[
+    tuple[tuple[Time, Annotated[float, within("[0, 1)")]], ...],
+    checked("must be [[time, share], …] with rising times and each share in [0, 1): 5% is 0.05"),
+]
+
+
 class TradedModel(Model):
     """Prices that grow at `rate − dividend` on average."""
 
@@ -133,18 +139,21 @@ class TradedModel(Model):
     cash_dividends: CashDividends | None = None
     """[[time, amount], …]. The price drops by the amount, at most to zero, just after any exercise
     at that time. Each of several assets pays it."""
+    proportional_dividends: ProportionalDividends | None = None
+    """[[time, share], …]. Each asset drops by that share of its price, at the moment at which it
+    would by a cash dividend, and after any such."""
 
-    @field_validator("cash_dividends", mode="before")
+    @field_validator("cash_dividends", "proportional_dividends", mode="before")
     @classmethod
     def _an_empty_list_is_none(cls, value: Any) -> Any:
         return None if isinstance(value, list | tuple) and not value else value
 
-    @field_validator("rate", "dividend", "cash_dividends")
+    @field_validator("rate", "dividend", "cash_dividends", "proportional_dividends")
     @classmethod
     def _is_followed(cls, value: Any) -> Any:
         if isinstance(value, tuple) and not cls.follows_market:
             raise ValueError(
-                f"{cls.__name__} takes no curves or cash dividends; if its `simulate` keeps to "
+                f"{cls.__name__} takes no curves or dated dividends; if its `simulate` keeps to "
                 "them, as `self.prices` does, declare `follows_market = True`"
             )
         return value
@@ -174,7 +183,7 @@ class TradedModel(Model):
 
     @property
     def has_known_forward(self) -> bool:
-        """Whether the mean price is exactly that of `forwards`."""
+        """Whether the mean price is exactly that of `forward_prices`."""
         return self.risk_neutral and not self.cash_dividends
 
     @property
@@ -192,13 +201,21 @@ class TradedModel(Model):
         }
 
     def event_times(self, horizon: float) -> tuple[float, ...]:
-        return tuple(time for time, _ in self.payments(horizon))
+        return tuple(sorted({time for time, _ in self.payments(horizon) + self.drops(horizon)}))
 
     def share_discounts(self, times: Tensor) -> Tensor:
-        """What the yield leaves of a share that is delivered at each time, for the first asset."""
-        return torch.exp(-integral(self.dividends[0], times))
+        """What the yield and the proportional dividends leave of a share that is delivered at each
+        time, for the first asset."""
+        return torch.exp(-integral(self.dividends[0], times)) * self.after_drops(times)
 
-    def forwards(self, times: Tensor) -> Tensor:
+    def after_drops(self, times: Tensor) -> Tensor:
+        """The share of a price that the proportional dividends before each time leave."""
+        left = torch.ones_like(times)
+        for time, share in self.proportional_dividends or ():
+            left = torch.where(times > time * (1 + 1e-6), (1 - share) * left, left)
+        return left
+
+    def forward_prices(self, times: Tensor) -> Tensor:
         """The forward price of the first asset at each time, before any cash dividends."""
         return self.spots[0] * self.share_discounts(times) / self.discounts(times)
 
@@ -212,6 +229,8 @@ class TradedModel(Model):
         else:
             assets = enumerate(excess_returns.unbind(1))
             prices = stack(*(self._grown(returns, asset, grid) for asset, returns in assets))
+        for time, share in self.drops(grid.horizon):
+            prices[grid.step_at(time) + 1 :] *= 1 - share
         return self.after_dividends(prices, grid)
 
     def started_at(self, factor: float) -> Self:
@@ -242,7 +261,7 @@ class TradedModel(Model):
         return relative.mul_(50).asinh_().sub_(math.log(100))
 
     def ex_dividend(self, prices: Tensor, grid: Grid) -> Tensor:
-        """The (steps, …) prices that the steps start from, after any drop at their start."""
+        """The (steps, …) prices after any cash dividend at the start of each step."""
         prices = prices.clone() if self.cash_dividends else prices
         for time, amount in self.payments(grid.horizon):
             prices[grid.step_at(time)].sub_(amount).clamp_(min=0)
@@ -268,5 +287,12 @@ class TradedModel(Model):
 
     def payments(self, horizon: float) -> list[tuple[float, float]]:
         """The cash dividends. One at the horizon comes after the last exercise."""
-        paid = self.cash_dividends or ()
-        return [(time, amount) for time, amount in paid if amount and time < horizon * (1 - EXACT)]
+        return _before(self.cash_dividends or (), horizon)
+
+    def drops(self, horizon: float) -> list[tuple[float, float]]:
+        """The proportional dividends, in the same way."""
+        return _before(self.proportional_dividends or (), horizon)
+
+
+def _before(dividends: Pieces, horizon: float) -> list[tuple[float, float]]:
+    return [(time, size) for time, size in dividends if size and time < horizon * (1 - EXACT)]

@@ -16,6 +16,8 @@ from sigcli.models.base import Model, TradedModel
 
 PATHS = 2048
 MOST_SOURCES = 64
+SCHEME_ERROR = 2e-3
+"""What a scheme may miss of a bond's price on the few steps of a trial."""
 ALARM = 7.0
 """Standard errors. Even over thousands of steps, chance does not reach this."""
 JUMP = 10.0
@@ -50,6 +52,8 @@ def check_model(model: Model, grid: Grid, dtype: torch.dtype) -> None:
                 )
     with blaming(model, "state"):
         check_series(lambda channels: model.state(channels, grid), batch.channels)
+    if model.path_discounts:
+        _check_rates(model, batch.channels, grid)
     if batch.innovations is not None:
         with blaming(model, "extra_innovations"):
             for term in model.extra_innovations(batch, grid):
@@ -84,20 +88,43 @@ def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
             if not matches(law.mean[:, None, None] + moves):
                 raise Fault("is not the law of `simulate`")
     with blaming(model, "follows_market"):
-        if isinstance(model, TradedModel) and model.event_times(grid.horizon):
-            noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
-            unpaid = model.without_cash_dividends().simulate(noise, grid).channels
-            if torch.equal(unpaid, batch.channels):
-                raise Fault("is True, but `simulate` pays no cash dividends; use `self.prices`")
+        if isinstance(model, TradedModel):
+            _check_pays(model, batch, grid)
     with blaming(model, "risk_neutral"):
         if isinstance(model, TradedModel) and model.has_known_forward:
-            _check_fair(underlying[:, 0] / model.forwards(grid.times())[:, None], batch)
+            _check_fair(underlying[:, 0] / model.forward_prices(grid.times())[:, None], batch)
     with blaming(model, "proportional"):
         if isinstance(model, TradedModel) and model.scalable:
             noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
             doubled = model.started_at(2).simulate(noise, grid)
             if not matches(doubled.channels[:, : model.underlyings] / 2):
                 raise Fault("is True, but prices do not scale with `spot`; set it to False")
+
+
+def _check_pays(model: TradedModel, batch: Batch, grid: Grid) -> None:
+    due = {"cash": model.payments(grid.horizon), "proportional": model.drops(grid.horizon)}
+    for kind in filter(due.get, due):
+        noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
+        unpaid = model.model_copy(update={f"{kind}_dividends": None}).simulate(noise, grid)
+        if torch.equal(unpaid.channels, batch.channels):
+            raise Fault(f"is True, but `simulate` pays no {kind} dividends; use `self.prices`")
+
+
+def _check_rates(model: Model, channels: Tensor, grid: Grid) -> None:
+    with blaming(model, "path_discounts"):
+        check_series(lambda paths: [model.path_discounts(paths, grid)], channels)
+        discounts = model.path_discounts(channels, grid).double()
+        if (abs(discounts[0] - 1) > 1e-6).any():
+            raise Fault(f"must be 1 today, but its row 0 has {discounts[0, 0]:g}")
+    if not model.bond_prices:
+        return
+    with blaming(model, "bond_prices"):
+        check_series(lambda paths: [model.bond_prices(paths, grid, grid.horizon)], channels)
+        # A discounted bond is a martingale that ends at the last discount.
+        gains = discounts[-1] - discounts * model.bond_prices(channels, grid, grid.horizon)
+        leeway = ALARM * gains.std(1) / PATHS**0.5 + SCHEME_ERROR
+        if (gains.mean(1).abs() > leeway).any():
+            raise Fault("are not the means of what `path_discounts` makes of the bond's payment")
 
 
 def _check_fair(relative: Tensor, batch: Batch) -> None:

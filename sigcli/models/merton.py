@@ -70,10 +70,8 @@ class Merton(TradedModel):
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         """The gains of a share, in all and from its jumps. After a crash, a put is just these."""
         assert batch.innovations is not None
-        (normals, jumped, factors), prices = (
-            batch.innovations[:, :3].unbind(1),
-            batch.channels[:, 0],
-        )
+        (normals, jumped, factors) = batch.innovations[:, :3].unbind(1)
+        prices = batch.channels[:, 0]
         chances, _, _, mean_factors = self._law_with_jumps(grid)
         jumps = (factors + float(chances @ mean_factors)).clamp_(min=1e-30).log_()
         moves = torch.where(

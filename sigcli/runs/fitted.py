@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 RANGE = "training_range"
 RECORD = "seen"
 SCORING_KEYS = (
-    *("model", "seed", "tolerance", "accuracy", "sensitivities", "plots", "hardware"),
+    *("model", "seed", "tolerance", "accuracy", "sensitivities", "exposure", "plots", "hardware"),
     *("paths.test", "paths.max_test", "signature.backend"),
 )
 """What may differ between the job that fitted a rule and a job that scores it."""

@@ -89,7 +89,6 @@ class Result:
     def __repr__(self) -> str:
         if self.status != "ok":
             return f"{self.status}: {self.error}" if self.error else self.status
-        indent = max(12, *(len(name) + 2 for name in self.estimates))
         width = max(len(str(estimate)) for estimate in self.estimates.values())
         indent = max(12, *(len(name) + 2 for name in self.estimates))
         lines = [f"{label:<12}{text}" for label, text in self.problem.items()] + [""]

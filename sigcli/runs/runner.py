@@ -33,7 +33,7 @@ from sigcli.solving.training_range import TrainingRange
 def settle(job: Job) -> tuple[Job, Setup[Any]]:
     """The job with the defaults that are known before the fit, and its setup. Bad input is refused
     here."""
-    job = in_years(job, job.valuation_date).with_horizon()
+    job = in_years(job, job.valuation_date).with_horizon().with_settled_payoff()
     job.check_own_classes()
     setup = job.solver.plan(job)
     if not job.solver.has_budget:
@@ -152,7 +152,7 @@ def _strangeness(rule: FittedRule, setup: Setup[Any]) -> list[str]:
 
 def _named(part: Settings) -> str:
     """With the keys that have a meaning for a claim."""
-    keys = part.summary("exercise_dates", "first_exercise", "rights", "waiting")
+    keys = part.summary("exercise_dates", "first_exercise", "rights", "waiting", "rebate")
     return ": ".join(filter(None, [part.label(), keys]))
 
 

@@ -2,6 +2,9 @@
 
 from sigcli.core.estimate import Estimate, Table
 
+MOST_ROWS, SAMPLED_ROWS = 40, 10
+"""Of a longer table, a summary shows evenly spaced rows."""
+
 
 def as_csv(table: Table) -> str:
     rows = [list(table), *zip(*table.values(), strict=True)]
@@ -12,6 +15,10 @@ def as_csv(table: Table) -> str:
 
 def as_lines(table: Table) -> list[str]:
     """An error stands in brackets, in units of the last digit: 0.57(24) is 0.57 ± 0.24."""
+    rows = len(next(iter(table.values())))
+    if rows > MOST_ROWS:
+        shown = [round(part * (rows - 1) / SAMPLED_ROWS) for part in range(SAMPLED_ROWS + 1)]
+        table = {name: [values[row] for row in shown] for name, values in table.items()}
     columns = []
     for name, values in table.items():
         if not name.endswith("_stderr"):

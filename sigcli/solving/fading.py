@@ -154,8 +154,6 @@ class Fading(nn.Module):
 
     def _regressors(self, path: Tensor, every: int) -> Tensor:
         path = path.double()
-        levels, terms = (
-            path[::every],
-            fading_terms(path, self.bank, self.grid, every, self.memory_gb),
-        )
+        levels = path[::every]
+        terms = fading_terms(path, self.bank, self.grid, every, self.memory_gb)
         return torch.cat([torch.ones_like(levels[:, :1]), levels, terms], dim=1)

@@ -17,7 +17,7 @@ from sigcli.core.numbers import Range
 from sigcli.core.progress import Progress
 from sigcli.core.settings import Positive, Settings, Steps, within
 from sigcli.data.dataset import DataSet
-from sigcli.models.base import Model
+from sigcli.models.base import Model, TradedModel
 from sigcli.models.checks import PATHS, check_model
 from sigcli.solving.approximators.base import Approximator
 from sigcli.solving.approximators.training import LearningCurve
@@ -114,6 +114,8 @@ class Job(Settings):
     """Goes on with the fit until the gap is at most this share of `upper`, or stops narrowing."""
     sensitivities: tuple[str, ...] = ()
     """Keys of the model, such as [volatility,rate]. The price's derivative in each is estimated."""
+    exposure: bool = False
+    """Whether to write what is left of the contract on each step, as a table and a plot."""
     plots: bool | None = None
     """Whether the job draws its plots. Left out, a single run does and a sweep's jobs do not."""
 
@@ -159,6 +161,14 @@ class Job(Settings):
         horizon = self.payoff.horizon or (isinstance(job.model, DataSet) and job.model.horizon)
         return job.model_copy(update={"horizon": horizon}) if horizon else job
 
+    def with_settled_payoff(self) -> "Job":
+        model = self.model
+        if isinstance(model, DataSet):
+            spots = tuple(model.read(0, 1)[0, : model.underlyings, 0].tolist())
+        else:
+            spots = model.spots if isinstance(model, TradedModel) else ()
+        return self.model_copy(update={"payoff": self.payoff.settled(spots, self.horizon)})
+
     def steps_for(self, least: int, multiple: int = 1) -> int:
         """The user's steps, or the file's, or enough for both the model and the solver.
 
@@ -177,7 +187,7 @@ class Job(Settings):
         if unit is None or (unit > allowed and not self.steps):
             enough = f"only with steps={unit}, which you may set" if unit else "on no even grid"
             raise InputError(
-                f"{self.payoff.timed_keys()}, any model.cash_dividends and "
+                f"{self.payoff.timed_keys()}, any dated dividends and "
                 f"horizon={self.horizon:g}: their times all fall on steps {enough}; or state them "
                 "all in whole days, as dates or as in 30/365, with the exercise dates as a list or "
                 "as american"
@@ -199,6 +209,11 @@ class Job(Settings):
             raise InputError(
                 f"sensitivities=[{','.join(self.sensitivities)}]: solver={self.solver.label()} "
                 "gives none; they need both bounds of a price, as from solver=dual"
+            )
+        if self.exposure and not self.solver.gives_both_bounds:
+            raise InputError(
+                f"exposure=true: solver={self.solver.label()} has no value on every path and step; "
+                "solver=dual has"
             )
         for key in ("accuracy", "target_gap"):
             if getattr(self, key) and not self.solver.gives_both_bounds:
@@ -223,6 +238,7 @@ class Job(Settings):
             accuracy=self.accuracy,
             job=self,
             sensitivities=self.sensitivities,
+            exposure=self.exposure,
             channel_names=channel_names or self.model.channel_names,
             claim=self.claim,
             objective=self.objective,

@@ -64,7 +64,7 @@ def _surveyed(setup: SetupT, linear: bool, reward: bool) -> tuple[SetupT, bool]:
     # A reward remembers the moves as they are.
     if not reward and _volatilities(setup.features(1, ()).path(channels)):
         # Where volatility varies, it is that of the returns. A dividend may leave no price.
-        if channels[:, :underlyings].min() > 0 and not setup.model.event_times(setup.grid.horizon):
+        if channels[:, :underlyings].min() > 0 and not getattr(setup.model, "cash_dividends", None):
             setup = _with_powers(setup, [0.0] * underlyings + powers[underlyings:])
         memory = Memory(_volatilities(setup.features(1, ()).path(channels)))
     drifting, clustered = _dependence(_with(setup, memory).features(1, ()), channels)

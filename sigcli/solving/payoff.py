@@ -36,6 +36,11 @@ class Payoff(Component):
         """The final time, if the payoff's own keys give it."""
         return None
 
+    def settled(self, spots: tuple[float, ...], horizon: float) -> Self:
+        """With any keys that were left out, and that today's values or the horizon give. They then
+        stay as they are when the spot is moved."""
+        return self
+
     def event_times(self, horizon: float) -> tuple[float, ...]:
         """Times that must be steps of the grid."""
         return ()

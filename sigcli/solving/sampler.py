@@ -114,8 +114,8 @@ class PathStore:
 
 
 def identity(source: Source) -> Hashable:
-    """A key for a source, whose own keys may be lists."""
-    return type(source), repr(source)
+    """A key for a source, whose own keys may be lists, or hidden from its `repr`."""
+    return type(source), repr(dict(source))
 
 
 @dataclass(frozen=True)

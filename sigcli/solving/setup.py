@@ -53,6 +53,7 @@ class Setup(Generic[PayoffT, LayoutT]):
     claim: Payoff | None = None
     objective: Objective | None = None
     sensitivities: tuple[str, ...] = ()
+    exposure: bool = False
     target_gap: float | None = None
     accuracy: float | None = None
     job: "Job | None" = field(default=None, compare=False, repr=False)
@@ -96,7 +97,7 @@ class Setup(Generic[PayoffT, LayoutT]):
         self.signature.check(self.model)
         self.sampler.check_memory(f"steps={self.grid.steps}")
         paid = self.model.event_times(self.grid.horizon)
-        self.grid.check_meets(paid, "model.cash_dividends")
+        self.grid.check_meets(paid, "the model's dividends")
         self.model.check_curves(self.grid.horizon)
         self.model.check(self.fine_grid)
         if isinstance(self.model, DataSet):

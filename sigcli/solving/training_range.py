@@ -83,9 +83,13 @@ class TrainingRange:
 
     def after_gaps(self, given: NDArray[Any]) -> "TrainingRange":
         """For a path that was observed only on the `given` steps. Its move since the last of them
-        spans several steps, and moves add up like the root of their number."""
-        ends, spans = self.ends.clone(), np.diff(given, prepend=-1)
-        ends[:, given.tolist(), MOVE] *= torch.from_numpy(np.sqrt(spans))[:, None]
+        spans several steps. Their drifts add up, and their noise like the root of their number."""
+        ends, steps = self.ends.clone(), given.tolist()
+        low, high = self.ends[:, :, MOVE]
+        drifts = ((low + high) / 2).cumsum(0)[steps].diff(dim=0, prepend=0 * low[:1])
+        spans = torch.from_numpy(np.diff(given, prepend=-1))[:, None]
+        reach = (high - low)[steps] / 2 * spans.sqrt()
+        ends[:, steps, MOVE] = torch.stack([drifts - reach, drifts + reach])
         return TrainingRange(ends, self.underlyings)
 
     def reasons(self, channels: Tensor, names: tuple[str, ...], used: list[int]) -> NDArray[Any]:

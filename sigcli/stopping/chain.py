@@ -24,7 +24,6 @@ from sigcli.stopping.learners.encoder import Martingale
 from sigcli.stopping.learners.network import NetworkValuer
 from sigcli.stopping.learners.regression import RegressionValuer
 from sigcli.stopping.learners.valuer import Valuer
-from sigcli.stopping.machine import START
 
 
 class Chain(nn.Module):
@@ -84,7 +83,8 @@ def _validate(valuer: Valuer) -> None:
     def measure(batch: Batch) -> dict[str, Tensor]:
         valuation = valuer.valuation(setup, batch)
         found = machine.induct(valuation)
-        held, today = found.held[0, START], valuation.fitted[0, 0, START]
+        state = machine.leading[0]
+        held, today = found.held[0, state], valuation.fitted[0, 0, state]
         european = held if machine.twin is None else found.values[machine.twin]
         known = valuer.has_learnt(valuation)[0].numpy()
         samples = {"held": (held - today) * known, "european": (european - today) * known}

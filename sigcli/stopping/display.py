@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 from sigcli.core.estimate import Quantity, Table
 from sigcli.core.figures import TIME, Panel, Series
 
+SHOWN_POINTS = 20_000
 QUANTITIES = {
     "lower": Quantity("lower bound", main=True, panel="price"),
     "upper": Quantity("upper bound", main=True, panel="price"),
     "gap": Quantity("gap", panel="gap", share_of="upper"),
     "european": Quantity("European price", references={"european": "exact"}),
+    "delta": Quantity("delta"),
+    "gamma": Quantity("gamma"),
     "grid_bias": Quantity("grid bias", unit="added by finer steps"),
 }
 
@@ -39,10 +42,7 @@ def exercise_figure(
     name: str, dates: NDArray[Any], level: NDArray[Any], stop: NDArray[Any], exercised: NDArray[Any]
 ) -> list[Panel]:
     """`exercised` is the share of paths that stop on each date, and then of those that never do."""
-    # Spreading each date's points sideways shows their density.
-    width = min(np.diff(dates).min(), dates[-1] / 30)
-    offsets = np.linspace(-0.35, 0.35, level.shape[1]) * width
-    times = dates[:, None] + offsets
+    times, width = spread_sideways(dates, level.shape[1]), _width(dates)
     points = [
         Series("points", times[chosen], level[chosen], label, colour)
         for chosen, label, colour in ((~stop, "hold", 5), (stop, "exercise", 1))
@@ -55,3 +55,12 @@ def exercise_figure(
         Panel(TIME, name, points, "The rule's decision on test paths"),
         Panel(TIME, "paths exercised (%)", [stairs], f"Exercise times{never}"),
     ]
+
+
+def spread_sideways(dates: NDArray[Any], paths: int) -> NDArray[Any]:
+    """(dates, paths) times near each date, which show the density of its points."""
+    return np.asarray(dates[:, None] + np.linspace(-0.35, 0.35, paths) * _width(dates))
+
+
+def _width(dates: NDArray[Any]) -> float:
+    return float(min(np.diff(dates).min(), dates[-1] / 30))

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import torch
 
+from sigcli.core.errors import InputError
 from sigcli.core.noise import Stream
 from sigcli.solving.approximators.base import Basis, Network
 from sigcli.solving.approximators.linear import Linear
@@ -18,6 +19,7 @@ from sigcli.stopping.learners.encoder import Martingale
 from sigcli.stopping.learners.network import ADAPTING_SHARE, COARSE_SHARE, batch_paths, first_setup
 from sigcli.stopping.learners.regression import RegressionValuer
 from sigcli.stopping.learners.valuer import Valuer
+from sigcli.stopping.recursion import ISSUER
 
 UPDATES = 1200
 """For a value of two variables, with a full martingale."""
@@ -32,10 +34,12 @@ CHANNELS_PER_PASS = 30
 STATES_PER_PASS = 8
 LEAST_UPDATES = 800
 """Of a default job, however dear its paths."""
-HELD_BYTES = 2**29
+HELD_BYTES = 2**30
 """A bound on the training set that a regression holds by default."""
 PATHS_PER_KNOT = 512
 LEAST_TEST = 8192
+NETWORK_STATES = 501
+"""A network has outputs of its own for each state."""
 
 
 def sized(setup: StoppingSetup, martingale: Martingale, effort: float) -> StoppingSetup:
@@ -65,6 +69,11 @@ def _sized_network(
     hedged, is_full = martingale != "none", martingale == "full"
     network = network.with_defaults(width=64, layers=3, learning_rate=0.018 if is_full else 0.005)
     shape = _unfitted(replace(setup, approximator=Linear(knots=0)), martingale)
+    if (states := shape.machine.own_states) > NETWORK_STATES:
+        raise InputError(
+            f"approximator={network.label()}: takes at most {NETWORK_STATES} states, and "
+            f"payoff={setup.payoff.label()} has {states:,}; use approximator=linear"
+        )
     rows, first, second = shape.machine.rows, first_setup(setup, hedged), second_setup(setup)
     setup.hardware.require(*network.training_memory(rows * batch_paths(rows)))
     first_rows = first.fine_grid.steps if first else rows
@@ -84,9 +93,12 @@ def _sized_network(
     # An update on a coarser first grid teaches more.
     wanted = UPDATES * (max(variables(shape), 2) / 2) ** (0.25 if first else 0.6)
     wanted = min(wanted, 2 * UPDATES) if is_full else NOISY_UPDATES * min(wanted, 1.5 * UPDATES)
-    usual = (
-        min(wanted, max(0.75 * NETWORK_WORK / update_work, LEAST_UPDATES)) if is_full else wanted
-    )
+    # A barrier and an issuer's rule are each one more boundary to learn.
+    sides = 1 + (ISSUER in shape.machine.terms.sides)
+    usual, work = wanted, sides * NETWORK_WORK
+    if is_full:
+        wanted *= sides + bool(setup.payoff.jumps(setup.grid))
+        usual = min(wanted, max(0.75 * work / update_work, LEAST_UPDATES))
     network = network.with_defaults(updates=math.ceil(effort * usual))
     assert network.updates
     train = network.updates * batch_paths(first_rows)
@@ -94,7 +106,7 @@ def _sized_network(
     if not hedged:
         return setup.with_paths(train, _rounded(2**14 / pass_work), _rounded(2**19 / pass_work))
     # Extrapolating from a second grid multiplies the sampling error.
-    most, left = 3 * 2**14 if second else 2**15, NETWORK_WORK - usual * update_work
+    most, left = 3 * 2**14 if second else 2**15, work - usual * update_work
     test = (
         most if not second else min(max(left / (1.6 * rows + second_rows), 1.5 * LEAST_TEST), most)
     )
@@ -109,7 +121,12 @@ def _sized_regression(
     test = (
         min(max(REGRESSION_WORK / shape.machine.rows, 2 * LEAST_TEST), 2**16) if hedged else 2**20
     )
-    train = _rounded(effort * _thinned(0.75 * test if hedged else 2**18, shape))
+    # The gap falls as fast as the paths grow, so the fit gives up fewer of them than the test.
+    wanted = 0.75 * test if hedged else 2**18
+    passes = max(shape.fitted_functions // STATES_PER_PASS, 1)
+    train = _rounded(
+        effort * max(wanted / (passes**0.5 if hedged else passes), min(wanted, 2 * LEAST_TEST))
+    )
     available = setup.with_paths(train, 2, 2).paths.count(Stream.TRAIN)
     if isinstance(basis, Linear):
         states = max(shape.encoder.states, 1)

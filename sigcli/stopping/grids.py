@@ -20,7 +20,9 @@ MOST_AMERICAN_STEPS = 400
 SMOOTH_ORDERS = (0.8, 1.2)
 """What dates cost an American falls with the first power of the step."""
 ROUGH_ORDERS = (0.45, 1.2)
-"""It falls with the root of the step if the reward jumps, or follows a barrier or an extreme."""
+"""It falls with the root of the step if the reward jumps, or follows an extreme."""
+BARRIER_ORDERS = (0.35, 1.2)
+"""So it does at a barrier, but on usual grids a term of the first order can slow that down."""
 
 
 def american_steps(job: Job, least: int = 0) -> int:
@@ -37,11 +39,11 @@ def american_steps(job: Job, least: int = 0) -> int:
 
 
 def carry_changes(model: Source, horizon: float) -> list[tuple[float, float]]:
-    """When a rate or a yield changes, and by how much. Such a time can be the best to exercise."""
+    """When a rate, a yield or a forward changes, and by how much. Exercise may be best then."""
     return [
-        (until, abs(later - value))
+        (until, abs(later - value) / (value if key == "forwards" else 1))
         for key, curve in model.curves
-        if key in ("rate", "dividend") and isinstance(curve, tuple) and is_pieces(curve)
+        if key in ("rate", "dividend", "forwards") and isinstance(curve, tuple) and is_pieces(curve)
         for (until, value), (_, later) in pairwise(curve)
         if 0 < until < horizon and later != value
     ]
@@ -62,14 +64,14 @@ def orders(setup: StoppingSetup) -> list[float]:
     if not isinstance(setup.model, Model):
         return []
     dates = SMOOTH_ORDERS if setup.payoff.continuous and gains_from_dates(setup) else ROUGH_ORDERS
-    if setup.payoff.date_order and not setup.payoff.watches_steps:
-        dates = setup.payoff.date_order
+    dates = BARRIER_ORDERS if setup.payoff.watches_steps else setup.payoff.date_order or dates
     return [*(setup.model.weak_order or ()), *(dates if setup.payoff.is_american else ())]
 
 
 def gains_from_dates(setup: StoppingSetup) -> bool:
     """Whether further dates only give the holder more choices."""
-    return setup.layout.memoryless and not setup.payoff.watches_steps
+    contract = setup.payoff
+    return setup.layout.memoryless and contract.only_exercises and not contract.watches_steps
 
 
 def has_own_steps(setup: StoppingSetup) -> bool:

@@ -5,6 +5,7 @@ It is stored with the rule. So a default here can be retuned, and no saved rule 
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from sigcli.solving.setup import Setup
@@ -63,6 +64,10 @@ class Layout:
     """Up to this number of normals, their products are among the terms."""
     jump_terms: bool = True
     """Whether the contract's `jumps` are among them."""
+    noise_knots: int = 7
+    """Those of a regression's hinges, where a step has one normal."""
+    state_rank: int | None = 24
+    """A regression with a martingale fits at most this many mixes of the contract's states."""
     clip: float = 5.0
     """In deviations. Signature terms are polynomials of the path, and one outlier should set
     neither a coefficient nor a martingale's increment."""
@@ -79,4 +84,9 @@ StoppingSetup = Setup[Instrument, Layout]
 
 def market_of(setup: StoppingSetup, channels: Tensor) -> Market:
     """What the contract sees of simulated channels."""
-    return Market(setup.model, setup.grid, channels[:: setup.signature.refinement])
+    return Market(setup.model, setup.grid, channels)
+
+
+def flat_market(setup: StoppingSetup) -> Market:
+    """For what does not depend on the paths."""
+    return market_of(setup, torch.ones(setup.fine_grid.steps + 1, len(setup.channel_names), 2))

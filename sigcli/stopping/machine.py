@@ -1,7 +1,6 @@
-"""A contract's states and choices as tables, and the recursion that runs on them."""
+"""A contract's terms on a simulation's grid, and the recursion that runs on them."""
 
 from functools import cached_property
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +10,9 @@ from torch import Tensor
 from sigcli.core.errors import NumericalError
 from sigcli.stopping import recursion
 from sigcli.stopping.contracts.instrument import Instrument
-from sigcli.stopping.contracts.moves import END, Choice, Market, Move
-from sigcli.stopping.recursion import CLOSED, HOLDER, ISSUER, NO_MOVE, PATH, Array, Tables
-
-SIDES = {"holder": HOLDER, "issuer": ISSUER, "path": PATH}
-START = 0
+from sigcli.stopping.contracts.moves import Market
+from sigcli.stopping.recursion import CLOSED, NO_MOVE, PATH, Array
+from sigcli.stopping.terms import Terms
 
 
 class Valuation(NamedTuple):
@@ -26,7 +23,7 @@ class Valuation(NamedTuple):
     fitted: Array
     """(2, rows, states, paths): the continuation values, and the martingale's increments."""
     fitted_martingale: Array = np.empty(0)
-    """(paths,): where that of the first state ends, but for the gains of any shares."""
+    """(paths,): where that of the leading states ends, but for the gains of any shares."""
 
 
 class Induction(NamedTuple):
@@ -48,34 +45,21 @@ class Course(NamedTuple):
 
 
 class StateMachine:
-    """Its steps are the simulation's, of which the contract may see only each `substeps`-th.
-
-    The contract's own states come first, then any European twin, and last the end.
-    """
+    """Its steps are the simulation's, of which the contract may see only each `substeps`-th."""
 
     def __init__(self, contract: Instrument, market: Market, substeps: int, hedged: bool) -> None:
         """With a martingale, each step is a row of fitted values. Without one, the rows are the
         coarsest even grid that holds the dates and the decisions."""
-        choices = contract.choices(market)
-        named = [
-            s for c in choices for move in c.moves for s in _listed(move.states) + _listed(move.to)
-        ]
-        self.own_states = max([START, *named]) + 1
-        self.twin = None if contract.european(market) is None else self.own_states
-        self.end = self.own_states + (self.twin is not None)
+        self.terms = terms = Terms(contract, market)
+        self.start, self.twin, self.end = terms.start, terms.twin, terms.end
+        self.own_states = terms.own_states
         self.fitted_states = self.end if hedged else self.own_states
         self.steps, self.substeps = market.grid.steps * substeps, substeps
 
-        choices = self._with_twin(choices, contract, market)
-        self.moves = [move for choice in choices for move in choice.moves]
-        self.move_steps = [np.array(c.steps, int) for c in choices for _ in c.moves]
-        self.slot_steps = np.concatenate(self.move_steps)
-        self.slots = len(self.slot_steps)
-        turns, offers = self._turns(choices)
-        self.turn_steps = np.array(turns, int) * substeps
-        moves, slots = np.array([offer for turn in offers for offer in turn]).reshape(-1, 2).T
-        sides = np.array([SIDES[move.by] for move in self.moves])
-        self.slot_sides = sides[moves[slots.argsort()]]
+        self.slot_steps = np.concatenate(terms.move_steps)
+        self.slot_moves = np.repeat(range(len(terms.moves)), [*map(len, terms.move_steps)])
+        self.slot_sides, self.slots = terms.sides[self.slot_moves], len(self.slot_steps)
+        self.turn_steps = np.array([turn.step for turn in terms.turns]) * substeps
 
         decisions = self.slot_steps[self.slot_sides != PATH]
         stride = np.gcd.reduce([contract.schedule(market.grid).stride, *decisions]) * substeps
@@ -83,36 +67,25 @@ class StateMachine:
         self.rows = self.steps // self.every
         rows = np.full(self.steps + 1, -1)
         rows[: -1 : self.every] = range(self.rows)
+        self.tables = terms.tables(rows, substeps)
 
-        sources, targets = self._edges()
-        columns = (
-            rows,
-            np.searchsorted(self.turn_steps, range(self.steps + 2)),
-            [0, *accumulate(map(len, offers))],
-            moves,
-            slots,
-            sides,
-            [0, *accumulate(map(len, sources))],
-            [state for own in sources for state in own],
-            targets,
-        )
-        self.tables = Tables(*(np.ascontiguousarray(column, np.int32) for column in columns))
-        ends_all = (targets == self.end).all(1) & (sides == PATH)
-        self._ending_slots = np.flatnonzero(ends_all[moves[slots.argsort()]])
+        after_rows = self.tables.first_turns[1 : -1 : self.every]
+        self.holdable = terms.possible[after_rows, : self.fitted_states]
+        """(rows, fitted states): those that the contract can be in after each row's moves."""
+        self.leading = self.holdable.argmax(1)
+        """(rows,): the first of them, which stands for all where one is enough."""
+        self._ending_slots = np.flatnonzero(terms.sure_endings()[self.slot_moves])
 
     def cash(self, contract: Instrument, market: Market) -> Tensor:
         """(slots, paths), discounted: a row for each move on each of its steps."""
-        choices = self._with_twin(contract.choices(market), contract, market)
-        paths, slot = market.channels.shape[2], 0
-        cash = market.channels.new_empty(len(self.slot_steps), paths)
-        for choice in choices:
-            discounts = market.discounts[choice.steps]
-            for move in choice.moves:
-                own = cash[slot : (slot := slot + len(choice.steps))]
-                own[:] = _on_steps(move.cash, choice) * discounts
-                if move.when is not True:
-                    is_open = torch.as_tensor(_on_steps(move.when, choice), device=own.device)
-                    own.masked_fill_(~is_open, CLOSED)
+        moves = (move for choice in self.terms.choices(contract, market) for move in choice.moves)
+        cash = market.channels.new_empty(self.slots, market.channels.shape[2])
+        steps = [*map(torch.from_numpy, self.terms.move_steps)]
+        for move, rows, own in zip(moves, steps, cash.split([*map(len, steps)]), strict=True):
+            own[:] = _on_steps(move.cash, rows) * market.discounts[rows]
+            if move.when is not True:
+                is_open = torch.as_tensor(_on_steps(move.when, rows), device=own.device)
+                own.masked_fill_(~is_open, CLOSED)
         if not cash.amax() < torch.inf:
             raise NumericalError(
                 "the contract's cash is not finite on some paths: the model overflows; try milder "
@@ -136,7 +109,7 @@ class StateMachine:
         steps = range(self.steps + 1) if steps is None else steps
         found = Induction(
             np.zeros((states, paths)) if values is None else values,
-            np.empty((self.rows if record else 1, fitted.shape[2], paths)),
+            np.zeros((self.rows if record else 1, fitted.shape[2], paths)),
             np.empty((len(self.turn_steps) if record else 1, states, paths), np.int32),
         )
         scratch = np.empty(4 * states * recursion.TILE)
@@ -148,17 +121,14 @@ class StateMachine:
         """If it `restarts`, each step shows what would be done if nothing had happened yet."""
         shape = (steps or self.steps + 1, taken.shape[2]), (len(taken), taken.shape[2])
         course = Course(np.empty(shape[0], np.int32), np.full(shape[1], NO_MOVE, np.int32))
-        recursion.compiled(recursion.follow)(self.tables, taken, START, restarts, *course)
+        recursion.compiled(recursion.follow)(self.tables, taken, self.start, restarts, *course)
         return course
 
     @cached_property
     def states_today(self) -> list[int]:
         """Those that the contract can be in after today's moves."""
-        tables, states = self.tables, {START}
-        for turn in range(tables.first_turns[1]):
-            moves = tables.moves[tables.first_offers[turn] : tables.first_offers[turn + 1]]
-            states |= {int(tables.targets[move, state]) for move in moves for state in states}
-        return sorted(states - {self.end})
+        after = self.terms.possible[self.tables.first_turns[1], : self.own_states]
+        return np.flatnonzero(after).tolist()
 
     def live(self, cash: Tensor) -> Tensor:
         """(rows, paths): false where the path ends the contract, so that nothing is left to fit."""
@@ -179,43 +149,8 @@ class StateMachine:
         is_open = cash[torch.from_numpy(slots[rows >= 0])] != CLOSED
         return counts.index_add_(0, torch.from_numpy(rows[rows >= 0]), is_open.short()) > 0
 
-    def _with_twin(
-        self, choices: list[Choice], contract: Instrument, market: Market
-    ) -> list[Choice]:
-        if (paid := contract.european(market)) is None:
-            return choices
-        settlement = Move("settle", paid[None], END, self.twin, by="path")
-        return [*choices, Choice([market.grid.steps], settlement)]
 
-    def _turns(self, choices: list[Choice]) -> tuple[list[int], list[list[tuple[int, int]]]]:
-        """In the order of time: each turn's step, and the move and slot of each of its offers."""
-        turns, first_move, first_slot = [], 0, 0
-        for choice in choices:
-            count, moves = len(choice.steps), range(len(choice.moves))
-            for place, step in enumerate(choice.steps):
-                offers = [(first_move + n, first_slot + n * count + place) for n in moves]
-                turns.append((step, offers))
-            first_move, first_slot = first_move + len(moves), first_slot + len(moves) * count
-        turns.sort(key=lambda turn: turn[0])
-        return [step for step, _ in turns], [offers for _, offers in turns]
-
-    def _edges(self) -> tuple[list[list[int]], Array]:
-        """The states in which each move can be made, and where it leads from each."""
-        sources, targets = [], np.tile(np.arange(self.end + 1), (len(self.moves), 1))
-        for move, leads in zip(self.moves, targets, strict=True):
-            # What ends the contract in every state, as a barrier does, ends its twin too.
-            ends_all = move.by == "path" and _listed(move.to) == [END]
-            everywhere = range(self.end if ends_all else self.own_states)
-            sources.append(list(everywhere) if move.states is None else _listed(move.states))
-            if move.to is not None:
-                leads[sources[-1]] = [self.end if to == END else to for to in _listed(move.to)]
-        return sources, targets
-
-
-def _listed(states: object) -> list[int]:
-    return [] if states is None else np.ravel(states).tolist()  # type: ignore[call-overload]
-
-
-def _on_steps(series: Tensor | float, choice: Choice) -> Tensor | float:
-    has_all_steps = isinstance(series, Tensor) and len(series) not in (1, len(choice.steps))
-    return series[choice.steps] if isinstance(series, Tensor) and has_all_steps else series
+def _on_steps(series: Tensor | float, steps: Tensor) -> Tensor | float:
+    if isinstance(series, Tensor) and series.ndim and len(series) not in (1, len(steps)):
+        return series[steps]
+    return series

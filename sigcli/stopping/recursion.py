@@ -51,6 +51,9 @@ class Tables(NamedTuple):
     """For each edge, a state in which its move can be made."""
     targets: Array
     """(moves, states + 1): where each move leads."""
+    possible: Array
+    """(turns + 1, states + 1): whether the contract can be in a state before each turn, and still
+    meet its terms. Other states have no value, and cost no work."""
 
 
 def induct(
@@ -77,52 +80,66 @@ def induct(
     size = states * TILE
     wanted = pointer(scratch)
     guide, before = advance(wanted, size), advance(wanted, 2 * size)
+    possible, first_turns = tables.possible, tables.first_turns
     for start in range(0, paths, TILE):
         count = min(TILE, paths - start)
         for state in range(states):
-            source = advance(pointer(values), state * paths + start)
-            _copy(advance(wanted, state * TILE), source, count)
-            _copy(advance(guide, state * TILE), source, count)
+            if possible[first_turns[last + 1], state]:
+                source = advance(pointer(values), state * paths + start)
+                _copy(advance(wanted, state * TILE), source, count)
+                _copy(advance(guide, state * TILE), source, count)
         for step in range(last, first - 1, -1):
             row = tables.rows[step]
             for state in range(fitted.shape[2] if row >= 0 else 0):
-                continuation = _line(fitted, 1, row, state, start)
-                _hold(
-                    advance(wanted, state * TILE),
-                    advance(guide, state * TILE),
-                    _line(held, 0, row, state, start),
-                    continuation,
-                    advance(continuation, fitted.size // 2),
-                    decay,
-                    count,
-                )
-            for turn in range(tables.first_turns[step + 1] - 1, tables.first_turns[step] - 1, -1):
-                _copy(before, wanted, 2 * size)
+                if possible[first_turns[step + 1], state]:
+                    continuation = _line(fitted, 1, row, state, start)
+                    _hold(
+                        advance(wanted, state * TILE),
+                        advance(guide, state * TILE),
+                        _line(held, 0, row, state, start),
+                        continuation,
+                        advance(continuation, fitted.size // 2),
+                        decay,
+                        count,
+                    )
+            for turn in range(first_turns[step + 1] - 1, first_turns[step] - 1, -1):
                 for state in range(states):
-                    unmade = _line(taken, 0, turn, state, start)
-                    for path in range(count):
-                        unmade[path] = NO_MOVE
+                    own, kept = advance(wanted, state * TILE), advance(before, state * TILE)
+                    if possible[turn + 1, state]:
+                        _copy(kept, own, count)
+                        _copy(advance(kept, size), advance(own, size), count)
+                    elif possible[turn, state]:
+                        _close(own, size, count)
+                    if possible[turn, state]:
+                        _fill(_line(taken, 0, turn, state, start), NO_MOVE, count)
                 # The first move has the last word.
-                for offer in range(
-                    tables.first_offers[turn + 1] - 1, tables.first_offers[turn] - 1, -1
-                ):
+                offers = tables.first_offers[turn], tables.first_offers[turn + 1]
+                for offer in range(offers[1] - 1, offers[0] - 1, -1):
                     move = tables.moves[offer]
                     for edge in range(tables.first_edges[move], tables.first_edges[move + 1]):
-                        source_state = tables.sources[edge]
+                        state = tables.sources[edge]
+                        if not possible[turn, state]:
+                            continue
+                        target = tables.targets[move, state]
+                        if not possible[turn + 1, target]:
+                            if tables.sides[move] != PATH:
+                                continue
+                            _close(advance(before, target * TILE), size, count)
                         _offer(
-                            advance(wanted, source_state * TILE),
-                            advance(before, tables.targets[move, source_state] * TILE),
+                            advance(wanted, state * TILE),
+                            advance(before, target * TILE),
                             size,
                             advance(pointer(cash), tables.slots[offer] * paths + start),
-                            _line(taken, 0, turn, source_state, start),
+                            _line(taken, 0, turn, state, start),
                             offer,
                             tables.sides[move],
                             foresight,
                             count,
                         )
         for state in range(states):
-            target = advance(pointer(values), state * paths + start)
-            _copy(target, advance(wanted, state * TILE), count)
+            if possible[first_turns[first], state]:
+                result = advance(pointer(values), state * paths + start)
+                _copy(result, advance(wanted, state * TILE), count)
 
 
 @helper
@@ -136,6 +153,19 @@ def _line(array: Array, axis: int, row: int, state: int, path: int) -> Pointer:
 def _copy(target: Pointer, source: Pointer, count: int) -> None:
     for place in range(count):
         target[place] = source[place]
+
+
+@helper
+def _fill(target: Pointer, value: float, count: int) -> None:
+    for place in range(count):
+        target[place] = value
+
+
+@helper
+def _close(values: Pointer, to_guide: int, count: int) -> None:
+    """For a state that must be left."""
+    _fill(values, CLOSED, count)
+    _fill(advance(values, to_guide), CLOSED, count)
 
 
 @helper
@@ -172,10 +202,13 @@ def _offer(
     for path in range(count):
         paid, value, fitted = cash[path], own[path], guide[path]
         moved, moved_fitted = paid + after[path], paid + after_guide[path]
-        gain = moved - value if side == foresight else moved_fitted - fitted
-        takes = (paid != CLOSED) & ((side == PATH) | (side * gain >= 0))
+        is_open, is_forced = paid != CLOSED, (side == PATH) | (fitted == CLOSED)
+        by_rule = is_open & (is_forced | (side * (moved_fitted - fitted) >= 0))
+        with_foresight = is_open & (is_forced | (side * (moved - value) >= 0))
+        takes = with_foresight if side == foresight else by_rule
         own[path] = moved if takes else value
-        guide[path] = moved_fitted if takes else fitted
+        # The other side's rule reads this, so it must know nothing of the foresight.
+        guide[path] = moved_fitted if by_rule else fitted
         taken[path] = offer if takes else taken[path]
 
 
@@ -198,7 +231,7 @@ def follow(
 @cache
 def compiled(kernel: Any, dtype: str = "float32") -> Any:
     index, real, exact = types.int32, getattr(types, dtype), types.float64
-    tables = types.NamedTuple([*[index[::1]] * 8, index[:, ::1]], Tables)
+    tables = types.NamedTuple([*[index[::1]] * 8, index[:, ::1], index[:, ::1]], Tables)
     if kernel is follow:
         own = index[:, :, ::1], types.intp, types.boolean, index[:, ::1], index[:, ::1]
         return compile_kernel(kernel, types.void(tables, *own), _nrt=False)

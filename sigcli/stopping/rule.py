@@ -1,6 +1,7 @@
 """A stopping rule: scored, applied and shown."""
 
 from dataclasses import replace
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -16,23 +17,22 @@ from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.rule import Answers, References, Rule
 from sigcli.solving.sampler import Sampler
 from sigcli.solving.scoring import Evaluation, missed_tolerance
-from sigcli.stopping.answers import answers, decisions, outcomes
+from sigcli.stopping import answers, exercise
 from sigcli.stopping.budget import priced_within_budget
 from sigcli.stopping.chain import Chain
 from sigcli.stopping.contracts.instrument import Instrument
-from sigcli.stopping.display import QUANTITIES, chain_figure, exercise_figure
+from sigcli.stopping.display import QUANTITIES, chain_figure
 from sigcli.stopping.estimators import ESTIMATORS
 from sigcli.stopping.estimators.advice import advice
 from sigcli.stopping.estimators.checks import check, plausible_european
 from sigcli.stopping.estimators.findings import Findings, Note
 from sigcli.stopping.estimators.price import Price, Pricer
 from sigcli.stopping.estimators.scenario import Scenario
-from sigcli.stopping.layout import StoppingSetup, market_of
+from sigcli.stopping.layout import StoppingSetup
 from sigcli.stopping.learners.encoder import step_noise
 from sigcli.stopping.smile import chain_notes, chain_table
 
 SHOWN_PATHS = 2048
-SHOWN_POINTS = 20_000
 BOUNDARY_PATHS = 16384
 
 
@@ -57,16 +57,21 @@ class StoppingRule(Rule[Instrument, Chain]):
             if self.module.hedged
             else None,
             [*map(str, own.notes)],
-            plausible=plausible_european(price),
+            self._by_strike([each.tables for each in found]),
+            self._by_strike([each.figures for each in found]),
+            plausible_european(price),
         )
         if not (strikes := self.setup.payoff.strikes):
             return evaluation
         table, notes = chain_table(strikes, prices, found), [*chain_notes(strikes, found)]
-        figures = {"chain": chain_figure(table)}
-        return replace(evaluation, notes=notes, tables={"chain": table}, figures=figures)
+        tables = {"chain": table} | evaluation.tables
+        figures = {"chain": chain_figure(table)} | evaluation.figures
+        return replace(evaluation, notes=notes, tables=tables, figures=figures)
 
     def apply(self, channels: Tensor) -> Answers:
-        found = [answers(scenario, channels) for scenario in self._scenarios]
+        found: list[Answers] = [
+            self._shown.answers(scenario, channels) for scenario in self._scenarios
+        ]
         if not (strikes := self.setup.payoff.strikes):
             return found[0]
         columns, given = dict[str, NDArray[Any]](), list[str]()
@@ -76,34 +81,22 @@ class StoppingRule(Rule[Instrument, Chain]):
         return found[0]._replace(columns=columns, given=tuple(given))
 
     def outcomes(self, batch: Batch) -> dict[str, Tensor]:
-        return self._by_strike([outcomes(scenario, batch) for scenario in self._scenarios])
+        return self._by_strike([self._shown.outcomes(each, batch) for each in self._scenarios])
 
     def boundary(self) -> dict[str, NDArray[Any]]:
-        """On each date, the range of the payoff's level over the paths on which the rule would
-        exercise. A put's boundary is the high end, and a call's the low end."""
-        ends = []
-        for scenario in self._scenarios:
-            level, stops = _exercises(scenario, self.training_sampler, Stream.PILOT, BOUNDARY_PATHS)
-            masked = np.ma.masked_array(level, ~stops)
-            ends.append({"low": masked.min(1).filled(np.nan), "high": masked.max(1).filled(np.nan)})
-        return {"time": self._dates} | self._by_strike(ends)
+        """On each date, the range of the contract's level where the rule makes a move."""
+        sampler, paths = self.training_sampler, BOUNDARY_PATHS
+        seen = (self._observed(each, sampler, Stream.PILOT, paths) for each in self._scenarios)
+        return {"time": self._dates} | self._by_strike([*map(self._shown.boundary, seen)])
 
     def figures(self, curve: LearningCurve, references: References) -> Figures:
         label = ("gap", 1) if self.module.hedged else ("lower bound", -1)
         if self.setup.payoff.strikes:
             return learning_figure(curve, *label)
         (scenario,), paths = self._scenarios, min(SHOWN_PATHS, self.setup.paths.count(Stream.TEST))
-        level, stop = _exercises(scenario, self.setup.sampler, Stream.TEST, paths)
-        # One past the last date stands for "never".
-        first = np.where(stop.any(0), stop.argmax(0), len(stop))
-        exercised = np.bincount(first, minlength=len(stop) + 1) / paths
-        shown, name = slice(max(SHOWN_POINTS // len(stop), 1)), self.setup.payoff.level_name
-        panels = exercise_figure(name, self._dates, level[:, shown], stop[:, shown], exercised)
-        if scenario.valuer.machine.own_states > 1:
-            panels = [
-                replace(p, title=f"First right: {p.title[0].lower()}{p.title[1:]}") for p in panels
-            ]
-        return {"exercise": panels} | learning_figure(curve, *label)
+        seen = self._observed(scenario, self.setup.sampler, Stream.TEST, paths)
+        figures: Figures = self._shown.figures(scenario, seen, self._dates)
+        return figures | learning_figure(curve, *label)
 
     def check_serves(self, setup: StoppingSetup) -> None:
         fitted, counts = self.setup.layout, (0, 0)
@@ -128,6 +121,21 @@ class StoppingRule(Rule[Instrument, Chain]):
             valuer.nearby.clear()
             valuer.encoder.features.signature = setup.signature
         return rule
+
+    @property
+    def _shown(self) -> ModuleType:
+        """An option has columns and figures of its own."""
+        return exercise if self.setup.payoff.only_exercises else answers
+
+    def _observed(
+        self, scenario: Scenario, sampler: Sampler, stream: Stream, paths: int
+    ) -> dict[str, NDArray[Any]]:
+        def observe(batch: Batch) -> Any:
+            return self._shown.observe(scenario, batch.channels)
+
+        footprint = scenario.valuer.footprint + 4 * scenario.valuer.machine.fitted_states
+        parts = [*sampler.mapped(observe, stream, footprint, range(paths))]
+        return {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
 
     @property
     def _scenarios(self) -> list[Scenario]:
@@ -158,23 +166,3 @@ def _findings(price: Price, progress: Progress) -> Findings:
     return found | Findings(
         notes=[Note(text, topic="tolerance") for text in missed] + advice(price)
     )
-
-
-def _exercises(
-    scenario: Scenario, sampler: Sampler, stream: Stream, paths: int
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The payoff's level on each date of some paths, and whether the rule would exercise if it had
-    all its rights left."""
-    setup, contract = scenario.setup, scenario.setup.payoff
-
-    def measure(batch: Batch) -> tuple[NDArray[Any], NDArray[Any]]:
-        on_dates = contract.schedule(setup.grid).on_dates(market_of(setup, batch.channels).prices)
-        valuation = scenario.valuation(Batch(batch.channels))
-        return contract.level(on_dates).cpu().numpy(), decisions(
-            scenario, valuation, True
-        ).exercises
-
-    levels, stops = zip(
-        *sampler.mapped(measure, stream, scenario.valuer.footprint, range(paths)), strict=True
-    )
-    return np.hstack(levels), np.hstack(stops)

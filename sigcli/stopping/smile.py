@@ -50,9 +50,9 @@ def _smile(setup: StoppingSetup, european: Estimate | None) -> dict[str, float]:
         or contract.watches_steps
     ):
         return {}
-    paid = [pair for pair in model.cash_dividends or () if pair[0] in model.event_times(horizon)]
+    paid = model.payments(horizon)
     times = torch.tensor([horizon, *(time for time, _ in paid)], dtype=torch.float64)
-    forward, *before = model.forwards(times).tolist()
+    forward, *before = model.forward_prices(times).tolist()
     forward *= 1 - sum(amount / price for (_, amount), price in zip(paid, before, strict=True))
     if not model.risk_neutral or forward <= 0:
         return {}

@@ -19,9 +19,10 @@ from sigcli.solving.job import MAX_DEFAULT_STEPS, Job, Solver
 from sigcli.solving.memory import with_memory
 from sigcli.stopping.budget import fit_within_budget
 from sigcli.stopping.chain import Chain
+from sigcli.stopping.contracts.checks import check_choices
 from sigcli.stopping.contracts.instrument import Instrument
 from sigcli.stopping.contracts.options import Contract
-from sigcli.stopping.effort import first_effort, sized
+from sigcli.stopping.effort import NETWORK_STATES, first_effort, sized
 from sigcli.stopping.estimators.sensitivities import bumps
 from sigcli.stopping.grids import american_steps, second_setup
 from sigcli.stopping.layout import Layout, StoppingSetup, market_of
@@ -99,10 +100,8 @@ class StoppingSolver(Solver):
         test = setup.paths.count(Stream.TEST)
         if job.paths.test is None and isinstance(job.model, Model):
             test = math.ceil(share * test / 2048) * 2048
-        paths, layout = (
-            setup.paths.model_copy(update={"test": test}),
-            replace(setup.layout, one_fit=one_fit),
-        )
+        paths = setup.paths.model_copy(update={"test": test})
+        layout = replace(setup.layout, one_fit=one_fit)
         return replace(setup, payoff=chain, paths=paths, layout=layout, job=job)
 
     def _surveyed(self, job: Job) -> StoppingSetup:
@@ -122,6 +121,8 @@ class StoppingSolver(Solver):
                 "has none; use solver=primal for the lower bound"
             )
         _refuse_foresight(job, setup)
+        if not contract.trusted:
+            check_choices(contract, market_of(setup, setup.sampler.example(64).channels))
 
         setup = surveyed(setup)
         layout = replace(setup.layout, view=view_of(setup, self.increments) if has_view else None)
@@ -156,6 +157,8 @@ class StoppingSolver(Solver):
     def _first_learner(self, setup: StoppingSetup) -> Approximator:
         """A regression's splines follow one variable, and one step's paths cannot teach it the
         hedge of rare jumps, be they of the price or of the value."""
+        if len(setup.payoff.states_on(setup.grid)) > NETWORK_STATES:
+            return Linear()
         if self.increments == "none":
             train = setup.with_paths(2**30, 2, 2).independent_paths(Stream.TRAIN)
             if train < NETWORK_PATHS:

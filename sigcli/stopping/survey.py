@@ -15,6 +15,8 @@ from sigcli.stopping.machine import StateMachine
 
 PATHS = 1024
 FEW_PATHS = 64
+KNOTS_FOR_MANY_KINKS = 11
+"""Each move puts a kink into the value, where an option has but one."""
 WIDE = 0.5
 """The deviation of the final log-price from which its tail needs care."""
 HOPELESS = 2.2
@@ -25,6 +27,8 @@ def surveyed(setup: StoppingSetup) -> StoppingSetup:
     """With a layout and an encoding that suit its prices."""
     model = setup.model
     layout = Layout(memoryless=setup.payoff.memoryless or not remembers(setup))
+    if not setup.payoff.only_exercises:
+        layout = replace(layout, noise_knots=KNOTS_FOR_MANY_KINKS)
     if not isinstance(model, TradedModel):
         return replace(setup, layout=layout)
     channels = _without_drops(setup)
@@ -59,9 +63,27 @@ def remembers(setup: StoppingSetup) -> bool:
     """Whether the reward changes with a path's past, at today's prices or far from them."""
     contract = setup.payoff
     if not isinstance(contract, StoppingPayoff):
-        return True
+        return _cash_remembers(setup)
     prices = market_of(setup, setup.sampler.example(FEW_PATHS).channels).prices.double()
     return any(contract.remembers(factor * prices, setup.grid) for factor in (1, 1 / 8, 8))
+
+
+def _cash_remembers(setup: StoppingSetup) -> bool:
+    """The discount is left out, since a rule allows for it."""
+    channels, contract = setup.sampler.example(FEW_PATHS).channels.double(), setup.payoff
+    machine = StateMachine(contract, market_of(setup, channels), 1, hedged=False)
+
+    def cash_at(step: int, paths: Tensor) -> Tensor:
+        market = market_of(setup, paths)
+        return machine.cash(contract, market)[machine.slot_steps == step] / market.discounts[step]
+
+    steps = sorted({*machine.slot_steps.tolist()})
+    for step in {steps[len(steps) // 2], steps[-1]}:
+        cut = step * setup.signature.refinement
+        other_past = torch.cat([channels[:cut].roll(1, dims=2), channels[cut:]])
+        if not cash_at(step, other_past).allclose(cash_at(step, channels)):
+            return True
+    return False
 
 
 def reversion_speed(setup: StoppingSetup) -> float:

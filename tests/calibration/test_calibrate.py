@@ -287,3 +287,9 @@ def test_an_expirys_hour_does_not_count_from_midnight(fit):
     quotes = quotes.assign(type="put", expiry="2027-01-11 16:00-05:00")
     found = fit(quotes, sigcli.GBM(spot=100, rate=0.05, dividend=0), valuation_date="2027-01-04")
     assert_found(found, {"volatility": 0.25})
+
+
+def test_proportional_dividends_are_not_counted_beside_the_yield(fit, surface):
+    model = sigcli.GBM(proportional_dividends=((0.3, 0.04),))
+    with pytest.raises(sigcli.InputError, match="already allow for all dividends"):
+        fit(both_sides(surface), model)

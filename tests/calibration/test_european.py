@@ -21,7 +21,7 @@ class Displaced(sigcli.TradedModel):
     def simulate(self, noise, grid):
         growth = (1 + self.volatility * grid.dt**0.5 * noise.normal(grid.steps, 1)).cumprod(0)
         relative = torch.cat([torch.ones_like(growth[:1]), 2 * growth - 1])
-        return sigcli.Batch(relative * self.forwards(grid.times(relative))[:, None, None])
+        return sigcli.Batch(relative * self.forward_prices(grid.times(relative))[:, None, None])
 
 
 def wings(model, horizons=HORIZONS):

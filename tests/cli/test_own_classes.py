@@ -22,8 +22,11 @@ def examples(repository):
 
 def test_the_docs_show_the_examples_that_are_tested(repository, examples):
     pages = [repository / "docs" / part / "extending.md" for part in ("guide", "reference")]
+    pages.append(repository / "docs/guide/cash_flows.md")
     shown = "".join(page.read_text(encoding="utf-8") for page in pages)
-    for name in ("cev.py", "model/cev.yaml", "damping.py", "payoff/damping.yaml", "shortfall.py"):
+    contracts = "convertible.py", "plant.py", "pairs_trade.py"
+    classes = "cev.py", "model/cev.yaml", "damping.py", "payoff/damping.yaml", "shortfall.py"
+    for name in (*classes, *contracts):
         text = (examples / name).read_text(encoding="utf-8")
         assert text in shown
         assert len(text.splitlines()) < 40

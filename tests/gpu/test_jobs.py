@@ -26,9 +26,15 @@ SHRUNK = {"steps": 4, "payoff.exercise_dates": 4, "payoff.window": 2}
 SHRUNK |= {"approximator.updates": 6, "solver.updates": 6}
 """A case gets each of these that its config has, unless it sets the key itself."""
 FILES = {"sigcli.Recorded": "paths.npy", "sigcli.History": "history.csv"}
+TERMS = {"take_or_pay": "payoff.total=[1,3]"}
+TERMS |= dict.fromkeys(["swaption", "hull_white"], "payoff.maturity=5 horizon=4 exposure=true")
 
 CLASSES = [
-    *(f"{group}={name}" for group in ("model", "payoff") for name in OPTIONS[group]),
+    *(
+        f"{group}={name} {TERMS.get(name, '')}".strip()
+        for group in ("model", "payoff")
+        for name in OPTIONS[group]
+    ),
     *(f"payoff=trading objective={name}" for name in OPTIONS["objective"]),
 ]
 METHODS = [
@@ -43,6 +49,12 @@ CONTRACTS = [
     "payoff.knock_out=[85,120] sensitivities=[volatility]",
     "payoff.exercise_dates=american model.cash_dividends=[[0.5,1]] model.rate=[[0.5,0.02],[1,0.05]]",
     "payoff=max_call model.assets=12",
+    "payoff.knock_in=[95,null] payoff.rebate=1 payoff.cancel_penalty=2 exposure=true",
+    "payoff=note model.assets=3 payoff.knock_in=90 payoff.issuer_call=true payoff.coupon=1"
+    " model.proportional_dividends=[[0.5,0.05]]",
+    "payoff=basket_put model.assets=9 payoff.knock_out=[95,null]",
+    "payoff=storage payoff.capacity=30 payoff.injection=9 payoff.withdrawal=8"
+    " model.forwards=[[0.5,20],[1,25]]",
 ]
 FEATURES = [
     *(f"{contract} approximator={name}" for contract in CONTRACTS for name in ("linear", "mlp")),
@@ -60,6 +72,7 @@ FEATURES = [
     f"{OWN} model=rough_volatility payoff=above_average solver=dual",
     f"{OWN} payoff=damping solver=linear_control",
     f"{OWN} payoff=forecast",
+    f"{OWN} payoff=plant",
 ]
 STRAY = """
 import torch, sigcli

@@ -58,7 +58,7 @@ def test_the_upper_bound_is_the_best_of_all_choices(waiting):
 
     rule = machine.induct(valuation, record=True)
     offers = machine.follow(rule.taken).offers
-    names = np.array([move.name for move in machine.moves])[machine.tables.moves[offers]]
+    names = np.array([move.name for move in machine.terms.moves])[machine.tables.moves[offers]]
     exercised = (offers >= 0) & (names == "exercise")
     dates = [[steps.index(step) for step in machine.turn_steps[column]] for column in exercised.T]
     assert rule.values[0] == pytest.approx([earned(own)[path] for path, own in enumerate(dates)])

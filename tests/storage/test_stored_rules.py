@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 
 import sigcli
 from sigcli.core.noise import Stream
+from sigcli.stopping.replay import Replay
 from tests import oracles
 from tests.helpers import TINY, gbm_paths
 
@@ -100,13 +101,11 @@ def test_a_wrong_hurst_index_costs(cli):
 
 
 def test_another_rate_leaves_the_decisions_unchanged(cli):
-    from sigcli.stopping.answers import decisions
-
     fitted = sigcli.load(sigcli.run(*FEW_DATES.split(), *TINY.split()).folder)
     other = fitted.job.solver.plan(fitted.job.model_copy(update={"model": sigcli.GBM(rate=0.5)}))
     batch = fitted.rule.setup.sampler.sample(Stream.TEST, 500)
     scenarios = [fitted.rule.module.scenarios(setup)[0] for setup in (fitted.rule.setup, other)]
-    stops = [decisions(each, each.valuation(batch), restarts=True).exercises for each in scenarios]
+    stops = [Replay(each, batch, restarts=True).made("exercise") for each in scenarios]
     assert stops[0][:-1].any()
     assert np.array_equal(*stops)
 

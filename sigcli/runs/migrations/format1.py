@@ -11,7 +11,6 @@ import numpy as np
 
 from sigcli.control.display import controls_figure, quantities
 from sigcli.core.errors import InputError
-from sigcli.core.estimate import Quantity
 from sigcli.core.figures import Figures, learning_figure
 from sigcli.stopping.display import QUANTITIES, exercise_figure
 
@@ -36,7 +35,7 @@ def config(content: Any) -> None:
 
 def result(content: dict[str, Any]) -> dict[str, Any]:
     estimates, solver = content["estimates"], content["config"]["solver"]
-    known = QUANTITIES | {"delta": Quantity("delta")} | quantities("improvement" in estimates)
+    known = QUANTITIES | quantities("improvement" in estimates)
     name = solver["_target_"].removeprefix("sigcli.")
     content["method"] = (
         "time_varying" if solver.get("time_varying") else METHODS.get(name, name.lower())

@@ -35,6 +35,8 @@ def rule(job: Job, arrays: Stored, old: Stored, channels: list[str]) -> tuple[St
         "normals": old.get("normals", 0),
         "crossed_normals": 5,
         "jump_terms": False,
+        "noise_knots": 7,
+        "state_rank": None,
         "clip": old["clip"],
         "hinge_shifts": (-2.0, -2.0, 0.0),
         "hedge_bump": 0.15,

@@ -130,10 +130,8 @@ def backward_tile(
     widest = 0
     for layer in range(1, len(sizes)):
         units, depth = sizes[layer], sizes[layer - 1] + 1
-        weights, gradients = (
-            advance(weights, units * depth),
-            advance(gradients, depth * _padded(units)),
-        )
+        weights = advance(weights, units * depth)
+        gradients = advance(gradients, depth * _padded(units))
         tile = advance(tile, (2 * depth - 1 if layer > 1 else depth) * TILE)
         widest = max(widest, _padded(units), _padded(depth))
     here, before = work, advance(work, widest * TILE)
@@ -158,10 +156,8 @@ def _move(tile: Pointer, values: Array, first: int, outward: bool) -> None:
     """Between a tile and (rows, samples) values of any strides."""
     down, across, count = values.strides[0] // 4, values.strides[1] // 4, values.shape[1] - first
     for row in range(len(values)):
-        line, outside = (
-            advance(tile, row * TILE),
-            advance(pointer(values), row * down + first * across),
-        )
+        line = advance(tile, row * TILE)
+        outside = advance(pointer(values), row * down + first * across)
         if across == 1 and count >= TILE:
             source, target = (line, outside) if outward else (outside, line)
             for lane in range(0, TILE, LANES):

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ValidatorFunctionWrapHandler, field_serializer, field_validator
@@ -17,7 +18,7 @@ from sigcli.core.source import Source
 from sigcli.core.traits import trait
 from sigcli.data.dataset import DataSet
 from sigcli.solving.payoff import Payoff
-from sigcli.stopping.contracts.moves import Choice, Jump, Margins, Market
+from sigcli.stopping.contracts.moves import Choice, Jump, Margins, Market, State
 from sigcli.stopping.contracts.schedule import ExerciseDates, Schedule
 
 Dates = Annotated[
@@ -26,12 +27,26 @@ Dates = Annotated[
 ]
 CASH = ("choices", "reward", "path_reward", "rewards", "level", "price")
 """The methods that say what a contract pays."""
+MAX_STATES, MAX_VALUES = 5000, 2_000_000
 
 
 class Instrument(Payoff):
-    """A contract that is stated as states and choices. A subclass defines `choices`."""
+    """A contract that is stated as states and choices. A subclass defines `choices`.
+
+    Its attributes of states and times may also be properties, which can read its keys.
+    """
 
     references = "sigcli.stopping.references"
+    states: ClassVar[Any] = ("live",)
+    """The names or whole numbers of the states that it can be in."""
+    first_state: ClassVar[Any] = None
+    """Its state before today's moves. Left out, the first of `states`."""
+    final_states: ClassVar[Any] = None
+    """Those that it may be in after the last move, unless it has ended. Left out, all."""
+    further_times: ClassVar[Any] = ()
+    """Times of its choices that are not among its `exercise_dates`. They too then fall on steps."""
+    many_assets: ClassVar[bool] = False
+    """Whether it may be written on several assets."""
     nonnegative: ClassVar[bool] = False
     """Whether it never pays less than nothing."""
     continuous: ClassVar[bool] = trait(False, *CASH)
@@ -42,11 +57,15 @@ class Instrument(Payoff):
     """Whether exercise pays (sign · (S − strike))⁺ on one asset."""
     dates_only: ClassVar[bool] = trait(False, "choices", "path_reward", "rewards", "alive")
     """Whether it looks at the prices only on its dates."""
+    usual_choices: ClassVar[bool] = trait(False, "choices")
+    """Whether its moves are those of an option with its keys."""
     date_order: ClassVar[tuple[float, float] | None] = trait(None, *CASH)
     """For `american`: what a finite number of dates costs falls like a power of the step, within
     this range. Left out, it follows from the other traits."""
     level_name: ClassVar[str] = "underlying"
     """What plots call the `level`."""
+    state_name: ClassVar[str] = "state"
+    """What `apply` and plots call its state."""
 
     exercise_dates: Dates = 50
     """The number of equally spaced dates up to the horizon, beside today. Or a list of times, whose
@@ -78,11 +97,26 @@ class Instrument(Payoff):
 
     @abstractmethod
     def choices(self, market: Market) -> list[Choice]:
-        """Its terms on some paths. The states, steps and moves must be the same on all paths."""
+        """Its terms on some paths. Only a move's `cash` and `when` may depend on the paths."""
+
+    def dates(self, grid: Grid) -> list[float]:
+        """Today, unless a list leaves it out, and its other dates, from `first_exercise` on."""
+        schedule = self.schedule(grid)
+        return schedule.times[schedule.first :]
+
+    def states_on(self, grid: Grid) -> Sequence[State]:
+        """In place of `states`, where they depend on the dates."""
+        states: Sequence[State] = self.states
+        return states
 
     def jumps(self, grid: Grid) -> list[Jump]:
         """Where its value jumps, as at a barrier."""
         return []
+
+    def shape_features(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
+        """The value bends within a few steps' moves of a jump."""
+        levels = dict.fromkeys(jump.level for jump in self.jumps(grid) if jump.level)
+        return [(self.price(underlying) / level - 1).abs_().add_(1e-3).log_() for level in levels]
 
     def margins(self, grid: Grid) -> Margins | None:
         """How its states build on each other, if that helps a network to learn their values."""
@@ -95,6 +129,10 @@ class Instrument(Payoff):
     def price(self, underlying: Tensor) -> Tensor:
         """(times, paths): the price that it is written on."""
         return underlying[:, 0]
+
+    def path_reward(self, underlying: Tensor, grid: Grid) -> Tensor:
+        """A feature beside a view of many assets."""
+        return self.price(underlying)
 
     def level(self, underlying: Tensor) -> Tensor:
         """(dates + 1, paths): the quantity that plots show the exercise region in."""
@@ -135,6 +173,11 @@ class Instrument(Payoff):
         return not self.dates_only
 
     @property
+    def only_exercises(self) -> bool:
+        """Whether it is an option that the holder alone ends, and may exercise from the start."""
+        return False
+
+    @property
     def may_hide_a_jump(self) -> bool:
         """Whether its value may jump in today's prices, though none of its moves shows that."""
         return False
@@ -157,6 +200,9 @@ class Instrument(Payoff):
         return self.exercise_dates[-1] if isinstance(self.exercise_dates, tuple) else None
 
     def event_times(self, horizon: float) -> tuple[float, ...]:
+        return (*self._date_times(horizon), *self.further_times)
+
+    def _date_times(self, horizon: float) -> tuple[float, ...]:
         dates = self.exercise_dates
         if isinstance(dates, str):
             return (self.first_exercise,)
@@ -172,7 +218,7 @@ class Instrument(Payoff):
     def timed_keys(self) -> str:
         if self.is_american:
             return f"payoff.first_exercise={self.first_exercise:g}"
-        return "payoff.exercise_dates"
+        return "payoff.exercise_dates" + " and further_times" * bool(self.further_times)
 
     @property
     def window_steps(self) -> int:
@@ -183,11 +229,36 @@ class Instrument(Payoff):
         """The steps of its dates."""
         return Schedule.of(grid, self.exercise_dates, self.first_exercise)
 
+    def require_dates(self) -> None:
+        if self.is_american:
+            raise InputError(
+                f"payoff.exercise_dates=american: the terms of payoff={self.label()} are for each "
+                "date, so give a count or a list of dates"
+            )
+
+    def require_prices(self, model: Source) -> None:
+        if not model.traded:
+            raise InputError(
+                f"payoff={self.label()}: needs a traded model, and model={model.label()} is not "
+                "one; it goes with payoff=identity"
+            )
+        if not self.many_assets:
+            self.require_one_underlying(model)
+        model.check_prices(self.many_assets)
+
     def check(self, model: Source, grid: Grid) -> None:
+        self.check_dates(model, grid)
+        if (states := len(self.states_on(grid))) > MAX_STATES or states * grid.steps > MAX_VALUES:
+            raise InputError(
+                f"payoff={self.label()}: has {states:,} states on {grid.steps:,} steps, past the "
+                f"limit of {MAX_STATES:,} states or {MAX_VALUES:,} in all; use fewer dates, or "
+                "volumes with a larger common divisor"
+            )
+
+    def check_dates(self, model: Source, grid: Grid) -> None:
         if isinstance(self.exercise_dates, int):
             _check_divides(self.exercise_dates, model, grid)
-        else:
-            grid.check_meets(self.event_times(grid.horizon), self.timed_keys())
+        grid.check_meets(self.event_times(grid.horizon), self.timed_keys())
         if self.is_american and model.roughness < 0.5:
             raise InputError(
                 "payoff.exercise_dates=american: on paths that are rougher than Brownian motion, "
@@ -206,24 +277,29 @@ class Instrument(Payoff):
             check_series(lambda values: self.shape_features(values, grid), underlying)
 
     def describe(self, grid: Grid) -> str:
-        schedule = self.schedule(grid)
-        first, dates = schedule.first, schedule.dates + 1 - max(schedule.first, 1)
-        start = f"from {schedule.steps[first] * grid.dt:g}" if first else "and today"
-        start = f"{start} on the grid" if self.is_american else start
         parts = [
-            f"{'American' if self.is_american else 'Bermudan'} {self.label().replace('_', ' ')}",
+            self._title(grid),
             self.summary("exercise_dates", "first_exercise", *self._unused_keys()),
             f"horizon {grid.horizon:g}",
-            f"{dates} exercise date{'' if dates == 1 else 's'} {start}",
+            self._dates_in_words(grid),
         ]
         if self.watches_steps and not self.is_american:
             parts.append(f"watched on {grid.steps} steps")
         return ", ".join(filter(None, parts))
 
+    def _title(self, grid: Grid) -> str:
+        return self.label().replace("_", " ")
+
+    def _dates_in_words(self, grid: Grid) -> str:
+        dates = self.schedule(grid).dates
+        count = f"{dates} date{'' if dates == 1 else 's'} after today"
+        count = f"any time, on {grid.steps} steps" if self.is_american else count
+        return count + (f", first_exercise {self.first_exercise:g}" if self.first_exercise else "")
+
     def _unused_keys(self) -> list[str]:
         """A description names these only where they are set."""
         fields = type(self).model_fields
-        rare = fields.keys() & {"rights", "waiting", "with_today", "past_fixings"}
+        rare = fields.keys() & {"rights", "waiting", "with_today", "past_fixings", "rebate"}
         return [key for key in rare if getattr(self, key) == fields[key].default]
 
 

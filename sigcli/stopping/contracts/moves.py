@@ -1,81 +1,99 @@
 """The terms in which a contract is stated.
 
-A contract is in one of a few states, which are numbered from 0. On given steps it offers moves,
-each of which pays cash and leads to a state or ends the contract.
+A contract is in one of a few states. At given times it offers moves, each of which pays cash and
+leads to a state or ends the contract.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor
 
-from sigcli.core.grid import Grid
+from sigcli.core.errors import InputError
+from sigcli.core.grid import EXACT, Grid
 from sigcli.core.source import Source
 
-END = -1
+END = "ended"
 """Where a move leads if it ends the contract."""
 
-States = int | Sequence[int]
+State = int | str
+States = State | Sequence[State]
 
 
 @dataclass(frozen=True)
 class Move:
     """One thing that can happen to a contract.
 
-    `cash` and `when` have a column a path, and a row for each step of the grid or for each step of
-    their `Choice`. A single value holds for all.
+    `cash` and `when` are single values, or tensors with a column for each path. Their rows are the
+    steps + 1 times of the market, or the times of their `Choice`.
     """
 
     name: str
+    """What `apply` and the figures call it."""
     cash: Tensor | float = 0.0
     """What the holder gets, in the money of that time."""
-    to: States | None = None
-    """The next state, or one for each of the `states`, or `END`. Left out, the state stays."""
-    states: States | None = None
-    """The states in which it can be made. Left out, all."""
-    when: Tensor | bool = True
-    """Where it can be made."""
+    _: KW_ONLY
     by: Literal["holder", "issuer", "path"] = "holder"
     """Who decides. A move by the path is made wherever it can be."""
+    when: Tensor | bool = True
+    """Where it can be made."""
+    states: States | None = None
+    """The states in which it can be made. Left out, all."""
+    to: States | None = None
+    """The next state, or one for each of the `states`, or `END`. Left out, the state stays."""
+    adds: int = 0
+    """In place of `to`, where states are numbers: what it adds to the state. It can be made only
+    where the sum is a state too."""
 
 
 class Choice:
-    """On each of these steps, at most one of the moves is made: the first that its side wants.
+    """At each of these times, at most one of the moves is made: the first that its side wants.
 
-    Choices that share a step come one after the other, in the order in which they are listed.
+    Choices that share a time come one after the other, in the order in which they are listed.
     """
 
-    def __init__(self, steps: Sequence[int], *moves: Move) -> None:
-        self.steps, self.moves = list(steps), moves
+    def __init__(self, times: Sequence[float], *moves: Move) -> None:
+        self.times, self.moves = times, moves
 
 
 class Jump(NamedTuple):
-    """Says that a contract's value jumps where its `price` is at this level on these steps. The
-    martingale then gets terms that jump there too, without which the upper bound is loose."""
+    """Says that a contract's value jumps where its `price` is at this level, at these times or at
+    all. The martingale then gets terms that jump there too, which the upper bound needs."""
 
-    steps: Sequence[int]
     level: float
+    times: Sequence[float] | None = None
 
 
 class Margins(NamedTuple):
     """Says that a state's value is best learnt as what it adds to the value of another."""
 
-    over: Sequence[int]
-    """For each state, a later one or `END`."""
+    over: Sequence[int | None]
+    """For each state, the place of a later one in the list of states, if any."""
     counts: Tensor
     """(steps, states): false where the state adds nothing, as a right that cannot be used."""
 
 
 @dataclass(frozen=True)
 class Market:
-    """What a contract sees of some paths."""
+    """What a contract sees of some paths. Each tensor has a row for each of the `times`."""
 
     model: Source
     grid: Grid
-    channels: Tensor
-    """(steps + 1, channels, paths)"""
+    simulated: Tensor
+    """The channels on all simulated steps, which may be finer than the grid's."""
+
+    @cached_property
+    def times(self) -> list[float]:
+        """Today's 0, and the end of each step, in years."""
+        return self.grid.times().tolist()
+
+    @property
+    def channels(self) -> Tensor:
+        """(steps + 1, channels, paths): all that the model shows."""
+        return self._on_grid(self.simulated)
 
     @property
     def prices(self) -> Tensor:
@@ -84,5 +102,29 @@ class Market:
 
     @cached_property
     def discounts(self) -> Tensor:
-        """(steps + 1, 1): today's value of a unit of money that is paid on each step."""
-        return self.model.discounts(self.grid.times(self.channels)[:, None])
+        """(steps + 1, paths or 1): what takes money of each time back to today, along the path."""
+        return self._on_grid(self.model.discounts_along(self.simulated, self._simulated_grid))
+
+    def bond(self, maturity: float) -> Tensor:
+        """(steps + 1, paths or 1): the price of 1 that is paid at the maturity, and 0 from then."""
+        model, times = self.model, self.grid.times()[:, None]
+        model.check_curves(maturity, "maturity")
+        if model.bond_prices:
+            prices = self._on_grid(
+                model.bond_prices(self.simulated, self._simulated_grid, maturity)
+            )
+        elif model.path_discounts:
+            raise InputError(
+                f"model={model.label()}: has random rates, and must define bond_prices"
+            )
+        else:
+            prices = model.discounts(times.new_tensor(maturity)) / model.discounts(times)
+        is_due = times >= maturity - EXACT * self.grid.horizon
+        return torch.where(is_due.to(self.simulated.device), 0, prices.to(self.simulated))
+
+    @property
+    def _simulated_grid(self) -> Grid:
+        return Grid(self.grid.horizon, len(self.simulated) - 1)
+
+    def _on_grid(self, series: Tensor) -> Tensor:
+        return series[:: self._simulated_grid.steps // self.grid.steps]

@@ -1,6 +1,7 @@
 """Contracts on traded assets, and the options among them that need no memory."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
@@ -9,28 +10,31 @@ from torch import Tensor
 
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.settings import Positive, Real
+from sigcli.core.settings import NonNegative, Positive, Real
 from sigcli.core.source import Source
-from sigcli.stopping.contracts.moves import Jump
+from sigcli.stopping.contracts.moves import END, Choice, Jump, Market, Move, State
 from sigcli.stopping.contracts.payoffs import StoppingPayoff
 
 Range = tuple[Positive | None, Positive | None]
+DORMANT = "not knocked in"
 
 
 class Contract(StoppingPayoff):
-    """A reward on traded assets that is never negative, and that a barrier may end."""
+    """A reward on traded assets that is never negative, and that barriers may start or end."""
 
-    nonnegative = dates_only = True
+    nonnegative = dates_only = usual_choices = True
     level_name = "price"
-    many_assets: ClassVar[bool] = False
-    """Whether it may be written on several assets."""
-    price_keys = ("strike", "knock_out", "past_mean")
+    price_keys = ("strike", "knock_out", "knock_in", "past_mean")
 
     knock_out: Range | None = None
     """[low,high]: the option ends, and pays nothing more, once the price is outside this range on
     any step. The price is a basket's value, or a max-call's highest. null leaves an end open."""
+    knock_in: Range | None = None
+    """[low,high]: exercise is allowed only once the price has been outside this range on a step."""
+    rebate: NonNegative = 0.0
+    """Paid on the step of a knock-out, or at the horizon if there was no knock-in."""
 
-    @field_validator("knock_out", mode="before")
+    @field_validator("knock_out", "knock_in", mode="before")
     @classmethod
     def _has_two_ends(cls, value: object) -> object:
         if value is not None and not (isinstance(value, list | tuple) and len(value) == 2):
@@ -39,51 +43,86 @@ class Contract(StoppingPayoff):
 
     @property
     def watches_steps(self) -> bool:
-        return self.knock_out is not None or super().watches_steps
+        return self._has_barrier or super().watches_steps
 
     @property
-    def barriers(self) -> tuple[float, float]:
-        low, high = self.knock_out or (None, None)
-        return low or -math.inf, high or math.inf
+    def only_exercises(self) -> bool:
+        return self.knock_in is None and super().only_exercises
+
+    @property
+    def paid_at_barrier(self) -> float:
+        return self.rebate
+
+    @property
+    def first_state(self) -> str | None:
+        return DORMANT if self.knock_in else None
+
+    def states_on(self, grid: Grid) -> Sequence[State]:
+        return [*super().states_on(grid), *[DORMANT] * bool(self.knock_in)]
 
     def alive(self, underlying: Tensor, grid: Grid) -> Tensor:
         if self.knock_out is None:
             return super().alive(underlying, grid)
-        (low, high), price = self.barriers, self.price(underlying)
-        return ((price < low) | (price > high)).cumsum(0, dtype=torch.int32) == 0
+        return self._has_stayed_in(self.knock_out, underlying)
+
+    def settlement(self, underlying: Tensor, grid: Grid) -> Tensor:
+        paid = super().settlement(underlying, grid)
+        if self.knock_in is None:
+            return paid
+        return paid.where(~self._has_stayed_in(self.knock_in, underlying)[-1], 0)
+
+    def choices(self, market: Market) -> list[Choice]:
+        choices = super().choices(market)
+        if self.knock_in is None:
+            return choices
+        is_hit = _is_outside(self.knock_in, self.price(market.prices))
+        live = self.states_on(market.grid)[0]
+        knock_in = Move("knocked in", by="path", when=is_hit, states=DORMANT, to=live)
+        lapse = Move("lapse", self.rebate, by="path", states=DORMANT, to=END)
+        return [Choice(market.times, knock_in), *choices, Choice([market.grid.horizon], lapse)]
 
     def jumps(self, grid: Grid) -> list[Jump]:
-        return [Jump(range(grid.steps + 1), end) for end in filter(math.isfinite, self.barriers)]
-
-    def shape_features(self, underlying: Tensor, grid: Grid) -> list[Tensor]:
-        """The value jumps at a barrier, and bends within a few steps' moves of it."""
-        return [
-            (self.price(underlying) / barrier - 1).abs_().add_(1e-3).log_()
-            for barrier in filter(math.isfinite, self.barriers)
-        ]
+        return [Jump(end) for end in (*(self.knock_out or ()), *(self.knock_in or ())) if end]
 
     def check(self, model: Source, grid: Grid) -> None:
         super().check(model, grid)
-        if not model.traded:
+        self.require_prices(model)
+        if self.knock_in == (None, None):
+            raise InputError("payoff.knock_in=[null,null]: can never be left; give one of its ends")
+        if self.rebate and not self.watches_steps:
             raise InputError(
-                f"payoff={self.label()}: needs a traded model, and model={model.label()} is not "
-                "one; it goes with payoff=identity"
+                f"payoff.rebate={self.rebate:g}: needs payoff.knock_out or payoff.knock_in"
             )
-        if not self.many_assets:
-            self.require_one_underlying(model)
-        model.check_prices(self.many_assets)
 
     def compared_prices(self, underlying: Tensor) -> Tensor:
         return self.price(underlying)
 
     def check_start(self, underlying: Tensor) -> None:
-        (low, high), today = self.barriers, self.price(underlying[:1])
-        if not ((low <= today) & (today <= high)).any():
-            ends = ",".join(f"{end:g}" if end else "null" for end in self.knock_out or ())
-            raise InputError(
-                f"payoff.knock_out=[{ends}]: must be [low,high] around today's price of "
-                f"{today[0, 0]:g}, or the option has already ended"
-            )
+        today = self.price(underlying[:1])
+        for key, event in (("knock_out", "ended"), ("knock_in", "knocked in")):
+            if (ends := getattr(self, key)) and _is_outside(ends, today).all():
+                given = ",".join(f"{end:g}" if end else "null" for end in ends)
+                raise InputError(
+                    f"payoff.{key}=[{given}]: must be [low,high] around today's price of "
+                    f"{today[0, 0]:g}, or the option has already {event}"
+                )
+
+    @property
+    def _has_barrier(self) -> bool:
+        return bool(self.knock_out or self.knock_in)
+
+    @property
+    def _names_no_amounts(self) -> bool:
+        """Whether its strike is its only amount of money."""
+        return not (self._has_barrier or self.cancel_penalty)
+
+    def _has_stayed_in(self, ends: Range, underlying: Tensor) -> Tensor:
+        return _is_outside(ends, self.price(underlying)).cumsum(0, dtype=torch.int32) == 0
+
+
+def _is_outside(ends: Range, price: Tensor) -> Tensor:
+    low, high = ends
+    return (price < (low or -math.inf)) | (price > (high or math.inf))
 
 
 class Option(Contract):
@@ -98,7 +137,14 @@ class Option(Contract):
 
     @property
     def scales_with_strike(self) -> bool:
-        return self.knock_out is None and min(self.strikes or [self.strike]) > 0
+        return self._names_no_amounts and min(self.strikes or [self.strike]) > 0
+
+    def jumps(self, grid: Grid) -> list[Jump]:
+        """The writer cancels near the strike, which puts the reward's kink into the value."""
+        strike = self.middle().strike
+        if self.cancel_penalty is None or strike <= 0 or not self.memoryless:
+            return super().jumps(grid)
+        return [*super().jumps(grid), Jump(strike, self.dates(grid))]
 
     def expected_level(self, prices: Tensor, grid: Grid) -> Tensor:
         """At each step, the final level if prices stayed where they are."""

@@ -29,7 +29,7 @@ class AsianCall(Option):
 
     @property
     def scales_with_strike(self) -> bool:
-        return self.knock_out is None and self.past_mean is None
+        return self._names_no_amounts and self.past_mean is None
 
     def level(self, underlying: Tensor) -> Tensor:
         """Before the first fixing, it is today's price."""

@@ -1,5 +1,6 @@
 """Rewards that the holder can claim on any of a set of dates."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 import torch
@@ -8,13 +9,14 @@ from torch import Tensor
 from sigcli.core.checks import Fault, blaming, check_series
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid
-from sigcli.core.settings import Steps, within
+from sigcli.core.settings import NonNegative, Steps, within
 from sigcli.core.source import Source
 from sigcli.stopping.contracts.instrument import Dates, Instrument
-from sigcli.stopping.contracts.moves import END, Choice, Margins, Market, Move
+from sigcli.stopping.contracts.moves import END, Choice, Margins, Market, Move, State
 from sigcli.stopping.contracts.rights import Rights, rights_on
 
-MAX_STATES = 500
+MAX_RIGHTS = 500
+"""Counting each once for each date in a wait."""
 
 
 class StoppingPayoff(Instrument):
@@ -23,13 +25,16 @@ class StoppingPayoff(Instrument):
     A subclass defines `reward`, or `path_reward` if it needs the times or the steps between dates.
     """
 
-    dates_only = True
+    dates_only = usual_choices = True
 
     rights: Steps = 1
     """How many times the holder may exercise, at most once a date. Of several rights, those that
     are unused lapse."""
     waiting: Annotated[float, within("[0, 1000]", "years")] = 0.0
     """The least time from one exercise to the next."""
+    cancel_penalty: NonNegative | None = None
+    """Makes it a game option. On any date on which the holder may exercise and does not, the writer
+    may end it for the reward plus this amount."""
 
     def reward(self, underlying: Tensor) -> Tensor:
         """(dates + 1, assets, paths) values to the (dates + 1, paths) undiscounted rewards."""
@@ -54,21 +59,37 @@ class StoppingPayoff(Instrument):
 
     def choices(self, market: Market) -> list[Choice]:
         prices, grid = market.prices, market.grid
-        choices = self._rights(grid).choices(self.rewards(prices, grid), self.may_lapse)
+        rewards = self.rewards(prices, grid)
+        choices = self._rights(grid).choices(rewards, self.may_lapse, self.cancel_penalty)
         if not self.watches_steps:
             return choices
-        knock_out = Move("knocked out", to=END, when=~self.alive(prices, grid), by="path")
-        return [Choice(range(grid.steps + 1), knock_out), *choices]
+        has_ended = ~self.alive(prices, grid)
+        knock_out = Move("knocked out", self.paid_at_barrier, by="path", when=has_ended, to=END)
+        return [Choice(market.times, knock_out), *choices]
+
+    def states_on(self, grid: Grid) -> Sequence[State]:
+        return self._rights(grid).states
 
     def margins(self, grid: Grid) -> Margins | None:
         return rights.margins() if (rights := self._rights(grid)).count > 1 else None
 
-    def european(self, market: Market) -> Tensor:
+    def european(self, market: Market) -> Tensor | None:
+        if not self.only_exercises:
+            return None
         if self.memoryless and self._rewards_on_dates:
             last = self.reward(market.prices[-1:])[0]
         else:
             last = self.rewards(market.prices, market.grid)[-1]
         return last.relu() if self.may_lapse else last
+
+    @property
+    def only_exercises(self) -> bool:
+        return self.usual_choices and self.cancel_penalty is None
+
+    @property
+    def paid_at_barrier(self) -> float:
+        """What the holder gets when it is no longer `alive`."""
+        return 0.0
 
     @property
     def may_lapse(self) -> bool:
@@ -101,13 +122,14 @@ class StoppingPayoff(Instrument):
                 f"payoff.rights={self.rights}: with exercise at any time, all would be used at "
                 "once; set payoff.waiting, or give a count or a list of dates"
             )
-        super().check(model, grid)
-        if (states := self._rights(grid).states) > MAX_STATES:
+        self.check_dates(model, grid)
+        if (states := self._rights(grid).size) > MAX_RIGHTS:
             raise InputError(
                 f"payoff.rights={self.rights} and payoff.waiting={self.waiting:g}: the rights "
-                f"times the dates in one wait come to {states:,}, past the limit of {MAX_STATES}; "
+                f"times the dates in one wait come to {states:,}, past the limit of {MAX_RIGHTS}; "
                 "use fewer rights or fewer payoff.exercise_dates"
             )
+        super().check(model, grid)
 
     def check_methods(self, underlying: Tensor, grid: Grid) -> None:
         if self.strikes:
@@ -149,7 +171,13 @@ class StoppingPayoff(Instrument):
     def as_claim(self, model: Source, grid: Grid) -> Self:
         if self.strikes:
             raise InputError("claim.strike: must be one number; sweep over several with -m")
-        terms = {"exercise_dates": grid.steps, "first_exercise": 0.0, "rights": 1, "waiting": 0.0}
+        terms: dict[str, Any] = {
+            "exercise_dates": grid.steps,
+            "first_exercise": 0.0,
+            "rights": 1,
+            "waiting": 0.0,
+        }
+        terms |= {"cancel_penalty": None} | ({"rebate": 0.0} if self.paid_at_barrier else {})
         for key in terms.keys() & self.model_fields_set:
             if getattr(self, key) != terms[key]:
                 raise InputError(
@@ -173,6 +201,17 @@ class StoppingPayoff(Instrument):
         if self._rewards_on_dates:
             return self.reward(on_dates(underlying))
         return on_dates(self.path_reward(underlying, grid))
+
+    def _title(self, grid: Grid) -> str:
+        style = "European" if len(self.dates(grid)) == 1 else "Bermudan"
+        return f"{'American' if self.is_american else style} {super()._title(grid)}"
+
+    def _dates_in_words(self, grid: Grid) -> str:
+        times = self.dates(grid)
+        count = sum(time > 0 for time in times)
+        start = f"from {times[0]:g}" if times[0] else "and today"
+        start = f"{start} on the grid" if self.is_american else start
+        return f"{count} exercise date{'' if count == 1 else 's'} {start}"
 
     def _is_vanilla(self, underlying: Tensor, grid: Grid) -> bool:
         terms: Any = self

@@ -40,6 +40,11 @@ class Schedule:
         return len(self.steps) - 1
 
     @property
+    def times(self) -> list[float]:
+        """The time of each date."""
+        return [self.grid.horizon * (step / self.grid.steps) for step in self.steps]
+
+    @property
     def stride(self) -> int:
         """The greatest common divisor of the dates' steps."""
         return math.gcd(*self.steps)

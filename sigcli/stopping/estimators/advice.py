@@ -5,6 +5,7 @@ from sigcli.solving.approximators.base import Network
 from sigcli.stopping.estimators.findings import Note
 from sigcli.stopping.estimators.price import Price
 from sigcli.stopping.grids import has_own_steps
+from sigcli.stopping.recursion import ISSUER
 
 WIDE = 0.02
 TINY = 1e-3
@@ -27,6 +28,13 @@ def advice(price: Price) -> list[Note]:
             )
     if price.scenario.valuer.waits and not (notes or price.scenario.valuer.hedged):
         notes.append(Note("early exercise lost on validation paths, so after today the rule waits"))
+    if not price.scenario.valuer.hedged and ISSUER in price.scenario.valuer.machine.terms.sides:
+        notes.append(
+            Note(
+                "without a martingale, lower is what is left if the issuer sees the future",
+                "solver=dual is far tighter",
+            )
+        )
     if price.rarely_pays:
         notes.append(
             Note("too few test paths pay anything to tell the price from zero", "raise paths.test")
@@ -100,6 +108,8 @@ def _for_the_gap(price: Price) -> str:
         "use signature.with_state=true": not setup.signature.with_state,
         "give the model's `Batch` its `normals`": is_full and not valuer.encoder.normal_count,
         "give your classes `state` features": bool(setup.signature.fading),
+        "give the contract `jumps` if its value has any": setup.payoff.watches_steps
+        and not setup.payoff.jumps(setup.grid),
         "use approximator=mlp": not network,
         "raise approximator.updates": network and not has_target,
         "raise steps": (setup.grid.steps < 100 or has_target) and not has_own_steps(setup),

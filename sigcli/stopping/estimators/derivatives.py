@@ -42,6 +42,8 @@ class Stencil:
     """In bumps: the distance over which an error in the price can come or go."""
     todays_cash: Callable[[float], Array]
     """At any place."""
+    peers: int = 1
+    """How many such stencils share the paths that a job spends on one."""
 
 
 def derivatives(price: Price, stencil: Stencil, orders: int, progress: Progress) -> list[Estimate]:
@@ -101,6 +103,7 @@ def _of_branches(
 
     # Differences on common noise need far fewer paths than the price.
     paths = min(price.paths, max(price.paths // 8, 1024 * math.ceil(math.sqrt(price.paths / 2048))))
+    paths = min(paths, 1024 * math.ceil(paths / stencil.peers / 1024))
     means = on_common_noise(stencil.scenarios, combine)
     found = means.over(paths, lambda _, done: progress("derivatives", done))
     setup = price.scenario.setup

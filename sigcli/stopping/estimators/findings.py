@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sigcli.core.estimate import Estimate, Quantity
+from sigcli.core.estimate import Estimate, Quantity, Table
+from sigcli.core.figures import Figures
 
 
 class Note(NamedTuple):
@@ -24,10 +25,14 @@ class Findings:
     quantities: dict[str, Quantity] = field(default_factory=dict)
     """How each estimate is shown."""
     notes: list[Note] = field(default_factory=list)
+    tables: dict[str, Table] = field(default_factory=dict)
+    figures: Figures = field(default_factory=dict)
 
     def __or__(self, other: "Findings") -> "Findings":
         return Findings(
             self.estimates | other.estimates,
             self.quantities | other.quantities,
             list(dict.fromkeys(self.notes + other.notes)),
+            self.tables | other.tables,
+            self.figures | other.figures,
         )

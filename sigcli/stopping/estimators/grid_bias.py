@@ -8,8 +8,11 @@ An American can be exercised on each step, so for it the two grids measure what 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from sigcli.core.estimate import Z_95, Estimate
 from sigcli.stopping.estimators.limits import size_of
@@ -18,6 +21,7 @@ from sigcli.stopping.grids import gains_from_dates, missed_carry, orders, second
 from sigcli.stopping.layout import StoppingSetup
 
 OTHER_SEED = 2**40
+FURTHER_TERMS = 0.4
 RULE_ERROR = 0.05
 """The two rules lose different amounts against the best one: about this share of their gaps."""
 
@@ -72,14 +76,15 @@ class GridBias:
     @classmethod
     def between(
         cls,
-        setups: tuple[StoppingSetup, StoppingSetup],
-        branches: tuple[Branch, Branch],
+        setups: Sequence[StoppingSetup],
+        branches: Sequence[Branch],
         europeans: tuple[Estimate | None, Estimate | None],
     ) -> "GridBias":
-        """Each pair is of the first grid and the second."""
+        """Each has an entry for the first grid, for the second, and for any third."""
         setup, ratio = setups[0], setups[0].fine_grid.steps / setups[1].fine_grid.steps
-        fine, coarse = branches if ratio > 1 else branches[::-1]
+        fine, coarse = branches[:2] if ratio > 1 else branches[1::-1]
         factors = [1 / (max(ratio, 1 / ratio) ** order - 1) for order in orders(setup)]
+        factors = _measured_factors(setups, branches) or factors
         factor, doubt = (max(factors) + min(factors)) / 2, (max(factors) - min(factors)) / 2
         error = math.hypot(fine.lower.stderr, coarse.lower.stderr)
         change = Estimate(fine.lower.value - coarse.lower.value, error)
@@ -119,6 +124,38 @@ class GridBias:
         noise = (1 - shrink**2) * self.change.stderr**2
         size = math.sqrt(max(self.change.value**2 - noise, noise / 4))
         return math.hypot(self.doubt * size / Z_95, self.allowance)
+
+
+def third_scenario(scenario: Scenario, second: Scenario) -> Scenario | None:
+    """On a still coarser grid, where a barrier is watched at all times. Steps then cost so much
+    that it pays to measure how fast that falls."""
+    contract, setup = scenario.setup.payoff, second.setup
+    if not (contract.is_american and contract.watches_steps):
+        return None
+    following = second_setup(setup, second.valuer.setup.model)
+    steps = [each.fine_grid.steps for each in (scenario.setup, setup, following or setup)]
+    return second_scenario(second) if steps[0] > steps[1] > steps[2] else None
+
+
+def _measured_factors(setups: Sequence[StoppingSetup], branches: Sequence[Branch]) -> list[float]:
+    """The range of `GridBias.factor`, if there are three grids and they show it.
+
+    Steps miss a barrier by the root of their length, and all else by its first power. The terms
+    beyond those two are taken to be a share of the second.
+    """
+    if len(setups) < 3:
+        return []
+    steps = np.array([setup.fine_grid.dt for setup in setups])
+    values = np.array([branch.lower.value for branch in branches])
+    noise = np.array([math.hypot(b.lower.stderr, RULE_ERROR * b.gap.value) for b in branches])
+    weights = np.linalg.inv(steps[:, None] ** [0, 0.5, 1])[0]
+    change, error = values[0] - values[1], 3 * np.linalg.norm(weights * noise)
+    if abs(change) <= error:
+        return []
+    factor = (weights @ values - values[0]) / change
+    of_the_root = 1 / (math.sqrt(steps[1] / steps[0]) - 1)
+    doubt = FURTHER_TERMS * abs(factor - of_the_root) + error / abs(change)
+    return [factor - doubt, factor + doubt]
 
 
 def dates_only_add(setup: StoppingSetup) -> bool:

@@ -15,7 +15,7 @@ def no_arbitrage_bounds(setup: StoppingSetup) -> tuple[float, float]:
     contract: Any = setup.payoff
     model, schedule = setup.model, contract.schedule(setup.grid)
     floor = 0.0 if contract.nonnegative else -math.inf
-    if not (contract.vanilla and isinstance(model, TradedModel)):
+    if not (contract.vanilla and isinstance(model, TradedModel)) or contract.paid_at_barrier:
         return floor, math.inf
     times = schedule.on_dates(setup.grid.times())[schedule.first :]
     if contract.sign > 0 and model.risk_neutral:

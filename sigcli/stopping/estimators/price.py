@@ -12,10 +12,9 @@ from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.scoring import Means, Samples
-from sigcli.stopping.estimators.grid_bias import Branch, GridBias, second_scenario
+from sigcli.stopping.estimators.grid_bias import Branch, GridBias, second_scenario, third_scenario
 from sigcli.stopping.estimators.limits import no_arbitrage_bounds, size_of
 from sigcli.stopping.estimators.scenario import Bounds, Scenario, on_common_noise
-from sigcli.stopping.machine import START
 
 UNSEEN_EVENTS = 3
 """At 95%, what no path has shown happens on fewer than this many of as many paths."""
@@ -28,6 +27,8 @@ class Scores:
     branches: list[Branch]
     european: Estimate | None
     martingale: Estimate
+    crossings: list[float]
+    """The share of the paths that cross each of the contract's jumps."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ class Price:
     def held(self) -> list[Branch]:
         """Each branch's bounds. The European is a lower bound of the first state too."""
         branches, european = list(self.scores.branches), self.scores.european
-        states = self.scenario.branches or [START]
-        if european is not None and START in states:
-            branches[states.index(START)] = branches[states.index(START)].at_least(european)
+        start = self.scenario.valuer.machine.start
+        if european is not None and start in (states := self.scenario.branches or [start]):
+            branches[states.index(start)] = branches[states.index(start)].at_least(european)
         return branches
 
     @cached_property
@@ -91,8 +92,8 @@ class Price:
 
         pairs = zip_longest(self.held, self.biases)
         ends = (bias.ends(own, shrink) if bias else own.ends(shrink) for own, bias in pairs)
-        unseen = shrink**2 * self.unseen_value
-        return [(low - rounding, high + rounding + unseen) for low, high in ends]
+        unseen, margin = shrink**2 * self.unseen_value, rounding + shrink**2 * self.unseen_jumps
+        return [(low - margin, high + margin + unseen) for low, high in ends]
 
     def interval(self, paths: float | None = None) -> tuple[float, float]:
         floor, cap = self._limits
@@ -146,6 +147,16 @@ class Price:
         )
 
     @cached_property
+    def unseen_jumps(self) -> float:
+        """What may be gained or lost at those jumps that hardly any path has crossed."""
+        setup = self.scenario.setup
+        shares = zip(setup.payoff.jumps(setup.grid), self.scores.crossings, strict=True)
+        rare = [jump for jump, share in shares if share * self.paths < UNSEEN_EVENTS]
+        if self.scenario.first_values is None:
+            return 0.0
+        return UNSEEN_EVENTS * sum(map(self.scenario.stake, rare)) / self.paths
+
+    @cached_property
     def _limits(self) -> tuple[float, float]:
         return no_arbitrage_bounds(self.scenario.setup)
 
@@ -164,27 +175,25 @@ class Pricer:
     ) -> None:
         """Unless it is to price `in_the_limit`, it leaves out what the grid costs."""
         self.scenario = scenario
-        self._second = (
-            second_scenario(scenario) if scenario.valuer.hedged and in_the_limit else None
-        )
-        self._means = [
-            on_common_noise([each], _samples, stream)
-            for each in filter(None, [scenario, self._second])
-        ]
+        self._scenarios = [scenario]
+        if scenario.valuer.hedged and in_the_limit and (second := second_scenario(scenario)):
+            self._scenarios += filter(None, [second, third_scenario(scenario, second)])
+        self._means = [on_common_noise([each], _samples, stream) for each in self._scenarios]
 
     def price(self, paths: int, progress: Progress) -> Price:
-        own, *other = (_scores(means, paths, progress) for means in self._means)
-        if self._second is None:
+        own, *others = scores = [_scores(means, paths, progress) for means in self._means]
+        if not others:
             return Price(self.scenario, paths, own, None, [])
-        twins, setups = (own.european, other[0].european), (self.scenario.setup, self._second.setup)
-        pairs = zip(own.branches, other[0].branches, strict=True)
-        biases = [GridBias.between(setups, pair, twins) for pair in pairs]
-        return Price(self.scenario, paths, own, other[0], biases)
+        setups, twins = [each.setup for each in self._scenarios], (own.european, others[0].european)
+        by_branch = zip(*(each.branches for each in scores), strict=True)
+        biases = [GridBias.between(setups, branches, twins) for branches in by_branch]
+        return Price(self.scenario, paths, own, others[0], biases)
 
 
 def _samples(found: list[Bounds]) -> Samples:
-    ((lower, upper, european, martingale),) = found
+    ((lower, upper, european, martingale, crossings),) = found
     samples = {"martingale": martingale} | ({} if european is None else {"european": european})
+    samples |= {f"crossing {jump}": crosses for jump, crosses in enumerate(crossings)}
     for branch, (low, high) in enumerate(zip(lower, upper, strict=True)):
         samples |= {f"lower {branch}": low, f"upper {branch}": high, f"gap {branch}": high - low}
     return samples
@@ -194,4 +203,5 @@ def _scores(means: Means, paths: int, progress: Progress) -> Scores:
     found = means.over(paths, progress)
     count = sum(name.startswith("gap") for name in found)
     branches = [Branch(*(found[f"{end} {n}"] for end in Branch._fields)) for n in range(count)]
-    return Scores(branches, found.get("european"), found["martingale"])
+    crossings = [share.value for name, share in found.items() if name.startswith("crossing")]
+    return Scores(branches, found.get("european"), found["martingale"], crossings)

@@ -1,7 +1,7 @@
 """A frozen rule at some inputs, and its two bounds on each path."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ from sigcli.core.noise import Stream
 from sigcli.core.source import Source
 from sigcli.models.base import TradedModel
 from sigcli.solving.scoring import Means, Samples
+from sigcli.stopping.contracts.moves import Jump
 from sigcli.stopping.layout import StoppingSetup, market_of
+from sigcli.stopping.learners.encoder import watched
 from sigcli.stopping.learners.valuer import Valuer
-from sigcli.stopping.machine import Valuation
+from sigcli.stopping.machine import Induction, Valuation
 from sigcli.stopping.recursion import HOLDER, ISSUER, NO_MOVE, Array
 
 
@@ -29,7 +31,9 @@ class Bounds(NamedTuple):
     """The same as `lower` if there is no martingale."""
     european: Tensor | None
     martingale: Tensor
-    """Where the fitted martingale of the first state ends."""
+    """Where the fitted martingale of the leading states ends."""
+    crossings: Tensor
+    """(jumps, paths): whether the price gets to the other side of each of the contract's jumps."""
 
 
 class Opening(NamedTuple):
@@ -56,31 +60,65 @@ class Scenario:
     """The factor that takes this contract's prices to those of the valuer's."""
     start: float = 1.0
     """The factor on today's prices."""
+    assets: slice = field(default_factory=lambda: slice(None))
+    """Those that it applies to."""
 
     @property
     def source(self) -> Source:
         """What its paths are simulated from."""
         model = self.setup.model
-        if self.start != 1 and isinstance(model, TradedModel) and not model.scalable:
-            return model.started_at(self.start)
-        return model
+        if self.start == 1 or not isinstance(model, TradedModel) or model.scalable:
+            return model
+        if model.proportional:
+            # `valuation` scales its paths, and then takes the dividends off.
+            return model.without_cash_dividends()
+        return model.started_at(self.start)
 
     def valuation(self, batch: Batch) -> Valuation:
-        if self.start != 1 and self.source is self.setup.model:
-            batch = batch.scaled(self.start, self.setup.model.underlyings)
+        model = self.setup.model
+        if self.start != 1 and isinstance(model, TradedModel) and model.proportional:
+            batch = replace(batch, channels=batch.channels.clone())
+            prices = batch.channels[:, : model.underlyings]
+            prices[:, self.assets] *= self.start
+            model.after_dividends(prices, self.setup.fine_grid)
         return self.valuer.valuation(self.setup, batch, self.unit)
 
     def bounds(self, batch: Batch) -> Bounds:
         machine, valuation, branches = self.valuer.machine, self.valuation(batch), self.branches
         lower = machine.induct(valuation, ISSUER)
         upper = machine.induct(valuation, HOLDER) if self.valuer.hedged else lower
-        ends = (
-            torch.from_numpy(found.values[:1] if branches is None else found.held[0, branches])
-            for found in (lower, upper)
-        )
+
+        def ends(found: Induction) -> Tensor:
+            values = found.values[[machine.start]] if branches is None else found.held[0, branches]
+            return torch.from_numpy(values)
+
         european = None if machine.twin is None else torch.from_numpy(lower.values[machine.twin])
         martingale = torch.from_numpy(valuation.fitted_martingale)
-        return Bounds(next(ends), next(ends), european, martingale)
+        return Bounds(ends(lower), ends(upper), european, martingale, self._crossings(batch))
+
+    def _crossings(self, batch: Batch) -> Tensor:
+        setup = self.setup
+        if not (jumps := setup.payoff.jumps(setup.grid)):
+            return torch.empty(0, len(batch))
+        price = setup.payoff.price(batch.channels[:, : setup.model.underlyings])
+        crossings = []
+        for jump in jumps:
+            is_across = (price[1:] > jump.level) != (price[0] > jump.level)
+            crossings.append((is_across * watched(setup, jump, price)).amax(0))
+        return torch.stack(crossings).cpu()
+
+    def stake(self, jump: Jump) -> float:
+        """How much more a path pays that stays on one side of the jump than on the other."""
+        assert self.first_values is not None
+        prices = self.first_values[None, : self.setup.model.underlyings]
+        today = float(self.setup.payoff.price(prices))
+        if not today or jump.level / today <= 0:
+            return 0.0
+        sides = (self.todays_cash(start=side * jump.level / today) for side in (0.999, 1.001))
+        machine, cash = self.valuer.machine, np.hstack([*sides])
+        nothing = np.zeros((2, 1, machine.fitted_states, 2))
+        below, above = machine.induct(Valuation(cash, nothing), HOLDER).values[machine.start]
+        return float(abs(below - above))
 
     @cached_property
     def first_values(self) -> Tensor | None:
@@ -104,13 +142,12 @@ class Scenario:
         """
         return None if self.first_values is None else self.valuer.machine.states_today
 
-    def todays_cash(self, model: Source | None = None, start: float = 1.0) -> Array:
-        """(slots, 1), in a model that starts where this one does, times `start`."""
+    def todays_cash(self, start: float = 1.0) -> Array:
+        """(slots, 1), on a path that stays at today's values, with the prices times `start`."""
         assert self.first_values is not None
         flat = self.first_values.repeat(self.setup.fine_grid.steps + 1, 1, 1)
-        flat[:, : self.setup.model.underlyings] *= start
-        market = replace(market_of(self.setup, flat), model=model or self.setup.model)
-        return self.valuer.machine.cash(self.setup.payoff, market).numpy()
+        flat[:, : self.setup.model.underlyings][:, self.assets] *= start
+        return self.valuer.machine.cash(self.setup.payoff, market_of(self.setup, flat)).numpy()
 
     def opening(self, held: Sequence[float], cash: Array | None = None) -> Opening:
         """The best moves for today, if the branches are worth this much, for its cash or this."""

@@ -4,7 +4,6 @@ The rule is fitted again at each bump. A frozen one would be off by the first or
 and its martingale would no longer hedge.
 """
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -84,14 +83,14 @@ def _sensitivity(price: Price, key: str, progress: Progress) -> Estimate:
     scenario, setup = price.scenario, price.scenario.setup
     check_smooth(price)
     size, places = bumps(setup, key)
-    spot = getattr(setup.model, "spots", (1.0,))[0] if key == "spot" else math.inf
     if key == "spot" and scenario.branches is not None:
         check_no_hidden_jump(setup)
-        size = spot * clear_of_barriers(price, size / spot)
+        spot = getattr(setup.model, "spots", (1.0,))[0]
+        size = spot * clear_of_barriers(scenario, size / spot)
 
     def todays_cash(place: float) -> Array:
         model = _moved_model(setup, key, size * place) or setup.model
-        return scenario.todays_cash(model, start=1 + size * place / spot)
+        return replace(scenario, setup=replace(setup, model=model)).todays_cash()
 
     scenarios = [_refitted(scenario, key, size * place) for place in (0, *places)]
     stencil = Stencil(size, (0, *places), scenarios, SPAN, todays_cash)

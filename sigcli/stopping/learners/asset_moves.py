@@ -32,9 +32,9 @@ class AssetMoves(nn.Module):
         self.register_buffer("correlation", torch.eye(assets))
         self.register_buffer("has_one_factor", torch.tensor(False))
 
-    def fit(self, values: Tensor, noise: Tensor | None, dt: float) -> None:
-        """From (steps + 1, assets, paths) values, and any (steps, sources, paths) noise."""
-        moves = _centred(changes := values.diff(dim=0))
+    def fit(self, changes: Tensor, noise: Tensor | None, dt: float) -> None:
+        """From (steps, assets, paths) changes, and any (steps, sources, paths) noise."""
+        moves = _centred(changes)
         samples, volatility = moves.shape[1], moves.std(1, keepdim=True)
         volatility = volatility.clamp(min=1e-3 * volatility.max().item() + 1e-12)
         if noise is None:

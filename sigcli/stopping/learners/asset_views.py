@@ -13,7 +13,16 @@ from torch import Tensor, nn
 
 from sigcli.stopping.layout import ViewLayout
 from sigcli.stopping.learners.asset_moves import AssetMoves
-from sigcli.stopping.learners.encoder import hinge_mean
+from sigcli.stopping.learners.encoder import FAR, centred_jump, hinge_mean
+
+
+class Barrier(NamedTuple):
+    """Where the contract's value jumps."""
+
+    ratio: Tensor
+    """(rows, 1, paths): its level over the contract's price, when the step starts."""
+    counts: Tensor
+    """(rows, 1, 1): 1 where the step ends at a time at which the value jumps, and else 0."""
 
 
 class Step(NamedTuple):
@@ -26,6 +35,7 @@ class Step(NamedTuple):
     dt: float
     shocks: Tensor | None
     """(rows, assets, paths), if the martingale is wanted."""
+    barriers: list[Barrier]
 
 
 class Summary(NamedTuple):
@@ -40,6 +50,7 @@ class Summary(NamedTuple):
 class View(nn.Module, ABC):
     """Its first feature is the level that the reward follows, in `deviation`s from its `origin`."""
 
+    TERMS_PER_JUMP: int
     weights: Tensor
     origin: Tensor
     deviation: Tensor
@@ -66,11 +77,12 @@ class View(nn.Module, ABC):
         """(rows, 1, paths): what the option's value grows in proportion to, or 1."""
         return torch.ones_like(values[:, :1])
 
-    def fit(self, values: Tensor, noise: Tensor | None, horizon: float) -> None:
-        self.moves.fit(self.coordinates(values), noise, horizon / (len(values) - 1))
-        level, variance = self._level_and_variance(values[-1:])
+    def fit(self, starts: Tensor, ends: Tensor, noise: Tensor | None, dt: float) -> None:
+        """From the (steps, assets, paths) values at the two ends of each step."""
+        self.moves.fit(self.coordinates(ends) - self.coordinates(starts), noise, dt)
+        level, variance = self._level_and_variance(ends[-1:])
         self.origin.copy_(level.median())
-        self.deviation.copy_((variance.median() * horizon).sqrt() + 1e-12)
+        self.deviation.copy_((variance.median() * dt * len(ends)).sqrt() + 1e-12)
 
     def _gains(self, moves: Tensor, volatility: Tensor, dt: float) -> Tensor:
         """The centred change of each value, for each unit of it if `logarithmic`."""
@@ -85,6 +97,8 @@ class Ranking(View):
     The assets are sorted by their chance to end highest, so a rule need not learn that they can
     trade places. Negative weights make that the lowest.
     """
+
+    TERMS_PER_JUMP = 4
 
     def __init__(self, layout: ViewLayout) -> None:
         super().__init__(layout)
@@ -170,18 +184,24 @@ class Ranking(View):
         curvature = (-0.5 * lead.square().clamp(max=far**2)).exp() * rivals.square() / width
         for products in (shocks[:, 1:].square() - 1, shocks[:, 1:] * shocks[:, :1] - together):
             terms.append((curvature * products).sum(1, keepdim=True))
-        normals = self._independent(shocks[:, :contenders], order)
+        normals, unexplained = self._independent(shocks[:, :contenders], order)
         for rank, normal in enumerate(normals):
             size = first * chance[:, rank - 1 : rank] if rank else first
             terms += [size * normal * earlier for earlier in normals[:rank]]
             terms.append(size * (normal.square() - 1))
+        for ratio, counts in step.barriers:
+            distance = self.sign * ratio.log() if self.logarithmic else top * (ratio - 1)
+            means = behind + self.moves.drift.take(order) * dt - distance
+            shifts = (means / (sigma * math.sqrt(dt))).nan_to_num_(-FAR).clamp_(-FAR, FAR)
+            terms += [counts * term for term in _crossings(shifts, shocks, normals, unexplained)]
         return Summary(features, terms, normals)
 
     def _correlation(self, first: Tensor, second: Tensor) -> Tensor:
         return self.moves.correlation.take(first * len(self.weights) + second)
 
-    def _independent(self, shocks: Tensor, order: Tensor) -> list[Tensor]:
-        """Gram and Schmidt's method, with a Cholesky factor for each row and path."""
+    def _independent(self, shocks: Tensor, order: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Gram and Schmidt's method, with a Cholesky factor for each row and path. Gives the
+        normals, and the deviation of the part of each shock that the earlier ones leave."""
         assets, normals = order.split(1, dim=1), list[Tensor]()
         factor: list[list[Tensor]] = []
         for asset, shock in zip(assets, shocks.split(1, dim=1), strict=False):
@@ -192,12 +212,14 @@ class Ranking(View):
                 shock, variance = shock - row[-1] * normal, variance - row[-1].square()
             factor.append([*row, variance.sqrt()])
             normals.append(shock / factor[-1][-1])
-        return normals
+        return normals, [row[-1] for row in factor]
 
 
 class Basket(View):
     """For a reward that follows the weighted sum of the values, which moves nearly as one asset
     does. Its variance and its drift change with the shares of the assets in it."""
+
+    TERMS_PER_JUMP = 2
 
     def coordinates(self, values: Tensor) -> Tensor:
         return values.log() if self.logarithmic else values
@@ -235,7 +257,41 @@ class Basket(View):
             return Summary(features, terms, [])
         normal = _dot(risks, step.shocks) / risk
         terms += [change * normal - mean for change, mean in zip(changes, covaried, strict=True)]
-        return Summary(features, [*terms, risk * normal, risk * (normal.square() - 1)], [normal])
+        terms += [risk * normal, risk * (normal.square() - 1)]
+        for ratio, counts in step.barriers:
+            deviation = risk * math.sqrt(step.dt)
+            ahead = _dot(self.weights, step.values) * (1 - ratio) + _dot(amounts, growth) * step.dt
+            shift = (ahead / deviation).nan_to_num_(-FAR).clamp_(-FAR, FAR)
+            # Prices are convex in their shocks, which moves the normal at which the sum crosses.
+            bend = _dot(amounts, (betas * volatility).square()) * (self.logarithmic * step.dt / 2)
+            shift = shift + (shift.square() - 1) * (bend / deviation).clamp(-0.05, 0.05)
+            terms += [counts * term for term in centred_jump(shift, normal)]
+        return Summary(features, terms, [normal])
+
+
+def _crossings(
+    shifts: Tensor, shocks: Tensor, normals: list[Tensor], unexplained: list[Tensor]
+) -> list[Tensor]:
+    """Centred terms of the event that shift + shock is above 0 for any of the leaders.
+
+    The first is that event less its chance, if the shocks are independent: it reveals the assets
+    one by one. The second adds what each reveals of the later ones' chances. The others are the
+    hinges of the first asset and of the rest.
+    """
+    chances = torch.special.ndtr(shifts)
+    stays = (1 - chances).clamp_(min=1e-6)
+    later = stays.flip(1).cumprod(1).flip(1) / stays
+    others = stays.prod(1, keepdim=True) / stays
+    ends = shifts + shocks
+    crossed, count = (ends > 0).to(shifts), len(normals)
+    deviations = torch.cat(unexplained, 1)
+    given = torch.special.ndtr(ends[:, :count] / deviations - torch.cat(normals, 1))
+    none_yet = torch.cat([torch.ones_like(ends[:, :1]), 1 - crossed[:, : count - 1]], 1).cumprod(1)
+    event = _dot(none_yet * later[:, :count], crossed[:, :count] - given)
+    event += _dot(others[:, count:], (crossed - chances)[:, count:])
+    revealed = _dot(others[:, :count], given - chances[:, :count])
+    hinges = others * centred_jump(shifts, shocks)[1]
+    return [event, revealed, hinges[:, :1], hinges[:, 1:].sum(1, keepdim=True)]
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:

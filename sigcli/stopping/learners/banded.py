@@ -72,15 +72,11 @@ def predict(
                     store(tile, lane * LANES, broadcast(0))
                 _add_to_tile(tile, values, table, (LANES, 1, paths, pitch), functions)
                 for state in range(states):
-                    places, band = (
-                        _at(starts, row, state, path),
-                        _at(bands, row, BAND * state, path),
-                    )
+                    places = _at(starts, row, state, path)
+                    band = _at(bands, row, BAND * state, path)
                     for lane in range(LANES):
-                        total, splines = (
-                            load(tile, lane * LANES),
-                            advance(table, places[lane] * pitch),
-                        )
+                        total = load(tile, lane * LANES)
+                        splines = advance(table, places[lane] * pitch)
                         for shift in range(BAND):
                             weight = broadcast(band[shift * paths + lane])
                             total = fma(weight, load(splines, shift * pitch), total)

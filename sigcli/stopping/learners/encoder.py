@@ -83,7 +83,16 @@ class Encoder(nn.Module):
             normals = features.new_zeros(rows, self.normal_count, paths)
         else:
             terms, normals = step_noise(self.setup, model, batch, self.martingale)
-        return Encoded(features, terms, normals, features.new_ones(rows, 1, paths))
+        return Encoded(features, terms, normals, self._deflators(batch, model))
+
+    def _deflators(self, batch: Batch, model: Source) -> Tensor:
+        """(rows, 1, paths): the path's discount over the mean one. Values are in today's money, so
+        they are this times a function of the state."""
+        grid, channels = self.setup.fine_grid, batch.channels
+        ratios = (
+            model.discounts_along(channels, grid) / model.discounts(grid.times(channels))[:, None]
+        )
+        return ratios[: -1 : self.features.every, None].expand(-1, -1, len(batch)).contiguous()
 
     def _features(self, setup: StoppingSetup, every: int) -> Features:
         return setup.features(every)
@@ -136,16 +145,21 @@ def step_noise(
     return torch.stack(terms, dim=1), normals
 
 
+def hedged_jumps(setup: StoppingSetup) -> list[Jump]:
+    """Only a network gets their terms. One step's paths may all miss a barrier, and a regression
+    would then take the term's compensator for a drift."""
+    is_hedged = setup.layout.jump_terms and isinstance(setup.approximator, Network)
+    return setup.payoff.jumps(setup.grid) if is_hedged else []
+
+
 def _has_jump_terms(setup: StoppingSetup, model: Source) -> bool:
     has_shock = isinstance(model, TradedModel) and model.price_shock is not None
-    return setup.layout.jump_terms and has_shock and model.underlyings == 1
+    return bool(hedged_jumps(setup)) and has_shock and model.underlyings == 1
 
 
 def _jump_terms(setup: StoppingSetup, model: Any, batch: Batch) -> list[Tensor]:
     """For each of the contract's jumps, a centred step and a centred hinge at its level."""
     jumps, terms = setup.payoff.jumps(setup.grid), []
-    if not jumps:
-        return []
     normal, deviation = model.price_shock(batch, setup.fine_grid)
     # The contract's price may be any function of the share's. To move it by the share's return
     # keeps the terms centred, and is exact where the two are in proportion.
@@ -172,7 +186,8 @@ def centred_jump(shift: Tensor, normal: Tensor) -> list[Tensor]:
 def watched(setup: StoppingSetup, jump: Jump, like: Tensor) -> Tensor:
     """(steps, 1): 1 for the simulated steps that end on one of the jump's."""
     ends = torch.zeros(setup.fine_grid.steps + 1, 1)
-    ends[torch.tensor([*jump.steps]) * setup.signature.refinement] = 1
+    times = setup.grid.times().tolist() if jump.times is None else jump.times
+    ends[[setup.fine_grid.step_at(time) for time in times]] = 1
     return ends[1:].to(like)
 
 

@@ -148,11 +148,9 @@ def _forward_tile(
         outputs, size = advance(tile, (row - first) * LANES), _at(unit, row, 0, path)
         gain = size * _gain(net, row)
         for head in range(net.heads):
-            own, linear, bends = (
-                advance(outputs, head * (1 + count) * TILE),
-                broadcast(0),
-                broadcast(0),
-            )
+            own = advance(outputs, head * (1 + count) * TILE)
+            linear = broadcast(0)
+            bends = broadcast(0)
             for index in range(count):
                 term = _at(terms, row, index, path) * net.term_scales[index]
                 linear = fma(load(own, (1 + index) * TILE), term, linear)

@@ -23,11 +23,12 @@ from sigcli.stopping.learners.encoder import Encoded, Martingale
 from sigcli.stopping.learners.fused import backend_for
 from sigcli.stopping.learners.heads import Backend, Heads
 from sigcli.stopping.learners.valuer import Example, Valuer
-from sigcli.stopping.machine import START, Valuation
-from sigcli.stopping.recursion import HOLDER, ISSUER, Array
+from sigcli.stopping.machine import Valuation
+from sigcli.stopping.recursion import CLOSED, HOLDER, ISSUER, Array
 
 SAMPLES_PER_UPDATE, MOST_SAMPLES = 2**11, 2**16
 LEAST_PATHS = 32
+SCALED_PATHS = 256
 UPDATES_PER_VALIDATION = 200
 COARSER, LEAST_STEPS = 4, 24
 """The first grid has a quarter of the steps, but no fewer than 24."""
@@ -97,10 +98,8 @@ class NetworkValuer(Valuer):
             return self._train(
                 replace(gentle, updates=min(updates, whole.updates)), progress, start
             )
-        early, coarse = (
-            math.floor(whole.updates * COARSE_SHARE),
-            first_setup(self.setup, self.hedged),
-        )
+        early = math.floor(whole.updates * COARSE_SHARE)
+        coarse = first_setup(self.setup, self.hedged)
         first = coarse and self.made_for(coarse, self.martingale, self.unit_spread)
         if not (early and first and self._can_start_from(first)):
             return self._train(whole, progress, start)
@@ -168,7 +167,8 @@ class NetworkValuer(Valuer):
         clip = self.setup.layout.clip
         heads.limits[:, 0] = (2 * heads.scaler(example.features).abs().amax((0, 2))).clamp(min=clip)
         heads.limits[self.encoder.first_word :] = clip
-        centre, size = self._typical_cash(example)
+        is_option = self.setup.payoff.only_exercises
+        centre, size = self._typical_cash(example) if is_option else self._typical_value(example)
         heads.value_centre.fill_(centre)
         heads.value_scale.fill_(size or 1e-6 * float(self.encoder.features.channel_sizes[0]))
 
@@ -176,19 +176,29 @@ class NetworkValuer(Valuer):
         """The mean and the widest spread of what a move pays, net of any shares."""
         cash = example.cash.double().nan_to_num(neginf=0)
         if len(example.share):
-            cash = cash[-1:] - self.shares_at_horizon(example)
+            cash = cash[-1:] - float(self._shares[-1, 0, 0]) * example.share[:, -1].sum(0)
         cash = cash[cash.any(1)] if cash.any() else cash
         return float(cash.mean()), float(cash.std(1).amax().maximum(1e-2 * cash.abs().mean()))
 
-    def shares_at_horizon(self, example: Example) -> Tensor:
-        return float(self._shares[-1, START, 0]) * example.share[:, -1].sum(0)
+    def _typical_value(self, example: Example) -> tuple[float, float]:
+        """Of what a holder with foresight gets, where that is not the cash of a single move."""
+        machine, few = self.machine, slice(SCALED_PATHS)
+        cash, share = example.cash[:, few].numpy(), example.share[..., few].numpy()
+        nothing = np.zeros((2, 1, machine.fitted_states, cash.shape[1]), cash.dtype)
+        shares = self.with_shares(nothing, share)
+        # The issuer would end a contract only at what it is worth, so here it never does.
+        cash = np.where(machine.slot_sides[:, None] == ISSUER, cash.dtype.type(CLOSED), cash)
+        held = machine.induct(Valuation(cash, shares), HOLDER, record=True).held - shares[0]
+        values = held[machine.holdable]
+        return float(values.mean()), float(max(values.std(), 1e-2 * abs(values).mean()))
 
     def _shortfall(self, example: Example) -> Array:
         """For each path the gap or, without a martingale, minus what the rule earns."""
         fitted = self.with_shares(self.fitted(example.encoded), example.share.numpy())
         valuation = Valuation(example.cash.numpy(), fitted)
-        lower = self.machine.induct(valuation, ISSUER).values[START]
-        upper = self.machine.induct(valuation, HOLDER).values[START] if self.hedged else 0
+        machine = self.machine
+        lower = machine.induct(valuation, ISSUER).values[machine.start]
+        upper = machine.induct(valuation, HOLDER).values[machine.start] if self.hedged else 0
         return np.asarray(upper - lower)
 
 
@@ -218,7 +228,7 @@ class _Loss(Gradient):
         targets = machine.induct(valuation, decay=self._decay, record=True).held
         slopes, live = np.empty_like(outputs), np.ascontiguousarray(example.live.numpy())
         compiled_loop(_slopes_of_errors)(
-            fitted[0], targets, live, self._weights, self._group, slopes
+            fitted[0], targets, live, machine.holdable, self._weights, self._group, slopes
         )
         for side in (ISSUER, HOLDER) if self._gap_weight else ():
             states = machine.follow(machine.induct(valuation, side, record=True).taken).states
@@ -229,7 +239,13 @@ class _Loss(Gradient):
 
 
 def _slopes_of_errors(
-    values: Array, targets: Array, live: Array, weights: Array, group: int, slopes: Array
+    values: Array,
+    targets: Array,
+    live: Array,
+    holdable: Array,
+    weights: Array,
+    group: int,
+    slopes: Array,
 ) -> None:
     rows, states, paths = values.shape
     squares = np.empty(paths)
@@ -237,7 +253,8 @@ def _slopes_of_errors(
         squares[:] = 1e-60
         for row in range(rows):
             for path in range(paths):
-                error = (values[row, state, path] - targets[row, state, path]) * live[row, path]
+                counts = live[row, path] & holdable[row, state]
+                error = (values[row, state, path] - targets[row, state, path]) * counts
                 squares[path] += error * error
                 targets[row, state, path] = error
         for first in range(0, paths, group):

@@ -11,11 +11,14 @@ from torch import Tensor
 from sigcli.core.batch import Batch
 from sigcli.core.noise import Stream
 from sigcli.core.source import Source
+from sigcli.models.base import TradedModel
 from sigcli.solving.features import Features
 from sigcli.solving.sampler import Sampler
-from sigcli.stopping.layout import StoppingSetup, ViewLayout
-from sigcli.stopping.learners.asset_views import Basket, Ranking, Step
-from sigcli.stopping.learners.encoder import Encoded, Encoder, Martingale
+from sigcli.stopping.contracts.payoffs import StoppingPayoff
+from sigcli.stopping.layout import StoppingSetup, ViewLayout, flat_market, market_of
+from sigcli.stopping.learners.asset_views import Barrier, Basket, Ranking, Step
+from sigcli.stopping.learners.encoder import Encoded, Encoder, Martingale, hedged_jumps, watched
+from sigcli.stopping.machine import StateMachine
 
 AT_ONCE = {"cpu": 2**18, "cuda": 2**26}
 """The values that a view works on at once."""
@@ -39,15 +42,31 @@ def view_of(setup: StoppingSetup, martingale: Martingale) -> ViewLayout:
         # The price has slopes even where few paths are in the money.
         values = values[-1:]
         slopes = _slopes(contract.price, values)
+    elif not isinstance(contract, StoppingPayoff):
+        machine = StateMachine(contract, flat_market(setup), 1, hedged=False)
+
+        def cash(prices: Tensor) -> Tensor:
+            market = market_of(setup, torch.cat([prices, batch.channels[:, assets:]], 1))
+            return machine.cash(contract, market).abs().nan_to_num(posinf=0)
+
+        slopes = _slopes(cash, values)
+        values = values[torch.from_numpy(machine.slot_steps * setup.signature.refinement)]
     else:
         slopes = _slopes(partial(contract.path_reward, grid=setup.fine_grid), values)
         slopes, values = map(contract.schedule(setup.fine_grid).on_dates, (slopes, values))
+
+    # Assets that start alike are all the highest today, which says nothing of the reward.
+    slopes = slopes * (values != values[..., :1]).any((1, 2))[:, None, None]
 
     def share(weights: Tensor) -> float:
         highest = (values * weights[:, None]).argmax(1, keepdim=True)
         return float(slopes.gather(1, highest).abs().sum() / (slopes.abs().sum() + 1e-300))
 
     units = [torch.ones_like(starts), 1 / starts] if logarithmic else [torch.ones_like(starts)]
+    # Where an asset alone counts, the slope in it is its weight.
+    if (steepest := slopes.abs().amax((0, 2))).any() and logarithmic:
+        usual = (steepest * starts)[steepest > 0].median() / starts
+        units.append(steepest.where(steepest > 0, usual))
     weights = max((sign * unit for unit in units for sign in (1, -1)), key=share)
     if not (ranked := share(weights) > DECISIVE):
         weights = slopes.mean((0, 2)) if slopes.mean((0, 2)).any() else units[0]
@@ -77,18 +96,26 @@ class PooledEncoder(Encoder):
         layout = setup.layout.view
         assert layout is not None
         self.view = Ranking(layout) if layout.ranked else Basket(layout)
+        self._assets = setup.model.underlyings
+        self._jumps = hedged_jumps(setup)
         flat = torch.ones(setup.fine_grid.steps + 1, len(setup.channel_names), 2)
-        features, terms, normals = self._viewed(flat, None)
+        features, terms, normals = self._viewed(flat, None, setup.model)
         self.viewed = features.shape[1]
         self.term_count, self.normal_count = terms.shape[1], normals.shape[1]
         self.size, self.first_word = self.viewed + self.size, self.viewed + self.first_word
         # A regression has splines in the view's first two features.
         self.states = 2
 
+    @property
+    def jump_term_count(self) -> int:
+        return self.view.TERMS_PER_JUMP * len(self._jumps) * self.view.gaussian
+
     def fit(self, sampler: Sampler, batch: Batch) -> None:
         super().fit(sampler, batch)
-        values = batch.channels[:, : self.setup.model.underlyings]
-        self.view.fit(values, self._sources(batch), self.setup.grid.horizon)
+        starts, ends = self._starts(batch.channels, self.setup.model), batch.channels[1:]
+        self.view.fit(
+            starts, ends[:, : self._assets], self._sources(batch), self.setup.fine_grid.dt
+        )
 
     def inherit(self, other: Self) -> None:
         super().inherit(other)
@@ -100,9 +127,10 @@ class PooledEncoder(Encoder):
         return torch.cat([others.new_full((len(others), self.viewed), RESOLUTION), others], dim=1)
 
     def forward(self, batch: Batch, model: Source) -> Encoded:
-        viewed, terms, normals = self._viewed(batch.channels, self._sources(batch))
+        viewed, terms, normals = self._viewed(batch.channels, self._sources(batch), model)
         features = torch.cat([viewed, self.features(batch.channels)], dim=1)
-        return Encoded(features, terms, normals, self.view.unit(self._values(batch.channels)))
+        unit = self.view.unit(batch.channels[: -1 : self.features.every, : self._assets])
+        return Encoded(features, terms, normals, unit * self._deflators(batch, model))
 
     def _features(self, setup: StoppingSetup, every: int) -> Features:
         layout = setup.layout.view
@@ -116,23 +144,31 @@ class PooledEncoder(Encoder):
             return None
         return batch.normals if self.view.layout.gaussian else batch.innovations
 
-    def _values(self, channels: Tensor) -> Tensor:
-        return channels[: -1 : self.features.every, : self.setup.model.underlyings]
+    def _starts(self, channels: Tensor, model: Source) -> Tensor:
+        """The values that the steps start from, after any dividends."""
+        values, grid = channels[:-1, : self._assets], self.setup.fine_grid
+        if not (isinstance(model, TradedModel) and model.event_times(grid.horizon)):
+            return values
+        left = model.after_drops(grid.times())
+        kept = (left[1:] / left[:-1]).to(values)[:, None, None]
+        return (model.ex_dividend(values, grid) * kept).clamp_(min=1e-30)
 
-    def _viewed(self, channels: Tensor, noise: Tensor | None) -> list[Tensor]:
+    def _viewed(self, channels: Tensor, noise: Tensor | None, model: Source) -> list[Tensor]:
         """The features, the terms and the normals."""
-        values, grid, hedged = (
-            self._values(channels),
-            self.setup.fine_grid,
-            self.martingale != "none",
-        )
-        left = (grid.times(channels)[1:].flip(0))[:: self.features.every, None, None]
+        setup, grid, every = self.setup, self.setup.fine_grid, self.features.every
+        values, hedged = self._starts(channels, model)[::every], self.martingale != "none"
+        left = (grid.times(channels)[1:].flip(0))[::every, None, None]
+        jumps = []
+        for jump in self._jumps if hedged else ():
+            price = setup.payoff.price(values)[:, None]
+            jumps.append((jump.level / price, watched(setup, jump, price)))
         count, found = max(AT_ONCE[values.device.type] // values[0].numel(), 1), []
         for first in range(0, len(values), count):
             rows = slice(first, first + count)
             shocks = torch.zeros_like(values[rows]) if hedged and noise is None else None
             shocks = shocks if noise is None else self.view.moves.shocks(noise[rows])
-            seen = self.view(Step(values[rows], left[rows], grid.dt, shocks))
+            barriers = [Barrier(ratios[rows], counts[rows, None]) for ratios, counts in jumps]
+            seen = self.view(Step(values[rows], left[rows], grid.dt, shocks, barriers))
             found.append([torch.cat([values[rows, :0], *part], dim=1) for part in seen])
         return [torch.cat(chunks) for chunks in zip(*found, strict=True)]
 

@@ -3,7 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -30,6 +30,7 @@ from sigcli.stopping.recursion import Array
 
 WIDENING = 0.9
 LEAST_PATHS = 10
+MIXED_PATHS = 1024
 LEAST_COLUMNS = 16
 """States times noise terms that are worth a thread."""
 
@@ -44,7 +45,10 @@ class RegressionValuer(Valuer):
 
     knots: Tensor
     weights: Tensor
-    """(rows, states · noise terms, basis functions)"""
+    """(rows, states · noise terms, basis functions), or the same for mixes of the states."""
+    mixes: Tensor | None
+    """(rows, states, rank): where states are many, their values are fitted as these mixes of a few
+    functions. Neighbouring states differ so little that this loses next to nothing."""
 
     def __init__(
         self, setup: StoppingSetup, martingale: Martingale, unit_spread: float = 0.0
@@ -54,11 +58,16 @@ class RegressionValuer(Valuer):
         encoder, rows, states = self.encoder, self.machine.rows, self.machine.fitted_states
         self.scaler = Scaler(encoder.size, rows)
         self.expansion = setup.approximator.build(encoder.size, encoder.states)
-        knots = torch.linspace(-2, 2, 7) if encoder.normal_count == 1 else torch.linspace(-1, 1, 3)
+        knots = torch.linspace(-2, 2, setup.layout.noise_knots)
+        knots = knots if encoder.normal_count == 1 else torch.linspace(-1, 1, 3)
         self.noise_size = 1 + encoder.term_count + encoder.normal_count * len(knots)
         self.register_buffer("knots", knots[:, None])
+        rank = states
+        if self.hedged and setup.layout.state_rank:
+            rank = min(states, setup.layout.state_rank)
+        self.register_buffer("mixes", torch.zeros(rows, states, rank) if rank < states else None)
         self.register_buffer(
-            "weights", torch.zeros(rows, states * self.noise_size, self.expansion.size)
+            "weights", torch.zeros(rows, rank * self.noise_size, self.expansion.size)
         )
 
     @property
@@ -68,16 +77,31 @@ class RegressionValuer(Valuer):
         return basis + 3 * self.noise_size + self.machine.fitted_states
 
     @property
+    def fitted_functions(self) -> int:
+        """One for each state, or for each mix of them."""
+        return self._weights.shape[1]
+
+    @property
     def bytes_per_training_path(self) -> int:
         """What the fit holds of each, since it holds them all at once."""
-        working = self.expansion.size + self.noise_size * (2 + self.machine.fitted_states)
+        working = self.expansion.size + self.noise_size * (2 + self.fitted_functions)
+        working += 2 * self.machine.fitted_states * (self.mixes is not None)
         numbers = self.machine.rows * self._numbers_per_row + 4 * working
         return numbers * self.setup.hardware.torch_dtype.itemsize
 
     def fitted(self, encoded: Encoded) -> Array:
         design = self._design(encoded.features, slice(None))
         noise = self._noise_basis(encoded.terms, encoded.normals)
-        return _predicted(design, self._weights, noise).cpu().numpy()
+        fitted = _predicted(design, self._weights, noise)
+        if self.setup.model.path_discounts:
+            fitted *= encoded.unit
+        if self.mixes is None:
+            return fitted.cpu().numpy()
+        # Memory that is never written costs nothing, and many states are out of reach on each row.
+        out = np.zeros((2, *self.mixes.shape[:2], fitted.shape[3]), _numpy(fitted[:0]).dtype)
+        for row, states in enumerate(self._spans):
+            out[:, row, states] = _numpy(self.mixes[row, states] @ fitted[:, row])
+        return out
 
     def has_learnt(self, valuation: Valuation) -> Tensor:
         known = super().has_learnt(valuation)
@@ -120,10 +144,7 @@ class RegressionValuer(Valuer):
 
         def solve(row: int, problem: LeastSquares, targets: Tensor, states: slice) -> Tensor:
             found = self._weights[row, states]
-            # The next row's fit is so near that the steps of all rows add up.
-            has_guess = self.hedged and row + 1 < machine.rows
-            guess = self._weights[row + 1, states] if has_guess else torch.zeros_like(found)
-            found[:] = problem.solve(guess, targets[states], passes)
+            found[:] = problem.solve(found, targets[states], passes)
             if not self.hedged and targets.shape[1] < LEAST_PATHS:
                 # With so few paths in the money, nothing is known that would justify stopping.
                 found[:, :1, 0] += found.new_tensor(never[row, states])
@@ -132,21 +153,28 @@ class RegressionValuer(Valuer):
         nothing = np.zeros((2, 1, machine.fitted_states, cash.shape[1]), cash.dtype)
         steps = range(machine.steps - machine.every + 1, machine.steps + 1)
         values = machine.induct(Valuation(cash, nothing), steps=steps).values
+        fitted = nothing.copy()
+        self._weights.zero_()
         # Dense products use torch's threads. Banded ones are too short for that, so whole rows are
         # prepared ahead, and many states are solved side by side.
         with alone() if is_banded(self.expansion) else nullcontext(1) as threads:
             groups, order = self._groups(threads), reversed(range(machine.rows))
-            for row, problem, paths in (
-                ahead(prepare, order, 1) if threads > 1 else map(prepare, order)
-            ):
-                here, targets = slice(row, row + 1), values[: machine.fitted_states]
+            problems = ahead(prepare, order, 1) if threads > 1 else map(prepare, order)
+            for row, problem, paths in problems:
+                here, span = slice(row, row + 1), slice(machine.fitted_states)
+                span = span if self.mixes is None else self._spans[row]
+                held = values[span]
                 if len(share):
-                    targets = targets - self.with_shares(nothing, share, here).sum(0)[0]
-                work = partial(
-                    solve, row, problem, _only(torch.from_numpy(targets).to(penalty), paths)
-                )
+                    held = held - self.with_shares(nothing, share, here).sum(0)[0, span]
+                targets = _only(torch.from_numpy(held).to(penalty), paths)
+                unit = _only(example.unit[row], paths) if len(example.unit) else None
+                targets = self._mixed(row, targets if unit is None else targets / unit)
+                work = partial(solve, row, problem, targets)
                 solved = ahead(work, groups, len(groups)) if len(groups) > 1 else map(work, groups)
-                fitted = _on_all_paths(torch.cat([*solved], dim=2), paths, cash.shape[1])
+                found = torch.cat([*solved], dim=2)
+                found = found if unit is None else found * unit
+                found = found if self.mixes is None else self.mixes[row, span] @ found
+                fitted[:, :, span] = _on_all_paths(found, paths, cash.shape[1])
                 step = row * machine.every
                 steps = range(max(step - machine.every + 1, 0), step + 1)
                 valuation = Valuation(cash, self.with_shares(fitted, share, here))
@@ -154,9 +182,42 @@ class RegressionValuer(Valuer):
                 progress("fitting", 1 - row / machine.rows)
         return []
 
+    def _mixed(self, row: int, targets: Tensor) -> Tensor:
+        """The targets for the row's weights, which get their first guess here. The next row's fit
+        is so near that the steps of all rows add up."""
+        weights, has_guess = self._weights, self.hedged and row + 1 < self.machine.rows
+        if has_guess:
+            weights[row] = weights[row + 1]
+        if self.mixes is None:
+            return targets
+        mixes = self._fit_mixes(row, targets)
+        if has_guess:
+            weights[row] = torch.tensordot(self.mixes[row].T @ self.mixes[row + 1], weights[row], 1)
+        return mixes.T @ targets
+
     @property
     def _weights(self) -> Tensor:
         return self.weights.view(len(self.weights), -1, self.noise_size, self.expansion.size)
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        """For each row, from the first to the last of the states that can be held on it."""
+        holdable = self.machine.holdable
+        ends = holdable.shape[1] - holdable[:, ::-1].argmax(1)
+        return [*map(slice, self.machine.leading, ends)]
+
+    def _fit_mixes(self, row: int, targets: Tensor) -> Tensor:
+        """The main directions of the row's (span, paths) targets. Their sizes fall so fast that two
+        steps of subspace iteration find them."""
+        assert self.mixes is not None
+        span, rank = self._spans[row], self.mixes.shape[2]
+        sample = targets[:, :MIXED_PATHS].double()
+        waves = torch.arange(len(sample))[:, None] * torch.arange(rank) * math.pi / len(sample)
+        directions = waves.cos().to(sample)
+        for _ in range(2):
+            directions = torch.linalg.qr(sample @ torch.linalg.qr(sample.T @ directions).Q).Q
+        self.mixes[row, span, : directions.shape[1]] = directions
+        return self.mixes[row, span]
 
     @property
     def _numbers_per_row(self) -> int:
@@ -166,7 +227,7 @@ class RegressionValuer(Valuer):
         return encoder.size + encoder.term_count + encoder.normal_count + cash + shares
 
     def _groups(self, threads: int) -> list[slice]:
-        states = self.machine.fitted_states
+        states = self.fitted_functions
         width = math.ceil(states / min(max(states * self.noise_size // LEAST_COLUMNS, 1), threads))
         return [slice(first, first + width) for first in range(0, states, width)]
 
@@ -190,7 +251,7 @@ class RegressionValuer(Valuer):
     def _training_set(self, progress: Progress) -> Example:
         def example(batch: Batch) -> Example:
             found = self.example(batch)
-            return found._replace(unit=found.unit[:0])
+            return found if self.setup.model.path_discounts else found._replace(unit=found.unit[:0])
 
         count, stop = self.setup.paths.count(Stream.TRAIN), 0
         stored: list[Tensor] = []
@@ -212,6 +273,10 @@ class RegressionValuer(Valuer):
         rows, _, paths = terms.shape
         hinges = (normals[:, :, None] - self.knots).relu_().sub_(hinge_mean(-self.knots))
         return torch.cat([hinges.new_ones(rows, 1, paths), terms, hinges.flatten(1, 2)], 1)
+
+
+def _numpy(values: Tensor) -> Array:
+    return values.cpu().numpy()
 
 
 def _only(values: Tensor, paths: Tensor | None) -> Tensor:

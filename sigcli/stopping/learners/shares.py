@@ -22,7 +22,7 @@ def shares_held(setup: StoppingSetup, machine: StateMachine) -> Array:
     """(rows, states, 1): what each state is worth at very high prices, in today's shares."""
     model = setup.model
     assert isinstance(model, TradedModel)
-    forwards = HIGH * model.forwards(setup.fine_grid.times())
+    forwards = HIGH * model.forward_prices(setup.fine_grid.times())
     market = market_of(setup, forwards[:, None, None].repeat(1, len(setup.channel_names), 1))
     cash = machine.cash(setup.payoff, market).numpy() / (HIGH * model.spots[0])
     nothing = np.zeros((2, 1, machine.fitted_states, 1))
@@ -34,7 +34,7 @@ def share_values(setup: StoppingSetup, channels: Tensor) -> Tensor:
     model = setup.model
     assert isinstance(model, TradedModel)
     prices, times = channels[:, 0].double(), setup.fine_grid.times(channels.double()[:0])
-    return prices * (model.spots[0] / model.forwards(times))[:, None]
+    return prices * (model.spots[0] / model.forward_prices(times))[:, None]
 
 
 def share_gains(setup: StoppingSetup, channels: Tensor) -> Tensor:

@@ -13,11 +13,11 @@ from sigcli.core.batch import Batch
 from sigcli.core.progress import Progress, silent
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.sampler import Sampler, identity
-from sigcli.stopping.layout import StoppingSetup, market_of
+from sigcli.stopping.layout import StoppingSetup, flat_market, market_of
 from sigcli.stopping.learners.encoder import Encoded, Encoder, Martingale
 from sigcli.stopping.learners.pooling import PooledEncoder
 from sigcli.stopping.learners.shares import share_gains, share_values, shares_held
-from sigcli.stopping.machine import START, StateMachine, Valuation
+from sigcli.stopping.machine import StateMachine, Valuation
 from sigcli.stopping.recursion import Array
 
 NEVER = 1e30
@@ -60,9 +60,8 @@ class Valuer(nn.Module, ABC):
         super().__init__()
         self.setup, self.martingale, self.unit_spread = setup, martingale, unit_spread
         self.hedged = martingale != "none"
-        flat = torch.ones(setup.fine_grid.steps + 1, len(setup.channel_names), 2)
-        market = market_of(setup, flat)
-        self.machine = StateMachine(setup.payoff, market, setup.signature.refinement, self.hedged)
+        market, substeps = flat_market(setup), setup.signature.refinement
+        self.machine = StateMachine(setup.payoff, market, substeps, self.hedged)
         encoder = PooledEncoder if setup.layout.view else Encoder
         self.encoder: Encoder = encoder(setup, martingale, self.machine.every)
         self.nearby: dict[object, Self] = {}
@@ -83,7 +82,7 @@ class Valuer(nn.Module, ABC):
     def has_learnt(self, valuation: Valuation) -> Tensor:
         """(rows, paths): where the continuation values are estimates, and not only a reason to
         hold on."""
-        return torch.from_numpy(valuation.fitted[0, :, START] < NEVER / 2)
+        return torch.from_numpy(self._of_leading(valuation.fitted[0]) < NEVER / 2)
 
     @classmethod
     def made_for(
@@ -126,7 +125,7 @@ class Valuer(nn.Module, ABC):
         seen = batch if unit == 1 else batch.scaled(unit, setup.model.underlyings)
         fitted = self.fitted(self.encoder(seen, setup.model))
         fitted[0, 0] += float(self.correction)
-        martingale = fitted[1, :, START].sum(0) / unit
+        martingale = self._of_leading(fitted[1]).sum(0) / unit
         fitted = self.with_shares(fitted, self._share(setup, seen).numpy())
         if unit != 1:
             fitted /= unit
@@ -134,7 +133,7 @@ class Valuer(nn.Module, ABC):
             times = setup.fine_grid.times()[: -1 : self.machine.every, None, None]
             fitted[0] *= (setup.model.discounts(times) / self.setup.model.discounts(times)).numpy()
         if self.waits:
-            fitted[0, 1:, START] = NEVER
+            fitted[0, 1:, self.machine.start] = NEVER
         return Valuation(self.cash(setup, batch).numpy(), fitted, martingale)
 
     def cash(self, setup: StoppingSetup, batch: Batch) -> Tensor:
@@ -145,6 +144,10 @@ class Valuer(nn.Module, ABC):
     def with_shares(self, fitted: Array, share: Array, rows: slice = slice(None)) -> Array:
         """Adds what needs no fit, for a `share` as in `Example`."""
         return fitted + self._shares[rows] * share[:, rows, None] if len(share) else fitted
+
+    def _of_leading(self, values: Array) -> Array:
+        """(rows, paths), from (rows, states, paths)."""
+        return np.asarray(values[np.arange(len(values)), self.machine.leading])
 
     @cached_property
     def _shares(self) -> Array:
@@ -177,6 +180,6 @@ class Valuer(nn.Module, ABC):
     def _margins(self) -> tuple[list[tuple[int, int]], Array] | None:
         if (margins := self.setup.payoff.margins(self.setup.grid)) is None:
             return None
-        links = [(state, base) for state, base in enumerate(margins.over) if base >= 0]
+        links = [(state, base) for state, base in enumerate(margins.over) if base is not None]
         counts = np.repeat(margins.counts.numpy(), self.machine.substeps, axis=0)
         return links[::-1], counts[:: self.machine.every, :, None]

@@ -9,7 +9,8 @@ from sigcli.core.source import Source
 
 def european_price(model: Source, payoff: Any, horizon: float) -> float | None:
     """The price in continuous time, where a formula is known."""
-    if not payoff.vanilla or payoff.watches_steps or not has_transform(model):
+    is_plain = payoff.vanilla and payoff.only_exercises and not payoff.watches_steps
+    if not (is_plain and has_transform(model)):
         return None
     try:
         prices = surface(model, payoff.strike, horizon)
