@@ -42,7 +42,7 @@ reference: $(INSTALLED) ## Write docs/reference/api.md from the docstrings
 	$(BIN)/python docs/reference.py
 
 figures: $(DEVELOPED) ## Measure the tables of docs/reference/figures.md; ARGS=intervals does one section
-	@$(BIN)/python -c "import pfhedge" 2>/dev/null || $(PIP) --no-deps pfhedge tqdm
+	$(PIP) --no-deps pfhedge tqdm pystopt dal-python
 	$(BIN)/python -m benchmarks.figures $(ARGS)
 
 headlines: $(DEVELOPED) ## Check the manual's gaps and intervals, with the default networks
@@ -58,10 +58,12 @@ commands: $(INSTALLED) ## Time whole commands, beside a commit AGAINST; ARGS="de
 
 peers: signatory ## Time the kernels, the simulators and a price beside other libraries
 	$(PIP) --no-build-isolation iisignature
-	$(PIP) --no-deps pfhedge tqdm
+	$(PIP) --no-deps pfhedge tqdm pystopt dal-python
 	$(BIN)/python -m benchmarks.signatures
 	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.american_put
+	$(BIN)/python -m benchmarks.bermudan_put
+	$(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.reader
 	$(BIN)/python -m benchmarks.calibration
 	$(BIN)/python -m benchmarks.hedging

@@ -21,7 +21,7 @@ PICTURES = ROOT / "docs/figures"
 FEW_PATHS = ("paths.train=64", "paths.validation=64", "paths.test=64")
 AUDIT_SEED = 10
 """Nothing was tuned on it."""
-ACCURACY_CASES = 100
+ACCURACY_CASES = 60
 
 # Each case is the words of a run, and what is known of it from elsewhere.
 INTERVALS = {
@@ -40,7 +40,6 @@ INTERVALS = {
     "experiment=asian_put": "",
     "experiment=lookback_put": "13.3426, on a grid",
     "experiment=moving_average": "",
-    "payoff=call payoff.knock_out=[null,130] payoff.exercise_dates=12": "9.0014, on a grid",
     "experiment=swing_put": "44.138, on a grid",
     "experiment=swing_puts payoff.rights=6": "17.747, on a grid",
     "experiment=swing_daily": "354.066, on a grid",
@@ -53,6 +52,47 @@ INTERVALS = {
     "experiment=fbm_stopping model.hurst=0.7": "0.206 to 0.207, the same",
     "experiment=fbm_stopping model.hurst=0.9": "0.336 to 0.339, the same",
     "experiment=fbm_stopping model.hurst=1": "0.39495, exact",
+}
+BARRIER = "payoff.exercise_dates=12 steps=60"
+CAPPED_CALL = "payoff=call payoff.knock_out=[null,130] payoff.exercise_dates=12"
+YEAR_OF_GAS = "horizon=1 payoff.exercise_dates=365 payoff.total=[1300,1900]"
+CALLABLE = "payoff=note payoff.coupon=7/12 payoff.issuer_call=true payoff.knock_in=70"
+OWN = "--config-dir docs/examples"
+GAME_PUTS = {80: 20.833, 90: 12.863, 100: 6.323, 110: 4.061, 120: 2.824}
+KNOCK_OUT_MAX_CALLS = {4: (34.30, 43.08), 8: (45.40, 51.28), 16: (51.85, 54.62)}
+NOTES = {
+    2: ("98.235 to 98.252", "97.634"),
+    5: ("94.865 to 94.880", "90.807 to 90.812"),
+    10: ("91.568 to 91.629", "83.110 to 83.137"),
+    30: ("86.089 to 86.163", "72.037 to 72.749"),
+}
+CASH_FLOWS = {
+    f"{CAPPED_CALL} steps=60": "9.0014, on a grid",
+    f"{CAPPED_CALL} steps=252": "8.9311, the same",
+    f"payoff.knock_out=[85,null] {BARRIER}": "5.0270, the same",
+    f"payoff.knock_in=[85,null] {BARRIER}": "5.1568, the same",
+    **{f"experiment=game_put model.spot={s}": f"{v}, the same" for s, v in GAME_PUTS.items()},
+    **{
+        f"experiment=knock_out_max_call model.assets={n} model.spot={spot}": f"At least {low:.2f}"
+        for n, lows in KNOCK_OUT_MAX_CALLS.items()
+        for spot, low in zip((90, 100), lows, strict=True)
+    },
+    **{
+        f"experiment=callable_note model.assets={assets} model.correlation={correlation}": known
+        for assets, intervals in NOTES.items()
+        for correlation, known in zip((0.6, 0.1), intervals, strict=True)
+    },
+    "experiment=daily_store": "656.15, on a grid",
+    "experiment=weekly_store": "105.272, the same",
+    "experiment=take_or_pay_month": "65.325, the same",
+    f"experiment=take_or_pay_month {YEAR_OF_GAS}": "2702.6, the same",
+    "experiment=swaption": "1.8893, the same",
+    "experiment=swaption payoff.first_exercise=2": "1.6619, the same",
+    "payoff=swaption": "4.6882, QuantLib's finite differences",
+    f"{OWN} payoff=plant model.volatility=0.3": "9.9468, on a grid",
+    f"{OWN} payoff=convertible horizon=5": "125.953 with choices at any time, Ayache and others",
+    "model=rough_heston model.spot=95 horizon=0.5 payoff.cancel_penalty=3": "",
+    f"model=rough_heston {CALLABLE}": "",
 }
 DERIVATIVES = {
     "experiment=listed_put": "−0.4873, 0.02282 and 27.87, QuantLib",
@@ -90,9 +130,7 @@ class Bench:
     tiny: bool
 
     def run(self, words: str, shrunk: Sequence[str] = ()) -> Run:
-        """The tiny run comes first in any case, since it compiles the kernels."""
-        trial = self.sigcli.run([*words.split(), *shrunk, *FEW_PATHS])
-        return trial if self.tiny else self.sigcli.run(words.split())
+        return self.sigcli.run([*words.split(), *((*shrunk, *FEW_PATHS) if self.tiny else ())])
 
     def script(self, command: str, tiny: str | None = None) -> str:
         """What a module of benchmarks/ prints."""
@@ -101,7 +139,9 @@ class Bench:
             words = tiny.split()
         program = [sys.executable, "-m", f"benchmarks.{module}", *words]
         printed = subprocess.check_output(program, cwd=ROOT, text=True)
-        return f"From `python -m benchmarks.{command}`.\n\n{printed.strip()}"
+        # A peer may print a banner of its own, before the empty line that starts each table.
+        tables = f"\n{printed}".partition("\n\n")[2].strip()
+        return f"From `python -m benchmarks.{command}`.\n\n{tables}"
 
     def runs(self, cases: dict[str, str] | list[str], names: list[str], common: str = "") -> str:
         """A row a run, with these of its estimates and the seconds of the whole command."""
@@ -175,14 +215,9 @@ def load(bench: Bench) -> Iterator[str]:
     yield bench.script("scaling", "least")
 
 
-def own_classes(bench: Bench) -> Iterator[str]:
-    # The runs start in the scratch folder.
-    (bench.sigcli.scratch / "docs").symlink_to(ROOT / "docs")
-    yield bench.runs(OWN_CLASSES, ["gap"], "--config-dir docs/examples solver=dual")
-
-
 SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "intervals": lambda bench: [bench.runs(INTERVALS, ["interval", "gap"])],
+    "cash_flows": lambda bench: [bench.runs(CASH_FLOWS, ["interval", "gap"])],
     "derivatives": lambda bench: [
         bench.runs(DERIVATIVES, ["delta", "gamma", "d_volatility"], "sensitivities=[volatility]")
     ],
@@ -190,7 +225,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "audit": audit,
     "accuracy": accuracy,
     "features": lambda bench: [bench.sweep("study_features", "sweep.png")],
-    "own_classes": own_classes,
+    "own_classes": lambda bench: [bench.runs(OWN_CLASSES, ["gap"], f"{OWN} solver=dual")],
     "depth": lambda bench: [bench.sweep("study_depth", "sweep.png")],
     "approximators": lambda bench: [bench.sweep("study_approximators", "sweep.png")],
     "dates": lambda bench: [bench.sweep("study_dates", "sweep.png")],
@@ -202,6 +237,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "signatures": lambda bench: [bench.script("signatures --busy", "--busy --shapes 2,3")],
     "simulators": lambda bench: [bench.script("simulators")],
     "american_put": lambda bench: [bench.script("american_put")],
+    "races": lambda bench: [bench.script("bermudan_put"), bench.script("storage")],
     "pfhedge": lambda bench: [bench.script("hedging")],
     "rough_heston_fit": lambda bench: [bench.script("calibration")],
     "files": lambda bench: [bench.script("reader", "1000")],
@@ -234,7 +270,12 @@ def main() -> None:
         parser.error(f"{unknown[0]} is not one of {', '.join(SECTIONS)}")
     for name in options.sections or SECTIONS:
         with TemporaryDirectory() as scratch:
+            # The runs start in this folder.
+            Path(scratch, "docs").symlink_to(ROOT / "docs")
             sigcli = Version("now", ROOT, ROOT / "experiments", Path(scratch)).prepare()
+            for model in ("gbm", "heston"):
+                # This compiles the common kernels.
+                sigcli.run([f"model={model}", *FEW_PATHS, "plots=false"])
             parts = [*SECTIONS[name](Bench(sigcli, options.tiny))]
         text = "\n\n".join([*parts, f"*`make figures ARGS={name}`, on {machine()}.*"])
         print(f"{text}\n", flush=True)

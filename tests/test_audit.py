@@ -10,7 +10,9 @@ import QuantLib as ql
 from scipy.integrate import quad
 from scipy.stats import norm, poisson
 
-from benchmarks.audit.features import draw
+import sigcli
+from benchmarks import oracles
+from benchmarks.audit.features import FEATURES, draw
 from benchmarks.audit.pairs import ROUND, all_pairs, features_of
 from benchmarks.audit.quotes import Quote
 from benchmarks.audit.summary import figures, summary
@@ -206,10 +208,128 @@ def test_heston_with_a_still_variance_is_the_lattice(payoff):
     assert found.value == pytest.approx(price(GBM | LISTED, payoff).value, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("payoff", "steps", "exact"),
+    [
+        (sigcli.Call(exercise_dates=12, knock_out=(None, 130)), 60, 9.0014),
+        (sigcli.Put(exercise_dates=12, knock_out=(85, None)), 60, 5.0270),
+        (sigcli.Put(exercise_dates=12, knock_in=(85, None)), 60, 5.1568),
+    ],
+)
+def test_barriers_on_steps(payoff, steps, exact):
+    assert oracles.on_a_grid(sigcli.GBM(), payoff, 1, steps) == pytest.approx(exact, abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "barrier", "rebate", "terms"),
+    [
+        (ql.Barrier.DownIn, 42, 3, {"knock_in": [42, None]}),
+        (ql.Barrier.DownOut, 42, 3, {"knock_out": [42, None]}),
+        (ql.Barrier.UpOut, 65, 15, {"knock_out": [None, 65]}),
+    ],
+)
+def test_american_calls_with_rebates_are_their_europeans(kind, barrier, rebate, terms):
+    found = price(GBM, option("call", "american", rebate=rebate, **terms))
+    assert found.value == pytest.approx(barrier_call(kind, barrier, rebate), rel=2e-4)
+
+
+@pytest.mark.parametrize(("spot", "exact"), [(80, 20.833), (100, 6.323), (120, 2.824)])
+def test_a_game_put(spot, exact):
+    model = sigcli.GBM(spot=spot, rate=0.06, volatility=0.4)
+    put = sigcli.Put(cancel_penalty=5, first_exercise=0.01)
+    assert oracles.on_a_grid(model, put, 0.5) == pytest.approx(exact, abs=1e-3)
+
+
+def test_an_american_game_put_against_its_limit_with_no_end():
+    """Kyprianou (2004): above the strike, the writer waits for it and pays the penalty."""
+    model = GBM | {"spot": 60.0, "rate": 0.3}
+    found = truth(model, option("put", "american", cancel_penalty=1.0), 4.0, None)
+    assert_right(found.figure(0), (60 / 52) ** (-2 * 0.3 / VOLATILITY**2), 0.02)
+
+
+def test_a_proportional_dividend_lowers_the_forward():
+    model = GBM | {"proportional_dividends": [(0.4, 0.05), (0.8, 0.1), (HORIZON, 0.5)]}
+    assert_right(price(model, european("call")), call_at(HORIZON, SPOT * 0.95 * 0.9))
+
+
+def test_a_note_on_one_date_is_a_bond_and_digitals():
+    def digitals(level):
+        """Of cash above the level, and of the asset below it."""
+        deviation = VOLATILITY * math.sqrt(HORIZON)
+        upper = (math.log(100 / level) + RATE * HORIZON) / deviation + deviation / 2
+        return math.exp(-RATE * HORIZON) * norm.cdf(upper - deviation), 100 * norm.cdf(-upper)
+
+    exact = 7 * digitals(90)[0] + 100 * digitals(70)[0] + digitals(70)[1]
+    terms = {"exercise_dates": 1, "coupon": 7, "coupon_barrier": 90, "final_barrier": 70}
+    twins = sigcli.GBM(assets=2, correlation=1, rate=RATE, volatility=VOLATILITY)
+    assert_right(oracles.value(twins, sigcli.Note(**terms), HORIZON).figure(0), exact)
+
+
+def test_a_notes_knock_in_and_calls():
+    note = {"name": "note", "exercise_dates": 4, "coupon": 0.0}
+    put = price(GBM, european("put", SPOT, knock_in=[0.7 * SPOT, None]), steps=16).value
+    exact = 100 * (math.exp(-RATE * HORIZON) - put / SPOT)
+    assert_right(price(GBM, note | {"knock_in": 70}, steps=16), exact)
+    for call in ({"issuer_call": True}, {"autocall_barrier": 3}):
+        assert_right(price(GBM, note | {"coupon": 9} | call), 109 * math.exp(-RATE * HORIZON / 4))
+
+
+def test_a_store():
+    model = sigcli.MeanReverting(spot=20, level=20, speed=12, volatility=1, rate=0.03)
+    store = sigcli.Storage(exercise_dates=52, withdrawal=2, cost=0.1)
+    assert oracles.on_a_grid(model, store, 1) == pytest.approx(105.272, abs=2e-3)
+
+
+def test_take_or_pay_on_a_flat_curve():
+    model = sigcli.MeanReverting(forwards=[(1, 20)], speed=4, volatility=0.7, rate=0)
+    contract = sigcli.TakeOrPay(exercise_dates=31, strike=20, volume=(0, 6), total=(140, 200))
+    assert oracles.on_a_grid(model, contract, 31 / 365) == pytest.approx(65.325, abs=2e-3)
+
+
+def test_each_delivery_is_worth_its_forward():
+    model = sigcli.MeanReverting(forwards=[(0.5, 20), (1, 26)], volatility=0.7, rate=0)
+    contract = sigcli.TakeOrPay(exercise_dates=4, strike=10, volume=(1, 1), total=(4, 4))
+    assert oracles.on_a_grid(model, contract, 1) == pytest.approx(10 + 3 * 16, rel=1e-6)
+
+
+def test_swaptions():
+    model = sigcli.HullWhite(rate=0.01, speed=0.03)
+    for first, exact in ((1, 1.8893), (2, 1.6619)):
+        payer = sigcli.Swaption(fixed_rate=0.011, period=0.5, maturity=5, first_exercise=first)
+        assert oracles.on_a_grid(model, payer, 4.5) == pytest.approx(exact, abs=1e-4)
+    problem = sigcli.HullWhite(), sigcli.Swaption(), 9
+    assert oracles.on_a_grid(*problem) == pytest.approx(4.6882, abs=2e-4)
+    assert oracles.slope(*problem, "volatility") == pytest.approx(458.7, abs=0.1)
+
+
+def test_a_payer_less_a_receiver_is_the_swap():
+    model = sigcli.HullWhite(rate=[(2.5, 0.02), (4, 0.05)])
+    payer, receiver = (
+        oracles.on_a_grid(model, sigcli.Swaption(side=side, maturity=4, exercise_dates=1), 2)
+        for side in ("payer", "receiver")
+    )
+    start, middle, end = 100 * np.exp([-0.04, -0.075, -0.125])
+    assert payer - receiver == pytest.approx(start - end - 0.03 * (middle + end), rel=1e-6)
+
+
+def test_exposure_grows_at_the_rate_but_for_what_is_exercised():
+    model, put = sigcli.GBM(), sigcli.Put(exercise_dates=2)
+    whole, profile = oracles.on_a_grid(model, put, 1), oracles.exposure(model, put, 1, 4)
+
+    def left(normal):
+        spot = 100 * math.exp(0.015 + 0.2 * math.sqrt(0.5) * normal)
+        held = ql.blackFormula(ql.Option.Put, 100 * math.exp(-0.025), spot, 0.2 * math.sqrt(0.5))
+        return norm.pdf(normal) * held * (held >= 100 - spot)
+
+    middle, growth = quad(left, -3, 8, limit=200)[0], math.exp(0.05 / 4)
+    assert profile == pytest.approx([whole, whole * growth, middle, middle * growth, 0], rel=3e-3)
+
+
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_round_has_every_pair(seed):
     cases = [features_of(seed, number) for number in range(ROUND)]
     assert {pair for names in cases for pair in combinations(names, 2)} == set(all_pairs())
+    assert all([name] in cases for name in FEATURES)
     for number, names in enumerate(cases):
         assert draw(names, seed, number).commands("fit")
 
@@ -244,6 +364,8 @@ def test_wrong_figures_are_counted():
     ("names", "judge"),
     [
         (["own_alive", "chain", "evaluate", "subclass"], "lattice"),
+        (["seasonal", "storage"], "lattice"),
+        (["swaption", "subclass"], "lattice"),
         (["max_call", "cash_dividends"], "scaling"),
     ],
 )

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.oracles.keys import with_initial_prices
+from benchmarks.oracles.terms import date_shares, share_of
+
 OWN = Path(__file__).parent / "own"
 TICKS = 24
 """Times are whole ticks, so that few steps meet them all."""
@@ -43,6 +46,17 @@ class Case:
         return self.model | self.moved
 
     @property
+    def priced_payoff(self) -> dict[str, Any]:
+        return dict(with_initial_prices(self.model, self.payoff))
+
+    @property
+    def dates(self) -> list[float]:
+        """From `first_exercise` on, as shares of the horizon."""
+        first = share_of(self.payoff.get("first_exercise", 0), self.horizon)
+        shares = date_shares(self.payoff["exercise_dates"], self.horizon)
+        return [float(share) for share in shares if share >= first]
+
+    @property
     def strikes(self) -> list[float | None]:
         strike = self.payoff.get("strike")
         return strike if isinstance(strike, list) else [strike]
@@ -50,7 +64,8 @@ class Case:
     @property
     def derivatives(self) -> list[str]:
         """The estimates that the job must give, or say why it does not."""
-        greeks = [] if isinstance(self.model["spot"], list) else ["delta", "gamma"]
+        has_none = isinstance(self.model.get("spot"), list) or self.model["name"] == "hull_white"
+        greeks = [] if has_none else ["delta", "gamma"]
         return greeks + [f"d_{key}" for key in self.job.get("sensitivities", ())]
 
     def between(self, low: float, high: float) -> float:
@@ -62,6 +77,9 @@ class Case:
 
     def one_of(self, *choices: Any) -> Any:
         return choices[self.random.integers(len(choices))]
+
+    def whole(self, low: int, high: int) -> int:
+        return int(self.random.integers(low, high + 1))
 
     def away(self, low: float, high: float) -> float:
         """A price that is between so many deviations from the spot."""

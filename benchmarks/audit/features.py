@@ -26,6 +26,9 @@ FEATURES: dict[str, Feature] = {}
 REFUSED = [{"american", "rights"}, {"mean_reversion", "cash_dividends"}, {"lookback", "chain"}]
 """Pairs that have no meaning. Each is tried alone, so that its refusal hides no other pair."""
 OWN_PAYOFFS = ("straddle", "accruing_put", "step_mean_put", "ending_put")
+NO_OPTION = ("payoff", "rights", "any time", "knock_out", "knock_in", "rebate", "game")
+"""What a contract with other terms than an option's settles."""
+NO_DIVIDENDS = ("cash dividends", "proportional dividends")
 
 
 def feature(*settles: str) -> Callable[[Change], Change]:
@@ -77,11 +80,21 @@ def frequent_jumps(case: Case) -> None:
     _jumps(case, count, case.between(0.4, 1) * case.deviation / math.sqrt(count))
 
 
-@feature("model")
+@feature("model", "proportional dividends")
 def mean_reversion(case: Case) -> None:
     speed = min(rounded(case.spanning(0.2, 10) / case.horizon), 900.0)
     case.model |= {"name": "mean_reverting", "level": case.away(-1, 1), "speed": speed}
     del case.model["dividend"]
+
+
+@feature("model", *NO_DIVIDENDS)
+def seasonal(case: Case) -> None:
+    """The curve begins at the spot."""
+    mean_reversion(case)
+    del case.model["spot"], case.model["level"]
+    ends = [*case.times(4), case.horizon]
+    prices = [case.spot, *(case.away(-0.6, 0.6) for _ in ends[1:])]
+    case.model["forwards"] = list(zip(ends, prices, strict=True))
 
 
 @feature("model")
@@ -128,6 +141,40 @@ def max_call(case: Case) -> None:
     case.payoff["name"] = "max_call"
     if len(_assets(case, case.one_of(2, 2, 3))) == 2 and case.one_of(True, False):
         case.payoff["strike"] = rounded(NEGLIGIBLE * case.spot / 10)
+
+
+@feature("model", "strike", *NO_OPTION)
+def worst_of(case: Case) -> None:
+    """Half of them are on equal assets that move as one, which an oracle reaches."""
+    count = len(_assets(case, case.one_of(2, 3, 5)))
+    if case.one_of(True, False):
+        for key in ("spot", "volatility", "dividend"):
+            case.model[key] = case.model[key][:1] * count
+        case.model["correlation"] = 1.0
+    note(case)
+
+
+@feature("model", "strike", *NO_OPTION, *NO_DIVIDENDS)
+def swaption(case: Case) -> None:
+    """Half of them have a curve of rates. Its price is in percent, and it has no spot."""
+    case.spot, case.tick = 1.0, case.one_of(0.05, 0.125, 0.25)
+    ticks, rate = case.one_of(1, 2, 4, 4, 8), case.between(-0.005, 0.07)
+    maturity = case.time(TICKS + ticks * case.whole(1, 6))
+    curve = [(end, rounded(rate + case.between(-0.01, 0.01))) for end in (*case.times(3), maturity)]
+    case.model = {
+        "name": "hull_white",
+        "rate": case.one_of(rate, curve),
+        "speed": case.spanning(0.01, 0.5),
+        "volatility": rounded(case.volatility / 30),
+    }
+    away = case.between(-1, 1) * case.deviation / 30
+    case.payoff = {
+        "name": "swaption",
+        "side": case.one_of("payer", "receiver"),
+        "fixed_rate": rounded(rate + away / 2),
+        "period": case.time(ticks),
+        "maturity": maturity,
+    }
 
 
 @feature("sensitivities")
@@ -185,7 +232,7 @@ def own_alive(case: Case) -> None:
     case.job["steps"] = case.one_of(TICKS, 2 * TICKS)
 
 
-@feature()
+@feature("knock_out")
 def knock_out(case: Case) -> None:
     low, high = case.away(-2.5, -0.4), case.away(0.4, 2.5)
     if case.payoff.get("weights") == [1, -1]:
@@ -199,7 +246,57 @@ def knock_out(case: Case) -> None:
         case.prefixes["payoff"] = "KnockOut"
 
 
-@feature("dates")
+@feature("knock_in")
+def knock_in(case: Case) -> None:
+    """It takes the range of any knock-out, which moves further out."""
+    has_both = "knock_out" in case.payoff
+    if not has_both:
+        knock_out(case)
+    low, high = case.payoff["knock_in"] = case.payoff.pop("knock_out")
+    if has_both:
+        wider = case.away(0.5, 1.5) / case.spot
+        case.payoff["knock_out"] = [
+            low and rounded(low / wider, 6),
+            high and rounded(high * wider, 6),
+        ]
+
+
+@feature("rebate")
+def rebate(case: Case) -> None:
+    if not case.payoff.keys() & {"knock_out", "knock_in"}:
+        case.one_of(knock_out, knock_in)(case)
+    case.payoff["rebate"] = rounded(case.away(0.05, 0.6) - case.spot)
+
+
+@feature("game")
+def game(case: Case) -> None:
+    case.payoff["cancel_penalty"] = rounded(case.away(0.03, 0.3) - case.spot)
+
+
+@feature("strike", *NO_OPTION)
+def note(case: Case) -> None:
+    def level(low: float, high: float) -> float | None:
+        percent = rounded(100 * case.away(low, high) / case.spot, 6)
+        return case.one_of(percent, percent, None)
+
+    case.payoff = {
+        "name": "note",
+        "exercise_dates": case.payoff["exercise_dates"],
+        "coupon": rounded(case.spanning(10, 60) * min(case.deviation, 0.5) / 12),
+        "coupon_barrier": level(-1.5, 0),
+        "autocall_barrier": level(0, 1),
+        "issuer_call": case.one_of(True, True, False),
+        "knock_in": level(-2, -0.8),
+        "final_barrier": level(-1.5, 0),
+    }
+    if case.one_of(True, False, False):
+        spots = np.atleast_1d(case.model.get("spot", case.spot))
+        shifts = (case.away(-0.2, 0.2) / case.spot for _ in spots)
+        case.payoff["initial_prices"] = [rounded(spot * next(shifts), 6) for spot in spots]
+    case.job["steps"] = case.one_of(TICKS, 2 * TICKS)
+
+
+@feature("dates", "any time")
 def american(case: Case) -> None:
     case.payoff["exercise_dates"] = "american"
     case.job.pop("steps", None)
@@ -208,6 +305,8 @@ def american(case: Case) -> None:
 @feature("dates")
 def listed_dates(case: Case) -> None:
     case.payoff["exercise_dates"] = [*case.one_of([], [], [0.0]), *case.times(6), case.horizon]
+    if "period" in case.payoff:
+        case.payoff["period"] = case.tick
 
 
 @feature("rights")
@@ -231,7 +330,40 @@ def first_exercise(case: Case) -> None:
     case.payoff["first_exercise"] = case.times(1)[0]
 
 
-@feature()
+@feature("strike", *NO_OPTION)
+def storage(case: Case) -> None:
+    """In half of them, the limits have a common divisor."""
+    lot, capacity = case.one_of(1, 1, 2, 3), case.whole(2, 10)
+    injection, withdrawal, dates = case.whole(1, 3), case.whole(1, 3), len(case.dates)
+    start = case.one_of(0, case.whole(0, capacity))
+    least, most = max(start - dates * withdrawal, 0), min(start + dates * injection, capacity)
+    low = case.one_of(least, case.whole(least, most))
+    case.payoff = _dates_of(case) | {
+        "name": "storage",
+        "capacity": lot * capacity,
+        "injection": lot * injection,
+        "withdrawal": lot * withdrawal,
+        "cost": case.one_of(0.0, rounded(case.away(0.005, 0.1) - case.spot)),
+        "initial_stock": lot * start,
+        "final_stock": [lot * low, lot * case.one_of(low, case.whole(low, capacity))],
+    }
+
+
+@feature(*NO_OPTION)
+def take_or_pay(case: Case) -> None:
+    """In half of them, the limits have a common divisor."""
+    lot, dates = case.one_of(1, 1, 2, 3), np.count_nonzero(case.dates)
+    most = (least := case.one_of(0, 0, 1)) + case.whole(1, 3)
+    low = case.whole(dates * least, dates * most - 1)
+    case.payoff = _dates_of(case) | {
+        "name": "take_or_pay",
+        "strike": case.away(-0.5, 0.5),
+        "volume": [lot * least, lot * most],
+        "total": [lot * low, lot * case.whole(low, dates * most + 1)],
+    }
+
+
+@feature("strike")
 def chain(case: Case) -> None:
     strike = case.payoff.get("strike", case.spot)
     apart = min(case.deviation, 0.5) * (strike if strike > case.spot / 100 else case.spot)
@@ -250,13 +382,19 @@ def sharp_curves(case: Case) -> None:
         ends = case.time(start), case.time(start + case.one_of(0.4, 1, 2))
         sharp = rounded(min(case.between(0.005, 0.04) / (ends[1] - ends[0]), 0.9))
         levels = case.between(-0.01, 0.08), sharp, case.between(-0.01, 0.08)
-        case.model[key] = list(zip([*ends, case.horizon], levels, strict=True))
+        last = case.payoff.get("maturity", case.horizon)
+        case.model[key] = list(zip([*ends, last], levels, strict=True))
 
 
-@feature()
+@feature("cash dividends")
 def cash_dividends(case: Case) -> None:
     amounts = (rounded(case.spot * case.spanning(0.002, 0.04)) for _ in range(TICKS))
     case.model["cash_dividends"] = list(zip(case.times(3), amounts, strict=False))
+
+
+@feature("proportional dividends")
+def proportional_dividends(case: Case) -> None:
+    case.model["proportional_dividends"] = [(t, case.spanning(0.002, 0.06)) for t in case.times(3)]
 
 
 @feature()
@@ -266,13 +404,16 @@ def refinement(case: Case) -> None:
 
 @feature("sensitivities")
 def sensitivities(case: Case) -> None:
-    keys = [key for key in case.model if key not in ("name", "cash_dividends")]
+    fixed = ["name", "forwards", "cash_dividends", "proportional_dividends"]
+    fixed += ["correlation"] if case.model.get("correlation") == 1 else []
+    keys = [key for key in case.model if key not in fixed]
     case.job["sensitivities"] = [case.one_of(*keys)]
 
 
 @feature()
 def evaluate(case: Case) -> None:
     key = case.one_of("spot", "volatility" if "volatility" in case.model else "v0")
+    key = key if key in case.model else "volatility"
     if key == "spot":
         shift = case.away(-0.25, 0.25) - case.spot
     else:
@@ -283,6 +424,12 @@ def evaluate(case: Case) -> None:
 @feature()
 def subclass(case: Case) -> None:
     case.prefixes = {group: "My" + case.prefixes.get(group, "") for group in ("model", "payoff")}
+
+
+def _dates_of(case: Case) -> dict[str, object]:
+    return {
+        key: case.payoff[key] for key in ("exercise_dates", "first_exercise") if key in case.payoff
+    }
 
 
 def _jumps(case: Case, count: float, size: float) -> None:

@@ -16,7 +16,17 @@ from benchmarks.oracles.keys import OutOfReachError, sensitivity, truth
 from benchmarks.oracles.terms import Figure
 
 OTHER_SEED = 10**9
-MONEY = ("spot", "level", "strike", "knock_out", "floor")
+MONEY = (
+    "spot",
+    "level",
+    "strike",
+    "floor",
+    "knock_out",
+    "knock_in",
+    "rebate",
+    "cancel_penalty",
+    "cost",
+)
 UNIT = 0.037
 """Another unit of money."""
 
@@ -38,7 +48,7 @@ def expected(case: Case, found: list[Quote]) -> tuple[str, list[Quote]]:
 
 
 def _by_oracle(case: Case, strike: float | None, found: Quote) -> Quote:
-    payoff = case.payoff | {"strike": strike}
+    payoff = case.priced_payoff | {"strike": strike}
     problem = case.priced_model, payoff, case.horizon, case.job.get("steps")
     known, derivatives = truth(*problem), {}
     for name in found.derivatives:
@@ -63,7 +73,8 @@ def one_right(case: Case) -> list[Case]:
 
 
 def new_fit(case: Case) -> list[Case]:
-    return [replace(case, model=case.priced_model, moved={})] if case.moved else []
+    moved = replace(case, model=case.priced_model, payoff=case.priced_payoff, moved={})
+    return [moved] if case.moved else []
 
 
 def base_classes(case: Case) -> list[Case]:
@@ -87,21 +98,27 @@ IDENTITIES: list[Callable[[Case], list[Case]]] = [
 
 
 def _scaled(case: Case) -> list[Quote]:
-    """In another unit of money, and with the assets in the opposite order."""
-    for keys in (case.model, case.payoff):
-        keys |= {key: _in_the_unit(keys[key]) for key in MONEY if key in keys}
-        for key in ("spot", "volatility", "dividend", "weights"):
+    """In another unit of money, and with the assets in the opposite order. A note's terms and its
+    value are in percent, and stay as they are."""
+    is_note = case.payoff["name"] == "note"
+    for keys, money in (
+        (case.model, MONEY),
+        (case.payoff, ["initial_prices"] if is_note else MONEY),
+    ):
+        keys |= {key: _in_the_unit(keys[key]) for key in money if key in keys}
+        for key in ("spot", "volatility", "dividend", "weights", "initial_prices"):
             if np.ndim(keys.get(key)) == 1:
                 keys[key] = keys[key][::-1]
-    if paid := case.model.get("cash_dividends"):
-        case.model["cash_dividends"] = [(time, _in_the_unit(amount)) for time, amount in paid]
+    for key in case.model.keys() & {"cash_dividends", "forwards"}:
+        case.model[key] = [(time, _in_the_unit(amount)) for time, amount in case.model[key]]
     (quote,), _ = priced(case)
-    factors = {"delta": 1, "gamma": UNIT} | {f"d_{key}": 1 for key in MONEY}
+    unit = 1 if is_note else UNIT
+    factors = {"delta": UNIT, "gamma": UNIT**2} | {f"d_{key}": UNIT for key in MONEY}
     derivatives = {
-        name: Figure(*(factors.get(name, 1 / UNIT) * part for part in figure))
+        name: Figure(*(factors.get(name, 1) / unit * part for part in figure))
         for name, figure in quote.derivatives.items()
     }
-    return [Quote(quote.low / UNIT, quote.high / UNIT, derivatives)]
+    return [Quote(quote.low / unit, quote.high / unit, derivatives)]
 
 
 def _in_the_unit(value: Any) -> Any:

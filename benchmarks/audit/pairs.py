@@ -1,4 +1,4 @@
-"""Which features each case has. A round of cases has every pair of them."""
+"""Which features each case has. A round of cases has each alone, and every pair of them."""
 
 from functools import cache
 from itertools import combinations
@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.audit.features import FEATURES, REFUSED
 
-ROUND = 300
+ROUND = 360
 
 
 def all_pairs() -> list[tuple[str, str]]:
@@ -31,15 +31,15 @@ def _round(seed: int, count: int) -> list[set[str]]:
     accepted = [pair for pair in pairs if pair not in REFUSED]
     random = np.random.default_rng([seed, count, ROUND])
     random.shuffle(accepted)
-    room = ROUND - len(REFUSED)
+    room, allowed = ROUND - len(REFUSED) - len(FEATURES), set(map(frozenset, accepted))
     cases = [set(pair) for pair in accepted[:room]]
     for pair in accepted[room:]:
-        hosts = (case for case in cases if all(p in accepted for p in _pairs_in(case | pair)))
+        hosts = (case for case in cases if _pairs_in(case | pair) <= allowed)
         min(hosts, key=lambda case: len(case | pair)).update(pair)
-    cases += REFUSED
+    cases += REFUSED + [{name} for name in FEATURES]
     random.shuffle(cases)
     return cases
 
 
-def _pairs_in(names: set[str]) -> list[set[str]]:
-    return [set(pair) for pair in combinations(names, 2)]
+def _pairs_in(names: set[str]) -> set[frozenset[str]]:
+    return set(map(frozenset, combinations(names, 2)))

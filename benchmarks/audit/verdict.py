@@ -46,7 +46,7 @@ def verdict(case: Case) -> Row:
 
 def compared(case: Case, found: list[Quote], notes: list[str], known: list[Quote]) -> Row:
     """Counts over all strikes. The interval and the right value are those of the worst."""
-    spot, findings = float(np.max(case.priced_model["spot"])), []
+    spot, findings = float(np.max(case.priced_model.get("spot", case.spot))), []
     pairs = list(zip(found, known, strict=True))
     misses = [_miss(own, right, ROUNDING * spot) for own, right in pairs]
     given = within = unexplained = 0

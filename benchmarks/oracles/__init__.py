@@ -5,12 +5,13 @@ The functions here take sigcli's models and payoffs, of which they read only the
 
 from typing import Any
 
-from benchmarks.oracles.keys import Keys, sensitivity, truth
-from benchmarks.oracles.terms import Truth
+from benchmarks.oracles import keys
+from benchmarks.oracles.keys import sensitivity, truth
+from benchmarks.oracles.terms import Array, Keys, Truth
 
 
 def value(model: Any, payoff: Any, horizon: float, steps: int | None = None) -> Truth:
-    """A barrier is watched on the `steps`, or else on the dates."""
+    """Of any built-in contract. A barrier is watched on the `steps`, or else on the dates."""
     return truth(_keys(model), _keys(payoff), horizon, steps)
 
 
@@ -26,8 +27,13 @@ def held(model: Any, payoff: Any, horizon: float) -> Truth:
     return truth(_keys(model), _keys(payoff), horizon, None, today=False)
 
 
-def slope(model: Any, payoff: Any, horizon: float, key: str) -> float:
-    return sensitivity(_keys(model), _keys(payoff), horizon, None, key).value
+def slope(model: Any, payoff: Any, horizon: float, key: str, steps: int | None = None) -> float:
+    return sensitivity(_keys(model), _keys(payoff), horizon, steps, key).value
+
+
+def exposure(model: Any, payoff: Any, horizon: float, steps: int) -> Array:
+    """(steps + 1,): the column `mean` of a Bermudan put's or call's exposure."""
+    return keys.exposure(_keys(model), _keys(payoff), horizon, steps)
 
 
 def lookback(model: Any, sign: int, dates: int, horizon: float) -> float:

@@ -1,7 +1,7 @@
 """A market and a contract as plain data, and what an oracle says of them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
@@ -14,6 +14,8 @@ Array = NDArray[Any]
 Pairs = Sequence[tuple[float, float]]
 Curve = float | Pairs
 """A number, or ((until, value), …), whose last value holds for ever."""
+Range = tuple[float | None, float | None]
+Keys = Mapping[str, Any]
 
 
 class Figure(NamedTuple):
@@ -55,6 +57,8 @@ class Process:
     dividend: Curve = 0.0
     cash_dividends: Pairs = ()
     """Each is paid just after any exercise at its time, and takes at most the price."""
+    proportional_dividends: Pairs = ()
+    """Each takes its share of the price, just after any cash dividend at its time."""
     variance_growth: float = 0.0
     """At time t, the variance is volatility² (1 + variance_growth · t)."""
     jump_intensity: float = 0.0
@@ -63,6 +67,23 @@ class Process:
     speed: float = 0.0
     level: float | None = None
     """If it is given, the log-price reverts to its logarithm, and `rate` only discounts."""
+    forwards: Pairs = ()
+    """The mean price, of which `spot` and `level` must both be today's."""
+
+    def season(self, time: float) -> float:
+        """What `forwards` adds to the log-price."""
+        if not self.forwards:
+            return 0.0
+        ahead = (price for until, price in self.forwards if time < until * (1 - 1e-9))
+        return math.log(next(ahead, self.forwards[-1][1]) / self.spot) - self.variance(0, time) / 2
+
+    def drops(self, horizon: float) -> dict[Fraction, tuple[float, float]]:
+        """The cash and the proportional dividend at each share of the horizon before its end."""
+        cash, parts = (
+            {share_of(time, horizon): size for time, size in dividends}
+            for dividends in (self.cash_dividends, self.proportional_dividends)
+        )
+        return {at: (cash.get(at, 0.0), parts.get(at, 0.0)) for at in cash | parts if at < 1}
 
     def variance(self, start: float, end: float) -> float:
         """Of the log-price's diffusion."""
@@ -99,7 +120,11 @@ class Terms:
     first_exercise: float = 0.0
     rights: int = 1
     waiting: float = 0.0
-    barriers: tuple[float | None, float | None] = (None, None)
+    barriers: Range = (None, None)
+    """Outside them, it ends."""
+    knock_in: Range = (None, None)
+    rebate: float = 0.0
+    cancel_penalty: float | None = None
     steps: int | None = None
     """Barriers are watched on these. Left out, on the dates; for an American, at all times."""
     memory: Literal["mean", "highest", "lowest"] | None = None
@@ -111,14 +136,26 @@ class Terms:
     def is_american(self) -> bool:
         return self.dates == "american"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether exercise and a knock-out are all that can happen."""
+        return not any(self.knock_in) and self.cancel_penalty is None
+
     def share(self, time: float) -> Fraction:
-        """Of the horizon. As fractions, times that differ only by rounding are equal."""
-        return Fraction(time / self.horizon).limit_denominator(100_000)
+        return share_of(time, self.horizon)
 
     def date_shares(self) -> list[Fraction]:
-        if isinstance(self.dates, int):
-            return evenly(self.dates)
-        return [self.share(time) for time in self.dates]
+        return date_shares(self.dates, self.horizon)
+
+
+def share_of(time: float, horizon: float) -> Fraction:
+    """As fractions, times that differ only by rounding are equal."""
+    return Fraction(time / horizon).limit_denominator(100_000)
+
+
+def date_shares(dates: Any, horizon: float) -> list[Fraction]:
+    """Of a count or a list."""
+    return evenly(dates) if isinstance(dates, int) else [share_of(time, horizon) for time in dates]
 
 
 def evenly(count: int) -> list[Fraction]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import sigcli
-from sigcli import Batch, Grid, Noise, StoppingPayoff, TradedModel
+from sigcli import Batch, Grid, Instrument, Jump, Model, Noise, StoppingPayoff, TradedModel
 
 
 class RisingVariance(TradedModel):
@@ -79,6 +79,9 @@ class EndingPut(StoppingPayoff):
     def alive(self, underlying: Tensor, grid: Grid) -> Tensor:
         return super().alive(underlying, grid) & ((underlying[:, 0] < self.floor).cumsum(0) == 0)
 
+    def jumps(self, grid: Grid) -> list[Jump]:
+        return [*super().jumps(grid), Jump(self.floor)]
+
 
 def _derive(prefix: str, base: type, *further: type) -> type:
     """Defines `class PrefixBase(base, *further): pass` in this module."""
@@ -95,7 +98,7 @@ _WITH_KNOCK_OUT = [_derive("KnockOut", payoff, sigcli.Contract) for payoff in _P
 _BUILT_IN = [
     part
     for part in (getattr(sigcli, name) for name in sigcli.__all__)
-    if isinstance(part, type) and issubclass(part, TradedModel | StoppingPayoff)
+    if isinstance(part, type) and issubclass(part, Model | Instrument)
 ]
 for _base in (RisingVariance, *_PAYOFFS, *_WITH_KNOCK_OUT, *_BUILT_IN):
     _derive("My", _base)
