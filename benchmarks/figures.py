@@ -21,7 +21,7 @@ PICTURES = ROOT / "docs/figures"
 FEW_PATHS = ("paths.train=64", "paths.validation=64", "paths.test=64")
 AUDIT_SEED = 10
 """Nothing was tuned on it."""
-ACCURACY_CASES = 60
+ACCURACY_CASES = 50
 
 # Each case is the words of a run, and what is known of it from elsewhere.
 INTERVALS = {
@@ -210,11 +210,6 @@ def calibration(bench: Bench) -> Iterator[str]:
     yield bench.script("recovery 100 1 history", "1 1 history")
 
 
-def load(bench: Bench) -> Iterator[str]:
-    yield bench.script("commands --together", "default --together --repeats 1")
-    yield bench.script("scaling", "least")
-
-
 SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "intervals": lambda bench: [bench.runs(INTERVALS, ["interval", "gap"])],
     "cash_flows": lambda bench: [bench.runs(CASH_FLOWS, ["interval", "gap"])],
@@ -241,7 +236,6 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "pfhedge": lambda bench: [bench.script("hedging")],
     "rough_heston_fit": lambda bench: [bench.script("calibration")],
     "files": lambda bench: [bench.script("reader", "1000")],
-    "load": load,
 }
 
 

@@ -103,7 +103,7 @@ def _of_branches(
 
     # Differences on common noise need far fewer paths than the price.
     paths = min(price.paths, max(price.paths // 8, 1024 * math.ceil(math.sqrt(price.paths / 2048))))
-    paths = min(paths, 1024 * math.ceil(paths / stencil.peers / 1024))
+    paths = min(paths, 512 * math.ceil(paths / stencil.peers / 512))
     means = on_common_noise(stencil.scenarios, combine)
     found = means.over(paths, lambda _, done: progress("derivatives", done))
     setup = price.scenario.setup

@@ -53,8 +53,10 @@ wild path cannot outweigh the rest. Noisier targets are skewed, and need the pla
 LOOK_AHEAD = {"full": 0.03, "brownian": 0.05, "none": 0.1}
 """The share of the horizon over which a target follows the path before it trusts the network.
 The better the martingale, the more a short reach gains from being free of other steps' errors."""
-GAP_WEIGHT = {"full": 0.4, "brownian": 5.0, "none": 0.0}
+GAP_WEIGHT = {"full": 0.12, "brownian": 5.0, "none": 0.0}
 """α·ΔW cannot hedge a step well, and the coefficients that fit best then do not bound best."""
+PARTIAL_GAP_WEIGHT = 0.4
+"""For a full martingale whose features only approximate the state, which has the same trouble."""
 
 
 class NetworkValuer(Valuer):
@@ -214,7 +216,9 @@ class _Loss(Gradient):
         backend.start_learning()
         machine = valuer.machine
         self._decay = math.exp(-1 / (LOOK_AHEAD[valuer.martingale] * machine.rows))
-        self._gap_weight = GAP_WEIGHT[valuer.martingale]
+        self._gap_weight, signature = GAP_WEIGHT[valuer.martingale], valuer.setup.signature
+        if valuer.martingale == "full" and (signature.fading or not signature.with_state):
+            self._gap_weight = PARTIAL_GAP_WEIGHT
         self._group = GROUP_PATHS if valuer.martingale == "full" else MOST_SAMPLES
         self._scale = float(valuer.heads.value_scale)
         self._weights = np.full(machine.fitted_states, TWIN_WEIGHT / self._scale)
