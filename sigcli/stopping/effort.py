@@ -14,7 +14,7 @@ from sigcli.core.noise import Stream
 from sigcli.solving.approximators.base import Basis, Network
 from sigcli.solving.approximators.linear import Linear
 from sigcli.stopping.grids import second_setup
-from sigcli.stopping.layout import StoppingSetup
+from sigcli.stopping.layout import Layout, StoppingSetup
 from sigcli.stopping.learners.encoder import Martingale
 from sigcli.stopping.learners.network import ADAPTING_SHARE, COARSE_SHARE, batch_paths, first_setup
 from sigcli.stopping.learners.regression import RegressionValuer
@@ -131,7 +131,9 @@ def _sized_regression(
     if isinstance(basis, Linear):
         states = max(shape.encoder.states, 1)
         # A noisy target supports fewer splines than one that the martingale has cleaned.
-        finest = min(max(available // PATHS_PER_KNOT, 64), 96 * math.ceil(effort**0.25))
+        # Each spline has a coefficient for each hinge, so more hinges leave room for fewer.
+        least = 64 if setup.layout.noise_knots <= Layout.noise_knots else 32
+        finest = min(max(available // PATHS_PER_KNOT, least), 96 * math.ceil(effort**0.25))
         knots = (finest if states == 1 else 64) if martingale == "full" else 8
         knots = min(max(knots // states, 4), available // (16 if hedged else PATHS_PER_KNOT))
         basis = basis.with_defaults(knots=knots)
