@@ -107,6 +107,11 @@ CASES = {
     "swing, dates": Case(40, f"{PUT} payoff.rights=4 {DATES}"),
     "swing with waiting, dates": Case(14, f"{PUT} payoff.rights=4 payoff.waiting=0.05 {DATES}"),
     "swing, rights": Case(4, f"{PUT} payoff.rights={{n}} payoff.exercise_dates=60 {FEW}"),
+    "storage, states": Case(
+        15, f"run payoff=storage payoff.capacity={{n}} payoff.exercise_dates=300 {FEW}"
+    ),
+    "storage, dates": Case(50, f"run payoff=storage {DATES}"),
+    "note, dates": Case(50, f"run payoff=note payoff.issuer_call=true {NETWORK} {DATES}"),
     "chain, test paths": Case(10_000, f"run payoff.strike=[88,95,101,107,115] {TEST}"),
     "merton, dates": Case(40, f"{PUT} model=merton {NETWORK} {DATES}"),
     "heston, steps": Case(100, f"{PUT} model=heston {NETWORK} {STEPS}"),
