@@ -82,10 +82,6 @@ CASH_FLOWS = {
         for assets, intervals in NOTES.items()
         for correlation, known in zip((0.6, 0.1), intervals, strict=True)
     },
-    "experiment=daily_store": "656.15, on a grid",
-    "experiment=weekly_store": "105.272, the same",
-    "experiment=take_or_pay_month": "65.325, the same",
-    f"experiment=take_or_pay_month {YEAR_OF_GAS}": "2702.6, the same",
     "experiment=swaption": "1.8893, the same",
     "experiment=swaption payoff.first_exercise=2": "1.6619, the same",
     "payoff=swaption": "4.6882, QuantLib's finite differences",
@@ -93,6 +89,12 @@ CASH_FLOWS = {
     f"{OWN} payoff=convertible horizon=5": "125.953 with choices at any time, Ayache and others",
     "model=rough_heston model.spot=95 horizon=0.5 payoff.cancel_penalty=3": "",
     f"model=rough_heston {CALLABLE}": "",
+}
+VOLUMES = {
+    "experiment=daily_store": "656.15, on a grid",
+    "experiment=weekly_store": "105.272, the same",
+    "experiment=take_or_pay_month": "65.325, the same",
+    f"experiment=take_or_pay_month {YEAR_OF_GAS}": "2702.6, the same",
 }
 DERIVATIVES = {
     "experiment=listed_put": "−0.4873, 0.02282 and 27.87, QuantLib",
@@ -213,6 +215,7 @@ def calibration(bench: Bench) -> Iterator[str]:
 SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "intervals": lambda bench: [bench.runs(INTERVALS, ["interval", "gap"])],
     "cash_flows": lambda bench: [bench.runs(CASH_FLOWS, ["interval", "gap"])],
+    "volumes": lambda bench: [bench.runs(VOLUMES, ["interval", "gap"])],
     "derivatives": lambda bench: [
         bench.runs(DERIVATIVES, ["delta", "gamma", "d_volatility"], "sensitivities=[volatility]")
     ],
