@@ -45,6 +45,8 @@ REVERSION_STEPS = 4
 slowly than `grid_bias` assumes."""
 NETWORK_PATHS = 16384
 """Without a martingale, a network needs this many training paths to beat a regression."""
+MOST_UNIT_SPREAD = 1.5
+"""One fit cannot serve strikes of which the highest is over twenty times the lowest."""
 CHAIN_EFFORT = 3
 """By default, a whole chain gets the paths of this many single strikes."""
 
@@ -95,6 +97,7 @@ class StoppingSolver(Solver):
 
         scales = isinstance(job.model, TradedModel) and job.model.scalable
         one_fit = scales and chain.scales_with_strike and setup.signature.with_state
+        one_fit = one_fit and chain.unit_spread <= MOST_UNIT_SPREAD
         share = min(CHAIN_EFFORT / len(chain.strikes), 1)
         setup = sized(setup, self.increments, effort if one_fit else effort * math.sqrt(share))
         test = setup.paths.count(Stream.TEST)

@@ -275,3 +275,17 @@ def test_a_regression_ignores_knocked_out_paths_between_the_steps_that_watch():
     found = estimates(GBM(), call, Dual(), **keys, **SMALL)
     assert_brackets(found, on_a_grid(GBM(), call, 0.12, 12))
     assert relative_gap(found) < 0.02
+
+
+@pytest.mark.parametrize(
+    "payoff",
+    [
+        sigcli.Put(strike=(84, 105), knock_out=(85, None), exercise_dates=4),
+        sigcli.Call(strike=(1e-6, 100), exercise_dates=4),
+    ],
+    ids=["worthless neighbour", "strikes far apart"],
+)
+def test_one_odd_strike_does_not_spoil_a_chain(payoff):
+    keys = {"horizon": 0.5, "steps": 8, "test": 2048, "approximator": sigcli.MLP(updates=300)}
+    table = solve(sigcli.GBM(), payoff, sigcli.Dual(), **keys)[0].tables["chain"]
+    assert table["gap"][1] < 0.02 * table["upper"][1]

@@ -46,6 +46,7 @@ NEARLY_NEWTON = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2,
 LEAST_JUMP_TERM = 0.03
 """Of a barrier that few paths cross, a term shows little but its compensator. Scaled up, that would
 be a drift for the network to exploit."""
+MOST_GROWTH = 10
 TWIN_WEIGHT = 0.1
 GROUP_PATHS = 4
 """The errors of a full martingale count by their root mean square over this many paths, so that a
@@ -152,7 +153,10 @@ class NetworkValuer(Valuer):
         term_sizes = example.terms.double().square().mean((0, 2)).sqrt()
         term_sizes[len(term_sizes) - self.encoder.jump_term_count :].clamp_(min=LEAST_JUMP_TERM)
         heads.term_scales[:, 0] = torch.where(term_sizes > 0, 1 / term_sizes, 0)
-        if start is not None:
+        is_option = self.setup.payoff.only_exercises
+        centre, size = self._typical_cash(example) if is_option else self._typical_value(example)
+        # A neighbouring strike may be all but worthless, and its scale would hold this fit back.
+        if start is not None and size <= MOST_GROWTH * start.heads.value_scale:
             rows = torch.arange(self.machine.rows) * start.machine.rows // self.machine.rows
             earlier = start.heads.clock
             clock = torch.lerp(
@@ -169,8 +173,6 @@ class NetworkValuer(Valuer):
         clip = self.setup.layout.clip
         heads.limits[:, 0] = (2 * heads.scaler(example.features).abs().amax((0, 2))).clamp(min=clip)
         heads.limits[self.encoder.first_word :] = clip
-        is_option = self.setup.payoff.only_exercises
-        centre, size = self._typical_cash(example) if is_option else self._typical_value(example)
         heads.value_centre.fill_(centre)
         heads.value_scale.fill_(size or 1e-6 * float(self.encoder.features.channel_sizes[0]))
 
