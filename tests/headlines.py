@@ -4,8 +4,9 @@ scatter over seeds and thread counts."""
 import pytest
 
 import sigcli
+from benchmarks import oracles
 from tests.control import problems
-from tests.helpers import assert_brackets, estimates, relative_gap
+from tests.helpers import assert_brackets, assert_close, estimates, relative_gap
 from tests.stopping.wild_models import Garch, Regimes, TrendAndActivity
 
 # Each price is that of the model: from finite differences, from a published interval, or where the
@@ -139,3 +140,10 @@ def test_a_barrier_on_several_assets(cli):
     found = sigcli.run("experiment=knock_out_max_call", "model.spot=90", "plots=false").estimates
     assert found["lower"].value > 34.30
     assert relative_gap(found) < 0.004
+
+
+def test_the_delta_of_a_volatile_asian():
+    model = sigcli.GBM(spot=1.74, rate=0.0358, dividend=0.0698, volatility=0.955)
+    game = sigcli.AsianPut(strike=1.31047, exercise_dates=4, cancel_penalty=0.253)
+    delta = estimates(model, game, sigcli.Dual(), horizon=1.56)["delta"]
+    assert_close(delta, oracles.value(model, game, 1.56).delta)
