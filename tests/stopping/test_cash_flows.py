@@ -293,6 +293,25 @@ def test_the_plant_of_the_guide(cli, repository):
     assert relative_gap(found) < 0.002
 
 
+def test_the_convertible_of_the_guide(cli, repository):
+    """Beside backward induction over a grid of log-prices, on the same monthly dates."""
+    logs, spacing = np.linspace(-4, 4, 4001, retstep=True)
+    moves = logs[np.abs(logs) < 0.4]
+    weights = norm.pdf(moves, 0.03 / 12, 0.2 / math.sqrt(12)) * spacing * math.exp(-0.05 / 12)
+    parity = 100 * np.exp(logs)
+    values = np.maximum(parity, 104)
+    for month in reversed(range(60)):
+        values = np.correlate(np.pad(values, len(moves) // 2, "edge"), weights)
+        if month >= 24:
+            values = np.minimum(values, 110 + 4 * (month % 6) / 6)
+        values = np.maximum(values, np.maximum(parity, 105) if month == 36 else parity)
+        values += 4 * (month > 0 and month % 6 == 0)
+    words = "payoff=convertible horizon=5 paths.train=4096 paths.test=2048 plots=false"
+    found = sigcli.run(*words.split(), config_dir=repository / "docs/examples").estimates
+    assert_brackets(found, values[2000], rounding=1e-3)
+    assert relative_gap(found) < 0.002
+
+
 @pytest.mark.parametrize("speed", [0, 0.4])
 def test_hull_whites_bonds_are_martingales_that_start_on_the_curve(device, speed):
     model = sigcli.HullWhite(rate=((1.3, 0.01), (9, 0.05)), speed=speed, volatility=0.03)
