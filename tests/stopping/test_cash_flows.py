@@ -296,7 +296,7 @@ def test_the_plant_of_the_guide(cli, repository):
 def test_the_convertible_of_the_guide(cli, repository):
     """Beside backward induction over a grid of log-prices, on the same monthly dates."""
     logs, spacing = np.linspace(-4, 4, 4001, retstep=True)
-    moves = logs[np.abs(logs) < 0.4]
+    moves = spacing * np.arange(-200, 201)
     weights = norm.pdf(moves, 0.03 / 12, 0.2 / math.sqrt(12)) * spacing * math.exp(-0.05 / 12)
     parity = 100 * np.exp(logs)
     values = np.maximum(parity, 104)
