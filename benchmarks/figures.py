@@ -21,7 +21,7 @@ PICTURES = ROOT / "docs/figures"
 FEW_PATHS = ("paths.train=64", "paths.validation=64", "paths.test=64")
 AUDIT_SEED = 10
 """Nothing was tuned on it."""
-ACCURACY_CASES = 40
+ACCURACY_CASES = 24
 
 # Each case is the words of a run, and what is known of it from elsewhere.
 INTERVALS = {

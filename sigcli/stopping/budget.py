@@ -18,7 +18,7 @@ from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.job import MAX_DEFAULT_STEPS, Job
 from sigcli.solving.scoring import paths_for_tolerance
 from sigcli.stopping.chain import Chain
-from sigcli.stopping.effort import first_effort
+from sigcli.stopping.effort import STATES_PER_PASS, first_effort
 from sigcli.stopping.estimators.price import Price, Pricer
 from sigcli.stopping.estimators.scenario import Scenario
 from sigcli.stopping.grids import finer, has_own_steps, orders, second_setup
@@ -78,6 +78,9 @@ def fit_within_budget(chain: Chain, plan: Planner, progress: Progress) -> Attemp
             setup = latest.chain.setup
         effort = effort or first_effort(setup)
         cost = effort * setup.fine_grid.steps / first_steps
+        if isinstance(setup.approximator, Network):
+            # A network has outputs for each state, which its updates do not allow for.
+            cost *= max(len(setup.payoff.states_on(setup.grid)) // STATES_PER_PASS, 1)
         if cost > work or _sizes(setup) == _sizes(latest.chain.setup):
             exhausted.add(name)
             continue
