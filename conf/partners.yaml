@@ -11,6 +11,8 @@
   pick: { approximator: auto }
 - when: { payoff: [tracking, execution] }
   pick: { solver: linear_control, model: fbm }
+- when: { payoff: [portfolio] }
+  pick: { solver: deep_control, model: gbm }
 - when: { payoff: [harvest] }
   pick: { solver: deep_control, model: fbm }
 - when: { solver: [linear_control, deep_control, expected_signature] }

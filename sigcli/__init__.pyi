@@ -9,6 +9,8 @@ from .cli.python import estimate as estimate
 from .cli.python import run as run
 from .control.execution import Execution as Execution
 from .control.harvest import Harvest as Harvest
+from .control.now import Now as Now
+from .control.portfolio import Portfolio as Portfolio
 from .control.problem import ControlProblem as ControlProblem
 from .control.solvers import DeepControl as DeepControl
 from .control.solvers import ExpectedSignature as ExpectedSignature

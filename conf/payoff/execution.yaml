@@ -4,3 +4,4 @@ impact: 0.001
 terminal_penalty: 0.1
 inventory: 1.0
 control_bounds: null
+state_bounds: null

@@ -7,3 +7,4 @@ effort_cost: 0.2
 stock_value: 0.5
 control_bounds: [0.0, 2.0]
 scheme_order: null
+state_bounds: null

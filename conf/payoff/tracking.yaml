@@ -3,3 +3,4 @@ _target_: sigcli.Tracking
 control_penalty: 0.1
 y0: 0.0
 control_bounds: null
+state_bounds: null

@@ -1,3 +1,5 @@
 # A network (mlp or resnet) on the log-signature. For tracking, execution, harvest, hedge and trading.
 _target_: sigcli.DeepControl
-closed_loop: false
+closed_loop: null
+bound: null
+penalty_updates: null

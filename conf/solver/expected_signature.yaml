@@ -1,2 +1,4 @@
 # The linear policy from the expected signature. For tracking and execution without bounds.
 _target_: sigcli.ExpectedSignature
+bound: null
+penalty_updates: null

@@ -2,6 +2,8 @@
 _target_: sigcli.LinearControl
 fit: auto
 time_varying: false
-closed_loop: false
+closed_loop: null
 updates: null
 learning_rate: null
+bound: null
+penalty_updates: null

@@ -42,7 +42,7 @@ def default_training(setup: ControlSetup, closed_loop: bool, rate: float) -> Tra
         # A loop that is differentiated has the noisiest gradients, which need a long memory.
         optimiser = OptimiserSettings()
     if is_small and has_gaussian_variates(setup):
-        is_linear = payoff.linear_quadratic and not payoff.control_bounds
+        is_linear = payoff.linear_quadratic and not (payoff.control_bounds or dynamics.limited)
         paths = Training.paths_for(2**13 if is_linear else 2**14, steps)
         # Feedback amplifies a step, which the guess of the states then lags behind.
         rate *= 0.75 if closed_loop else 1.5
@@ -94,10 +94,10 @@ def descend(
         """`start` is X_0, or a guess at all the states."""
         bounds.fade()
 
-        def clip(controls: Tensor) -> Tensor:
-            controls = bounds.clip(controls)
+        def clip(wanted: Tensor, allowed: Tensor) -> Tensor:
+            controls = bounds.clip(wanted, allowed)
             # A closed loop that is differentiated step by step has no gradient for all the steps.
-            if from_guess or not policy.closed_loop:
+            if controls.ndim == 3:
                 controls.register_hook(partial(variate.follow, noise))
             return controls
 

@@ -10,6 +10,13 @@ from sigcli.core.estimate import Quantity
 from sigcli.core.figures import TIME, Panel, Series
 
 SHOWN_PATHS = 3
+EQUIVALENTS = {
+    "cost": ("certainty_equivalent", Quantity("certainty equivalent", panel="equivalent")),
+    "bound": (
+        "certainty_equivalent_bound",
+        Quantity("most that any control reaches", panel="equivalent"),
+    ),
+}
 
 
 def quantities(has_benchmark: bool) -> dict[str, Quantity]:

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from sigcli.control.display import quantities
+from sigcli.control.display import EQUIVALENTS, quantities
 from sigcli.control.dynamics import MAX_SCHEME_WORDS, Dynamics
 from sigcli.control.policies import Policy
 from sigcli.control.problem import MAX_SCHEME_ORDER, ControlSetup, risk_measure
@@ -32,7 +32,9 @@ def costs(policy: Policy, benchmark: float | None, batch: Batch) -> Samples:
     """Each path's `cost` and, with a benchmark, that one's and the `saving`."""
     dynamics = policy.dynamics
     driver = dynamics.drive(batch.channels)
-    cost = policy.steer(policy.inputs(batch.channels), *driver).cost
+    course = policy.steer(policy.inputs(batch.channels), *driver)
+    dynamics.check_limits(course, driver[1])
+    cost = course.cost
     if benchmark is None:
         return {"cost": cost}
     plain = dynamics.run(*driver, dynamics.constant(benchmark, cost)).cost
@@ -56,17 +58,21 @@ def keep_the_better(setup: ControlSetup, policy: Policy) -> None:
         policy.scale.zero_()
 
 
-def evaluate(setup: ControlSetup, policy: Policy, progress: Progress) -> Evaluation:
+def scored(setup: ControlSetup, policy: Policy, progress: Progress) -> Evaluation:
     benchmark = setup.payoff.benchmark(setup.grid.horizon)
     if objective := risk_measure(setup):
         measure, pool = _measure(setup, policy, benchmark), partial(risks, objective)
-        found = score_risks(setup, measure, policy.footprint, progress, pool)
-    else:
-        found = _score_mean(setup, policy, benchmark, progress)
+        return score_risks(setup, measure, policy.footprint, progress, pool)
+    return _score_mean(setup, policy, benchmark, progress)
+
+
+def completed(setup: ControlSetup, policy: Policy, found: Evaluation) -> Evaluation:
+    """With the scheme's errors, and any certainty equivalents."""
     if policy.dynamics.calculus == "stratonovich" and policy.dynamics.noise_sees_state:
         found = _with_scheme_error(setup, policy, found)
         if policy.dynamics.drivers > 1 and isinstance(setup.model, Model):
             found = _with_area_error(setup, policy, found)
+    found = _with_equivalents(setup, found)
     if policy.scale.any():
         return found
     return replace(found, notes=[*found.notes, setup.payoff.no_gain_note])
@@ -108,6 +114,19 @@ def _score_mean(
     highest = cost.value + IMPOSSIBLE_ERRORS * cost.stderr + OPTIMUM_ROUNDING * abs(cost.value)
     plausible = dict.fromkeys(["cost", "unconstrained_cost"], (-math.inf, highest))
     return replace(found, plausible=plausible)
+
+
+def _with_equivalents(setup: ControlSetup, found: Evaluation) -> Evaluation:
+    if (equivalent := setup.payoff.certainty_equivalent) is None or risk_measure(setup):
+        return found
+    estimates, quantities = dict(found.estimates), dict(found.quantities)
+    for source, (name, quantity) in EQUIVALENTS.items():
+        if cost := estimates.get(source):
+            costs = cost.value + cost.stderr * torch.tensor([0, -1, 1], dtype=torch.float64)
+            value, *ends = equivalent(costs).tolist()
+            if math.isfinite(error := abs(ends[0] - ends[1]) / 2):
+                estimates[name], quantities[name] = Estimate(value, error), quantity
+    return replace(found, estimates=estimates, quantities=quantities)
 
 
 def _with_scheme_error(setup: ControlSetup, policy: Policy, found: Evaluation) -> Evaluation:
@@ -154,6 +173,7 @@ def _allowing(
     biases = {"cost": change, "risk": change}
     if objective := risk_measure(setup):
         biases["risk"] = factor * float(objective.of(others) - objective.of(ours))
+    biases["bound"] = biases["risk"]
     if improvement := found.estimates.get("improvement"):
         biases["improvement"] = change * (100 + abs(improvement.value)) / cost.value
     estimates = {name: e.allowing(biases.get(name, 0)) for name, e in found.estimates.items()}

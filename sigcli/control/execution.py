@@ -15,7 +15,7 @@ class Execution(ControlProblem):
     ∫ X U − impact · U² dt + Q_T X_T − terminal_penalty · Q_T²."""
 
     trusted = thread_safe = True
-    linear_quadratic = True
+    linear_quadratic = convex = True
     benchmark_name = "TWAP"
 
     impact: Positive = 0.001

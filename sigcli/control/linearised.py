@@ -5,6 +5,8 @@ autograd. One step of Newton's method needs no such loop. From the true states, 
 cost and gradient. From those of a slightly older policy, the cost errs in the second order.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -27,19 +29,22 @@ def costs_near(policy: Policy, inputs: Tensor, moves: Tensor, guess: Tensor, cli
     dynamics, states = policy.dynamics, guess.transpose(0, 1)
     seen, moved = (states[:-1].detach().requires_grad_() for _ in range(2))
     wanted = policy.controls(inputs, seen)
-    gains = _jacobians(dynamics.admissible(wanted), seen) if policy.closed_loop else None
-    controls = clip(wanted)
+    allowed = _on_all_steps(dynamics.allowed, seen, wanted, moves)
+    gains = jacobians(allowed, seen) if policy.closed_loop or dynamics.limited else None
+    controls = clip(
+        wanted, allowed if dynamics.limited or dynamics.payoff.control_bounds else wanted
+    )
 
     def responding(changes: Tensor) -> Tensor:
         return controls if gains is None else controls + (gains * changes[:, None]).sum(2)
 
     # This change is zero. It lets derivatives in the state reach the control, and not the network.
-    following = _step(dynamics, moved, responding(moved - states[:-1]), moves)
-    changes = linear_recursion(_jacobians(following, moved), following - states[1:])
+    following = _on_all_steps(dynamics.step, moved, responding(moved - states[:-1]), moves)
+    changes = linear_recursion(jacobians(following, moved), following - states[1:])
 
     def costs(changes: Tensor) -> Tensor:
-        corrected = states + changes, dynamics.admissible(responding(changes[:-1]))
-        return dynamics.cost(*(part.transpose(0, 1) for part in corrected))
+        corrected = dynamics.admissible(responding(changes[:-1]).transpose(0, 1))
+        return dynamics.cost((states + changes).transpose(0, 1), corrected, moves)
 
     # A correction can leave the domain of the cost. Such a path stays where it was.
     with torch.no_grad():
@@ -47,13 +52,17 @@ def costs_near(policy: Policy, inputs: Tensor, moves: Tensor, guess: Tensor, cli
     return costs(changes - withheld)
 
 
-def _step(dynamics: Dynamics, states: Tensor, controls: Tensor, moves: Tensor) -> Tensor:
-    flat = (part.flatten(1) for part in (states.transpose(0, 1), controls.transpose(0, 1), moves))
-    return dynamics.step(*flat).reshape(-1, *moves.shape[1:]).transpose(0, 1)
+def _on_all_steps(
+    function: Callable[..., Tensor], states: Tensor, controls: Tensor, moves: Tensor
+) -> Tensor:
+    return function(states.transpose(0, 1), controls.transpose(0, 1), moves).transpose(0, 1)
 
 
-def _jacobians(outputs: Tensor, inputs: Tensor) -> Tensor:
+def jacobians(outputs: Tensor, inputs: Tensor) -> Tensor:
     """(steps, outputs, inputs, paths), where each step and path is a function of its own inputs."""
-    rows = (torch.autograd.grad(row.sum(), inputs, retain_graph=True) for row in outputs.unbind(1))
+    rows = (
+        torch.autograd.grad(row.sum(), inputs, retain_graph=True, materialize_grads=True)
+        for row in outputs.unbind(1)
+    )
     # A start may lie where there is no derivative, as at the root of zero. It never changes.
     return torch.stack([row for (row,) in rows], 1).nan_to_num_(0, 0, 0)

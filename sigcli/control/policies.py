@@ -12,7 +12,7 @@ from sigcli.core.linalg import gram, inverse_root, with_constant
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.features import Features
 from sigcli.solving.scaling import Scaler, Whitener
-from sigcli.solving.steered import Clip
+from sigcli.solving.steered import Clip, allowed_only
 
 SPECTRAL_CUTOFF = 1e-13
 CLOCK_GAIN = 3
@@ -48,6 +48,13 @@ class Policy(nn.Module, ABC):
         """Whether its trajectory takes a loop over the steps."""
         return self.closed_loop or not self.dynamics.integrable
 
+    def typical_size(self, controls: Tensor) -> Tensor:
+        """Of each control, from the policy's own. It is positive, however idle the policy."""
+        sizes = controls.std((1, 2)).maximum(controls.mean((1, 2)).abs() / 2)
+        sizes = sizes.maximum(self.scale[:, 0] / 2) if (self.scale != 1).any() else sizes
+        room = self.dynamics.payoff.control_range / 2
+        return sizes.where(sizes > 0, room if room < torch.inf else 1).clamp(max=room)
+
     def fit_scaling(self, channels: Tensor) -> None:
         """Fix how the features are scaled, from a sample of training paths."""
         assert self.whitener is not None
@@ -77,19 +84,17 @@ class Policy(nn.Module, ABC):
         return self.offset.addcmul(self.scale, self.outputs(inputs)).double()
 
     def steer(
-        self, inputs: Tensor, start: Tensor, moves: Tensor, clip: Clip | None = None
+        self, inputs: Tensor, start: Tensor, moves: Tensor, clip: Clip = allowed_only
     ) -> Trajectory:
-        """Descent brings a `clip` with a gradient of its own."""
-        clip = clip or self.dynamics.admissible
         if not self.closed_loop:
-            return self.dynamics.run(start, moves, clip(self.controls(inputs)).transpose(0, 1))
+            return self.dynamics.run(start, moves, self.controls(inputs).transpose(0, 1), clip)
         respond = self.feedback(inputs)
 
         def control(step: int, state: Tensor) -> Tensor:
             outputs = respond(step, self.state_scaler(state.to(inputs)))
-            return clip(self.offset.addcmul(self.scale, outputs).double())
+            return self.offset.addcmul(self.scale, outputs).double()
 
-        return self.dynamics.run(start, moves, control)
+        return self.dynamics.run(start, moves, control, clip)
 
     def forward(self, channels: Tensor) -> Trajectory:
         """From (simulated steps + 1, channels, paths) to the states, controls and costs."""

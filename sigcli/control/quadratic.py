@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
+from sigcli.control.problem import ControlProblem
 from sigcli.control.recursion import linear_recursion
 from sigcli.core.errors import InputError
 from sigcli.core.linalg import gram, running_sum, sum_of_products
@@ -26,6 +27,12 @@ class Quadratic:
             raise InputError(
                 f"payoff={payoff.label()}: declares linear_quadratic, but its diffusion depends "
                 "on the control"
+            )
+
+        if payoff.reads_channels or type(payoff).driver is not ControlProblem.driver:
+            raise InputError(
+                f"payoff={payoff.label()}: declares linear_quadratic, which rules out `now` and "
+                "`driver`; declare convex in its place"
             )
 
         def drift(z: Tensor) -> Tensor:

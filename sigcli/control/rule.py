@@ -10,24 +10,48 @@ from sigcli.control import evaluation
 from sigcli.control.display import SHOWN_PATHS, controls_figure
 from sigcli.control.dynamics import Dynamics
 from sigcli.control.policies import Policy
-from sigcli.control.problem import ControlProblem, ControlSetup
+from sigcli.control.problem import ControlProblem, ControlSetup, has_exact_optimum
+from sigcli.control.shape import inner_problem
 from sigcli.core.batch import Batch
 from sigcli.core.figures import Figures, learning_figure
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
+from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.training import LearningCurve
-from sigcli.solving.rule import Answers, References, Rule
+from sigcli.solving.duality.hindsight import Hindsight
+from sigcli.solving.duality.rule import BoundedRule
+from sigcli.solving.rule import Answers, References
 from sigcli.solving.scoring import Evaluation
 
 
-class ControlRule(Rule[ControlProblem, Policy]):
-    acts_at_horizon = False
-
+class ControlRule(BoundedRule[ControlProblem, Policy]):
     def __init__(self, setup: ControlSetup, policy: Policy) -> None:
         super().__init__(setup, policy, policy.features)
 
     def evaluate(self, progress: Progress) -> Evaluation:
-        return evaluation.evaluate(self.setup, self.module, progress)
+        found = self.bounded(evaluation.scored(self.setup, self.module, progress), progress)
+        return evaluation.completed(self.setup, self.module, found)
+
+    @property
+    def has_exact_optimum(self) -> bool:
+        payoff = self.setup.payoff
+        return has_exact_optimum(self.setup) and not (payoff.control_bounds or payoff.has_limits)
+
+    def hindsight(self, aversion: float) -> Hindsight | str:
+        return inner_problem(self.setup, self.module, aversion)
+
+    def remedies(self) -> list[str]:
+        setup, policy = self.setup, self.module
+        is_deep = isinstance(setup.approximator, Network)
+        helps = {
+            "fit a policy on this model": policy.features.model != setup.model,
+            "use solver.time_varying=true": self.has_exact_optimum and not policy.whitens,
+            "use solver.closed_loop=true": not policy.closed_loop and policy.is_stepwise,
+            "use signature.fading=true": not setup.signature.fading,
+            "use solver=deep_control": not is_deep,
+            "raise approximator.updates": is_deep,
+        }
+        return [remedy for remedy in helps if helps[remedy]]
 
     def apply(self, channels: Tensor) -> Answers:
         trajectory, columns = self.module(channels), {}

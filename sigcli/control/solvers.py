@@ -13,6 +13,7 @@ from sigcli.control.policies import DeepPolicy, LinearPolicy, Policy, TimeVaryin
 from sigcli.control.problem import ControlLayout, ControlProblem, ControlSetup, risk_measure
 from sigcli.control.quadratic import Quadratic
 from sigcli.control.rule import ControlRule
+from sigcli.control.shape import check_claims
 from sigcli.control.variates import has_gaussian_variates
 from sigcli.core.errors import InputError
 from sigcli.core.progress import Progress
@@ -22,8 +23,9 @@ from sigcli.solving.approximators.base import Approximator, Network
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve, Training
+from sigcli.solving.duality.solver import GROWTH, PolicySolver, with_solver
 from sigcli.solving.features import TIME, Features, Signature
-from sigcli.solving.job import Job, Solver
+from sigcli.solving.job import Job
 from sigcli.solving.memory import with_memory
 
 DEFAULT_DEPTH = 3
@@ -39,7 +41,7 @@ MINIBATCH_COPIES = 2.5
 INTEGRALS = {"ito": "Itô's integral", "stratonovich": "Stratonovich's integral"}
 
 
-class ControlSolver(Solver):
+class ControlSolver(PolicySolver):
     layout_type = ControlLayout
 
     @property
@@ -52,11 +54,11 @@ class ControlSolver(Solver):
     def describe(self, setup: ControlSetup) -> str:
         """It names the integral where the two differ."""
         policy = f"{self.policy.replace('_', ' ')} policy{self._manner(setup)}"
-        if Dynamics(setup).noise_sees_state:
+        if (dynamics := Dynamics(setup)).noise_sees_state or dynamics.noise_sees_channels:
             return f"{policy}, {INTEGRALS[setup.layout.calculus]}"
         return policy
 
-    def fit_rule(self, rule: ControlRule, progress: Progress) -> LearningCurve:
+    def fit_policy(self, rule: ControlRule, progress: Progress) -> LearningCurve:
         setup, policy = rule.setup, rule.module
         channels = setup.sampler.scaling_sample(policy.features.size).channels
         policy.features.fit(channels)
@@ -79,10 +81,11 @@ class ControlSolver(Solver):
 
     def _setup(self, job: Job, approximator: Approximator, signature: Signature) -> ControlSetup:
         """`signature` has the solver's own defaults. Whoever sets a depth gets the paper's features
-        of that depth. Otherwise fading terms join them, since a control rests on past moves."""
-        payoff = job.payoff_as(ControlProblem)
+        of that depth. Otherwise fading terms join them, since a control rests on past moves, and
+        the model's state does if the problem reads its channels."""
+        payoff, is_open = job.payoff_as(ControlProblem), job.signature.depth is None
         signature = signature.with_defaults(
-            depth=DEFAULT_DEPTH, with_state=False, fading=job.signature.depth is None
+            depth=DEFAULT_DEPTH, with_state=is_open and payoff.reads_channels, fading=is_open
         )
         setup = job.setup(payoff, job.steps_for(payoff.default_steps), signature, approximator)
         calculus = payoff.calculus or ("ito" if job.model.traded else "stratonovich")
@@ -91,6 +94,7 @@ class ControlSolver(Solver):
         dynamics = Dynamics(setup)
         if payoff.linear_quadratic:
             Quadratic(dynamics)
+        check_claims(setup)
         if self.policy == "time_varying" and signature.fading is True:
             channels = len(setup.signature.channels)
             setup = setup.with_fading(TIME_VARYING_TERMS // channels - setup.signature.depth)
@@ -144,15 +148,29 @@ class ControlSolver(Solver):
         return setup.with_paths(train, validation, test)
 
 
-class LinearControl(ControlSolver):
+class FeedbackSolver(ControlSolver):
+    closed_loop: bool | None = None
+    """Whether the policy also sees the controlled state. Left out, it does if that has limits, or
+    if it takes that to reach an `accuracy`."""
+
+    def richer(self, stated: Job, rule: ControlRule) -> Job:
+        assert rule.setup.job
+        is_open = self.closed_loop is None and not rule.module.closed_loop
+        if is_open and getattr(self, "fit", None) != "direct":
+            return with_solver(rule.setup.job, closed_loop=True)
+        return rule.setup.job
+
+    def _is_closed(self, setup: ControlSetup) -> bool:
+        return setup.payoff.has_limits if self.closed_loop is None else self.closed_loop
+
+
+class LinearControl(FeedbackSolver):
     """A policy that is linear in the signature."""
 
     fit: Literal["auto", "direct", "sgd"] = "auto"
     """A direct solve, or stochastic gradient descent. `auto` is direct wherever possible."""
     time_varying: bool = False
     """Whether each step has its own coefficients, on the terms that are linear in the path."""
-    closed_loop: bool = False
-    """Whether the policy also sees the controlled state."""
     updates: Annotated[int, within("[1, 1e8]")] | None = None
     """The steps of `fit=sgd`."""
     learning_rate: Annotated[float, within("(0, 1e6]")] | None = None
@@ -162,18 +180,26 @@ class LinearControl(ControlSolver):
     def policy(self) -> str:
         return "time_varying" if self.time_varying else "linear"
 
-    def plan(self, job: Job) -> ControlSetup:
+    def plan_policy(self, job: Job) -> ControlSetup:
         signature = job.signature.with_defaults(kind="signature")
         if self.time_varying and signature.fading is not False:
             # The level and fading terms do more than as many plain terms.
             signature = signature.with_defaults(depth=1)
         setup = self._setup(job, self._linear(job), signature)
         train = self._direct_paths(setup) if self._is_direct(setup) else self._descent_paths(setup)
-        return self._with_paths(setup, train, self.closed_loop)
+        return self._with_paths(setup, train, self._is_closed(setup))
 
     def build(self, setup: ControlSetup) -> ControlRule:
         policy = TimeVaryingPolicy if self.time_varying else LinearPolicy
-        return ControlRule(setup, policy(setup, self._features(setup), self.closed_loop))
+        return ControlRule(setup, policy(setup, self._features(setup), self._is_closed(setup)))
+
+    def longer(self, stated: Job, rule: ControlRule) -> Job:
+        job = super().longer(stated, rule)
+        solver = job.solver
+        assert isinstance(solver, LinearControl)
+        if self.updates or solver._is_direct(rule.setup):
+            return job
+        return with_solver(job, updates=GROWTH * solver._training(rule.setup).updates)
 
     def _fit(self, setup: ControlSetup, policy: Policy, progress: Progress) -> LearningCurve:
         if not self._is_direct(setup):
@@ -183,7 +209,7 @@ class LinearControl(ControlSolver):
         return []
 
     def _manner(self, setup: ControlSetup) -> str:
-        if self.closed_loop:
+        if self._is_closed(setup):
             return " in closed loop by gradient descent"
         return " solved directly" if self._is_direct(setup) else " by gradient descent"
 
@@ -197,13 +223,13 @@ class LinearControl(ControlSolver):
         return tuple(w for w in words if w[end] != TIME and w.count(TIME) == len(w) - 1)
 
     def _is_direct(self, setup: ControlSetup) -> bool:
-        obstacle = _obstacle(setup, self.closed_loop)
+        obstacle = _obstacle(setup, self._is_closed(setup))
         if obstacle and self.fit == "direct":
             raise InputError(f"solver.fit=direct: {obstacle}; use solver.fit=sgd")
         return not obstacle and self.fit != "sgd"
 
     def _training(self, setup: ControlSetup) -> Training:
-        training = default_training(setup, self.closed_loop, rate=0.16)
+        training = default_training(setup, self._is_closed(setup), rate=0.16)
         rate = self.learning_rate or training.learning_rate
         return replace(training, updates=self.updates or training.updates, learning_rate=rate)
 
@@ -232,20 +258,17 @@ class LinearControl(ControlSolver):
         return min(most, enough) if has_gaussian_variates(setup) else most
 
 
-class DeepControl(ControlSolver):
+class DeepControl(FeedbackSolver):
     """The paper's network on the log-signature: two hidden layers of 30 plus its dimension.
 
     For `hedge` and `trading`, `deep_hedging` stands in.
     """
 
-    closed_loop: bool = False
-    """Whether the policy also sees the controlled state."""
-
     @property
     def policy(self) -> str:
         return "deep"
 
-    def plan(self, job: Job) -> ControlSetup:
+    def plan_policy(self, job: Job) -> ControlSetup:
         network = job.approximator or MLP()
         setup = self._setup(job, network, job.signature.with_defaults(kind="logsignature"))
         if not isinstance(network, Network):
@@ -262,10 +285,10 @@ class DeepControl(ControlSolver):
         )
         job.hardware.require(*network.training_memory(setup.grid.steps * training.batch_paths))
         train = training.updates * training.batch_paths
-        return self._with_paths(replace(setup, approximator=network), train, self.closed_loop)
+        return self._with_paths(replace(setup, approximator=network), train, self._is_closed(setup))
 
     def build(self, setup: ControlSetup) -> ControlRule:
-        return ControlRule(setup, DeepPolicy(setup, self._features(setup), self.closed_loop))
+        return ControlRule(setup, DeepPolicy(setup, self._features(setup), self._is_closed(setup)))
 
     def _fit(self, setup: ControlSetup, policy: Policy, progress: Progress) -> LearningCurve:
         return descend(setup, policy, self._training(setup), progress)
@@ -275,10 +298,13 @@ class DeepControl(ControlSolver):
 
     def _manner(self, setup: ControlSetup) -> str:
         network = f" ({setup.approximator.label()})"
-        return f" in closed loop{network}" if self.closed_loop else network
+        return f" in closed loop{network}" if self._is_closed(setup) else network
 
     def _training(self, setup: ControlSetup) -> Training:
-        network, training = setup.approximator, default_training(setup, self.closed_loop, rate=0.02)
+        network, training = (
+            setup.approximator,
+            default_training(setup, self._is_closed(setup), rate=0.02),
+        )
         assert isinstance(network, Network)
         rate = network.learning_rate or training.learning_rate
         return replace(training, updates=network.updates or training.updates, learning_rate=rate)
@@ -287,7 +313,7 @@ class DeepControl(ControlSolver):
 class ExpectedSignature(ControlSolver):
     """The linear policy that is best according to the expected signature."""
 
-    def plan(self, job: Job) -> ControlSetup:
+    def plan_policy(self, job: Job) -> ControlSetup:
         signature = job.signature.with_defaults(kind="signature", fading=False)
         setup = self._setup(job, self._linear(job), signature)
         if obstacle := _obstacle(setup, closed_loop=False) or expected_signature.obstacle(setup):
@@ -318,6 +344,8 @@ def _obstacle(setup: ControlSetup, closed_loop: bool) -> str | None:
         return f"payoff={payoff.label()} is not linear-quadratic"
     if payoff.control_bounds:
         return "payoff.control_bounds clips the control"
+    if payoff.has_limits:
+        return "limits on the state cut back the control"
     return "solver.closed_loop=true is not quadratic in its gain" if closed_loop else None
 
 

@@ -11,7 +11,7 @@ class Tracking(ControlProblem):
     """Follow the driver at a cost in speed: dY = U dt − dX, with cost ½ ∫ |Y|² + κ |U|² dt."""
 
     trusted = thread_safe = True
-    linear_quadratic = True
+    linear_quadratic = convex = True
     default_steps = 1000
 
     control_penalty: Positive = 0.1

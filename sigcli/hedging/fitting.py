@@ -17,7 +17,7 @@ from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.training import LearningCurve, Sample, Training, train
 from sigcli.solving.objectives import Objective
 from sigcli.solving.scoring import joined
-from sigcli.solving.steered import LeakyBounds, best_size
+from sigcli.solving.steered import LeakyBounds, allowed_only, best_size
 
 LINEAR_UPDATES, LINEAR_RATE = 100, 0.03
 FREE_UPDATES = 15
@@ -55,7 +55,7 @@ def descend(market: Market, policy: BandPolicy, progress: Progress) -> LearningC
     squeeze = policy.scale.new_full((), SQUEEZE)
     bounds = LeakyBounds(setup.payoff, policy.scale, training.updates)
     # A linear policy has too few parameters to follow both the leak and the true gradient.
-    clip = bounds.clip if isinstance(policy, NetworkPolicy) else None
+    clip = bounds.clip if isinstance(policy, NetworkPolicy) else allowed_only
 
     def epoch() -> Iterator[Sample]:
         for batch in setup.sampler.batches(Stream.TRAIN, policy.features.size):

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sigcli.core.curve import integral
 from sigcli.core.source import Source
 from sigcli.hedging.layout import HedgingSetup
-from sigcli.models.base import TradedModel
+from sigcli.solving.carry import Carry, is_fair
 
 
 class Ledger(NamedTuple):
@@ -32,26 +31,13 @@ class Ledger(NamedTuple):
         return self.owed - self.gains(positions) + self.costs(positions)
 
 
-class Market:
+class Market(Carry):
     """The rates, dividends and trading costs on a setup's grid."""
 
     def __init__(self, setup: HedgingSetup, terms_of: Source | None = None) -> None:
         """Rates and dividends come from the setup's model, or from the one that it imitates."""
-        self.setup, model, times = setup, terms_of or setup.model, setup.grid.times()
-        self.is_fair = isinstance(setup.model, TradedModel) and setup.model.risk_neutral
-        """Whether every strategy gains exactly nothing on average."""
-        self.discounts = model.discounts(times)
-        self.yields = torch.ones(len(times), model.underlyings, dtype=torch.float64)
-        """What the dividend yield leaves of a share that is delivered at each time."""
-        self.cash = torch.zeros_like(self.yields)
-        """The cash dividend that a share pays just after each time."""
-        if isinstance(model, TradedModel):
-            self.yields *= torch.stack([-integral(q, times) for q in model.dividends], 1).exp()
-            self.yields *= model.after_drops(times)[:, None]
-            for time, amount in model.payments(setup.grid.horizon):
-                self.cash[setup.grid.step_at(time)] = amount
-        self.growth = self.yields / self.discounts[:, None]
-        """Each forward price over today's price, but for cash dividends."""
+        super().__init__(terms_of or setup.model, setup.grid)
+        self.setup, self.is_fair = setup, is_fair(setup.model)
         self.escrow = (self.cash / self.growth).flip(0).cumsum(0).flip(0) * self.growth
         """The part of each time's price that the cash dividends to come will take."""
 
@@ -66,12 +52,7 @@ class Market:
     def ledger(self, channels: Tensor) -> Ledger:
         setup, prices = self.setup, self.prices(channels)
         discounts = self.discounts[:-1, None, None].to(prices)
-        # The excess over the forward is formed first, since discounted prices would round it off.
-        carry = (self.growth[:-1] / self.growth[1:] - 1)[..., None].to(prices)
-        moves = prices.diff(dim=0).addcmul_(carry, prices[1:])
-        if self.cash.any():
-            moves += prices[:-1].minimum(self.cash[:-1, :, None].to(prices))
-        moves *= discounts
+        moves = self.excess_gains(prices).mul_(discounts)
         fees = prices[:-1].abs().mul_(setup.payoff.trading_cost * discounts)
         if setup.claim is None:
             return Ledger(moves, fees, moves.new_zeros(moves.shape[2], dtype=torch.float64))

@@ -18,7 +18,7 @@ from sigcli.hedging.layout import HedgingSetup
 from sigcli.hedging.market import Market
 from sigcli.solving.approximators.base import Network, network_inputs, standard_clock
 from sigcli.solving.scaling import Scaler
-from sigcli.solving.steered import Clip
+from sigcli.solving.steered import Clip, allowed_only
 
 
 class Strategy(NamedTuple):
@@ -79,17 +79,18 @@ class BandPolicy(nn.Module, ABC):
         return self.payoff.admissible(delta.where(self.alive(channels).bool(), 0))
 
     def within(
-        self, outputs: Tensor, delta: Tensor, alive: Tensor, clip: Clip | None = None
+        self, outputs: Tensor, delta: Tensor, alive: Tensor, clip: Clip = allowed_only
     ) -> Strategy:
-        """Descent brings a `clip` with a gradient of its own."""
-        clip = clip or self.payoff.admissible
+        def clipped(wanted: Tensor) -> Tensor:
+            return clip(wanted, self.payoff.admissible(wanted))
+
         centre = delta.addcmul(self.scale * alive, outputs[:, : self.assets])
         if not self.has_band:
-            position = clip(centre)
+            position = clipped(centre)
             return Strategy(position, position, position)
         raw = self.layout.width_gain * outputs[:, self.assets :] + self.first_width
         reach = self.scale * nn.functional.softplus(raw)
-        low, high = clip(centre - reach), clip(centre + reach)
+        low, high = clipped(centre - reach), clipped(centre + reach)
         return Strategy(follow(low, high), low, high)
 
     def act(self, channels: Tensor) -> tuple[Strategy, Tensor]:

@@ -14,13 +14,16 @@ from sigcli.core.progress import Progress
 from sigcli.hedging.display import losses_panel, position_panel
 from sigcli.hedging.layout import HedgingSetup
 from sigcli.hedging.market import Market
-from sigcli.hedging.policies import BandPolicy
+from sigcli.hedging.policies import BandPolicy, NetworkPolicy
 from sigcli.hedging.problems import Trading
+from sigcli.hedging.stages import Positions
 from sigcli.models.base import TradedModel
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.comparison import is_convincing, validated_gain
+from sigcli.solving.duality.hindsight import Hindsight
+from sigcli.solving.duality.rule import BoundedRule
 from sigcli.solving.risks import risks, score_risks
-from sigcli.solving.rule import Answers, References, Rule
+from sigcli.solving.rule import Answers, References
 from sigcli.solving.scoring import Evaluation, Samples, joined
 from sigcli.solving.variates import ControlVariates
 
@@ -51,9 +54,7 @@ def contributions(market: Market, samples: Samples) -> Samples:
     return ControlVariates(gains, found).subtracted(gains, found)
 
 
-class HedgingRule(Rule[Trading, BandPolicy]):
-    acts_at_horizon = False
-
+class HedgingRule(BoundedRule[Trading, BandPolicy]):
     def __init__(self, setup: HedgingSetup, policy: BandPolicy) -> None:
         super().__init__(setup, policy, policy.features)
 
@@ -71,10 +72,25 @@ class HedgingRule(Rule[Trading, BandPolicy]):
     def evaluate(self, progress: Progress) -> Evaluation:
         setup, policy, market = self.setup, self.module, Market(self.setup)
         measured, pool = partial(measure, market, policy), partial(contributions, market)
-        found = score_risks(setup, measured, policy.footprint, progress, pool)
+        found = self.bounded(
+            score_risks(setup, measured, policy.footprint, progress, pool), progress
+        )
         if policy.scale:
             return found
         return replace(found, notes=[*found.notes, setup.payoff.no_gain_note])
+
+    def hindsight(self, aversion: float) -> Hindsight | str:
+        if self.module.assets > 1:
+            return "it trades several assets"
+        if self.setup.payoff.control_range == torch.inf:
+            return "the position has an open range; set both ends of payoff.control_bounds"
+        return Positions(Market(self.setup), self.module, aversion)
+
+    def remedies(self) -> list[str]:
+        if self.features.model != self.setup.model:
+            return ["fit a policy on this model"]
+        is_deep = isinstance(self.module, NetworkPolicy)
+        return ["raise approximator.updates" if is_deep else "use approximator=mlp"]
 
     def apply(self, channels: Tensor) -> Answers:
         (strategy, delta), columns = self.module.act(channels), {}

@@ -19,8 +19,10 @@ from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.linear import Linear
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve
+from sigcli.solving.carry import refuse_random_rates
+from sigcli.solving.duality.solver import PolicySolver
 from sigcli.solving.features import Encoding, SettledSignature
-from sigcli.solving.job import Job, Solver
+from sigcli.solving.job import Job
 from sigcli.solving.memory import with_memory
 from sigcli.solving.objectives import Variance
 from sigcli.solving.sampler import Paths
@@ -32,7 +34,7 @@ PATHS_FOR_A_NETWORK = 1000
 TRIAL_PATHS = 256
 
 
-class DeepHedging(Solver):
+class DeepHedging(PolicySolver):
     """A band of no trading about the Black–Scholes delta, from a network on the log-signature."""
 
     layout_type = HedgingLayout
@@ -43,7 +45,7 @@ class DeepHedging(Solver):
     def describe(self, setup: HedgingSetup) -> str:
         return f"band policy ({setup.approximator.label()})"
 
-    def plan(self, job: Job) -> HedgingSetup:
+    def plan_policy(self, job: Job) -> HedgingSetup:
         payoff, network = job.payoff_as(Trading), job.approximator or MLP()
         objective = job.objective or payoff.default_objective()
         if "claim" in payoff.takes and job.claim is None:
@@ -85,7 +87,7 @@ class DeepHedging(Solver):
         policy = NetworkPolicy if isinstance(setup.approximator, Network) else LinearPolicy
         return HedgingRule(setup, policy(setup, delta))
 
-    def fit_rule(self, rule: HedgingRule, progress: Progress) -> LearningCurve:
+    def fit_policy(self, rule: HedgingRule, progress: Progress) -> LearningCurve:
         setup, policy = rule.setup, rule.module
         market = Market(setup)
         if isinstance(policy.delta, TabulatedDelta):
@@ -101,10 +103,7 @@ class DeepHedging(Solver):
 
 
 def _with_claim(setup: HedgingSetup) -> HedgingSetup:
-    if setup.model.path_discounts:
-        raise InputError(
-            f"model={setup.model.label()}: has random interest rates, and a hedge's account has not"
-        )
+    refuse_random_rates(setup.model)
     if setup.claim is None:
         return setup
     if not setup.model.traded:

@@ -42,7 +42,13 @@ RANGE = "training_range"
 RECORD = "seen"
 SCORING_KEYS = (
     *("model", "seed", "tolerance", "accuracy", "sensitivities", "exposure", "plots", "hardware"),
-    *("paths.test", "paths.max_test", "signature.backend"),
+    *(
+        "paths.test",
+        "paths.max_test",
+        "signature.backend",
+        "solver.bound",
+        "solver.penalty_updates",
+    ),
 )
 """What may differ between the job that fitted a rule and a job that scores it."""
 
@@ -210,13 +216,9 @@ class FittedRule:
         rule = (
             self.rule
             if self.job.hardware.device == "cpu"
-            else self.rule.under(_on_cpu(self.rule.setup))
+            else self.rule.under(self.rule.setup.on_cpu())
         )
         return answer(rule, self.training_range, values, names, source, observed)
-
-
-def _on_cpu(setup: Setup[Any]) -> Setup[Any]:
-    return replace(setup, hardware=setup.hardware.model_copy(update={"device": "cpu"}))
 
 
 def fingerprint_of(job: Job) -> str | None:
@@ -253,7 +255,7 @@ def load(folder: str | Path | None, config_dir: str | Path | None = None) -> Fit
     )
     encoding = checked(path, Encoding, description["encoding"])
     layout = checked(path, job.solver.layout_type, description["layout"])
-    setup = _on_cpu(replace(setup, encoding=encoding, layout=layout))
+    setup = replace(setup, encoding=encoding, layout=layout).on_cpu()
     with setup.hardware.activate():
         rule = job.solver.new_rule(setup)
     training_range = TrainingRange(torch.from_numpy(arrays.pop(RANGE)), job.model.underlyings)

@@ -36,7 +36,7 @@ def settle(job: Job) -> tuple[Job, Setup[Any]]:
     job = in_years(job, job.valuation_date).with_horizon().with_settled_payoff()
     job.check_own_classes()
     setup = job.solver.plan(job)
-    if not job.solver.has_budget:
+    if not job.has_budget:
         return _as_run(job, setup), setup
     paths = job.paths.model_copy(update={"max_test": setup.paths.max_test})
     return job.model_copy(update={"paths": paths}), setup
@@ -45,7 +45,7 @@ def settle(job: Job) -> tuple[Job, Setup[Any]]:
 def _as_run(job: Job, setup: Setup[Any]) -> Job:
     parts = {key: getattr(setup, key) for key in ("approximator", "paths", "claim", "objective")}
     settled = {"steps": setup.grid.steps, "signature": Signature(**dict(setup.signature))}
-    return job.model_copy(update=parts | settled)
+    return job.model_copy(update=parts | settled | {"solver": (setup.job or job).solver})
 
 
 def solve(
@@ -81,7 +81,7 @@ def solve(
             references = _references(job, setup)
             _check_plausible(found, references)
             figures = scored.figures(curve, references) | found.figures
-        if job.solver.has_budget:
+        if job.has_budget:
             job = job.model_copy(
                 update={"paths": job.paths.model_copy(update={"test": found.paths})}
             )

@@ -167,7 +167,7 @@ class Features(nn.Module):
     @property
     def used(self) -> list[int]:
         """The channels that a rule reads."""
-        if self.signature.with_state:
+        if self.signature.with_state or self.payoff.reads_channels:
             return list(range(len(self.channel_names)))
         return sorted({*self.columns, *range(self.model.underlyings)})
 

@@ -43,6 +43,8 @@ class Solver(Settings):
 
     gives_both_bounds: ClassVar[bool] = False
     """Whether its rules bracket a price. If not, it refuses the keys that need both bounds."""
+    has_gap: ClassVar[bool] = False
+    """Whether they have a gap in some other way, which `accuracy` and `target_gap` can aim at."""
     has_budget: ClassVar[bool] = False
     """Whether it settles the steps, the approximator and the paths only as it fits."""
     layout_type: ClassVar[type] = dict
@@ -108,10 +110,10 @@ class Job(Settings):
     tolerance: Positive | None = None
     """Adds test paths until the standard errors of the main estimates are below it."""
     accuracy: Annotated[float, _share("(0, 0.2]")] | None = None
-    """The width of the interval to reach, as a share of the price. Updates, paths and steps grow
-    until it is met, and no further. Left out, the work is fixed."""
+    """The width of the interval to reach, as a share of the price; for a policy, the gap as a share
+    of the cost or risk. The work grows until it is met, and no further. Left out, it is fixed."""
     target_gap: Annotated[float, _share("(0, 0.1]")] | None = None
-    """Goes on with the fit until the gap is at most this share of `upper`, or stops narrowing."""
+    """Goes on with the fit until the gap is at most this share of `upper`, or of a policy's cost."""
     sensitivities: tuple[str, ...] = ()
     """Keys of the model, such as [volatility,rate]. The price's derivative in each is estimated."""
     exposure: bool = False
@@ -135,11 +137,19 @@ class Job(Settings):
             return keys
         if (name := payoff.stand_ins.get(solver.label())) is None:
             return keys
-        for key in solver.model_dump(exclude_defaults=True):
-            raise ValueError(
-                f"solver.{key} has no meaning for payoff={payoff.label()}; leave it out"
-            )
-        return keys | {"solver": pkgutil.resolve_name(name)()}
+        stand_in, stated = pkgutil.resolve_name(name), solver.model_dump(exclude_defaults=True)
+        for key in stated:
+            if key not in stand_in.model_fields and stated[key] is not False:
+                raise ValueError(
+                    f"solver.{key} has no meaning for payoff={payoff.label()}; leave it out"
+                )
+        shared = stated.keys() & stand_in.model_fields.keys()
+        return keys | {"solver": stand_in(**{key: stated[key] for key in shared})}
+
+    @property
+    def has_budget(self) -> bool:
+        """Whether its amounts of work are settled only as it fits."""
+        return self.solver.has_budget or bool(self.accuracy or self.target_gap)
 
     def payoff_as(self, family: type[PayoffT]) -> PayoffT:
         """The payoff, which must be of the family that the solver takes."""
@@ -216,7 +226,7 @@ class Job(Settings):
                 "solver=dual has"
             )
         for key in ("accuracy", "target_gap"):
-            if getattr(self, key) and not self.solver.gives_both_bounds:
+            if getattr(self, key) and not (self.solver.gives_both_bounds or self.solver.has_gap):
                 raise InputError(
                     f"{key}={getattr(self, key):g}: solver={self.solver.label()} has no gap; that "
                     "needs both bounds of a price, as from solver=dual"
@@ -259,7 +269,7 @@ class Job(Settings):
             if isinstance(model, Model) and not model.trusted:
                 check_model(model, grid, self.hardware.torch_dtype)
             batch = Sampler(model, grid, self.paths, self.hardware, 0).example(PATHS)
-            payoff.check_methods(batch.channels[:, : model.underlyings], grid)
+            payoff.check_on(model, batch.channels, grid)
         if self.objective is not None and not self.objective.trusted:
             with blaming(self.objective, "risk"):
                 self.objective.check_methods()

@@ -76,6 +76,15 @@ class Payoff(Component):
     def check_methods(self, underlying: Tensor, grid: Grid) -> None:
         """Try a user's methods on (steps + 1, underlyings, paths) values, before any work."""
 
+    def check_on(self, model: Source, channels: Tensor, grid: Grid) -> None:
+        """`check_methods`, for a family whose methods see more than the underlying channels."""
+        self.check_methods(channels[:, : model.underlyings], grid)
+
+    @property
+    def reads_channels(self) -> bool:
+        """Whether it needs all the model's channels."""
+        return False
+
     def as_claim(self, model: Source, grid: Grid) -> Self:
         """The same contract for a hedge: fixed on every step, and paid at the horizon."""
         raise InputError(f"claim={self.label()}: is not an option; try claim=call")

@@ -115,6 +115,9 @@ class Setup(Generic[PayoffT, LayoutT]):
         keys = {f"{group}.{key}": getattr(priced, key, None) for key in priced.price_keys}
         paths.check_units(keys, priced.compared_prices)
 
+    def on_cpu(self) -> Self:
+        return replace(self, hardware=self.hardware.model_copy(update={"device": "cpu"}))
+
     def with_paths(self, train: int, validation: int, test: int) -> Self:
         """With these defaults for the path counts."""
         return replace(self, paths=self.paths.settled(self.model, train, validation, test))

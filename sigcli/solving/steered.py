@@ -11,8 +11,9 @@ from sigcli.core.settings import Real
 from sigcli.solving.payoff import Payoff
 
 Bounds = tuple[Real | None, Real | None] | None
-Clip = Callable[[Tensor], Tensor]
-"""Keeps controls within their bounds."""
+Clip = Callable[[Tensor, Tensor], Tensor]
+"""From the controls that are wanted and those that are allowed, to the latter. Descent gives them
+a gradient of its own."""
 
 LEAK, LEAKY_SHARE = 0.05, 0.5
 """The weight of a gradient beyond the bounds. It falls to 0 over this share of the updates."""
@@ -40,17 +41,26 @@ class Steered(Payoff):
         return None if low is None and high is None else (low, high)
 
     @property
-    def control_range(self) -> float:
-        """The distance between the bounds, which is infinite if an end is open."""
+    def control_ends(self) -> tuple[float, float]:
+        """The bounds, with an infinity for an open end."""
         low, high = self.control_bounds or (None, None)
-        return torch.inf if low is None or high is None else high - low
+        return -torch.inf if low is None else low, torch.inf if high is None else high
+
+    @property
+    def control_range(self) -> float:
+        return self.control_ends[1] - self.control_ends[0]
 
     @property
     def no_gain_note(self) -> str:
         return f"no gain showed on validation paths, so the policy is {self.benchmark_name}"
 
     def admissible(self, control: Tensor) -> Tensor:
+        """The nearest control within the bounds."""
         return control.clamp(*self.control_bounds) if self.control_bounds else control
+
+
+def allowed_only(wanted: Tensor, allowed: Tensor) -> Tensor:
+    return allowed
 
 
 class LeakyBounds:
@@ -64,27 +74,26 @@ class LeakyBounds:
 
     def __init__(self, payoff: Steered, scale: Tensor, updates: int) -> None:
         """`scale` is a typical size of the control."""
-        self._payoff, self._scale = payoff, scale.clamp(1e-30, payoff.control_range / 2)
+        self._scale = scale.clamp(1e-30, payoff.control_range / 2)
         self._leak, self._fading = scale.new_full((), LEAK), LEAK / (LEAKY_SHARE * updates)
 
     def fade(self) -> None:
         """Once for each update."""
         self._leak.sub_(self._fading).relu_()
 
-    def clip(self, wanted: Tensor) -> Tensor:
-        if not self._payoff.control_bounds:
+    def clip(self, wanted: Tensor, allowed: Tensor) -> Tensor:
+        if allowed is wanted:
             return wanted
-        clipped = self._payoff.admissible(wanted.detach())
-        excess = (wanted.detach() - clipped) / self._scale
+        excess = (wanted - allowed).detach() / self._scale
 
         def leaking(slope: Tensor) -> Tensor:
             spring = slope.square().mean().sqrt() * excess
-            return slope.where(excess == 0, self._leak * (slope + spring))
+            return (excess != 0) * self._leak * (slope + spring)
 
         # The difference is zero. It only passes the gradient on.
         through = wanted - wanted.detach()
         through.register_hook(leaking)
-        return clipped + through
+        return allowed + through
 
 
 def best_size(costs: Callable[[Tensor], Tensor]) -> float:

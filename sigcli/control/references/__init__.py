@@ -22,12 +22,16 @@ def compare(setup: ControlSetup, solver: Solver) -> References:
     model, payoff = setup.model, setup.payoff
     shown = setup.sampler.sample(Stream.TEST, min(SHOWN_PATHS, setup.paths.count(Stream.TEST)))
     optimum = grid_optimum(setup, None if shown.normals is None else shown.normals.cpu().double())
-    prefix = "unconstrained_" if payoff.control_bounds else ""
+    prefix = "unconstrained_" if payoff.control_bounds or payoff.has_limits else ""
     exact, optimal = {}, None
     if optimum:
         exact[f"{prefix}cost"] = optimum.cost
         level = torch.tensor(payoff.benchmark(setup.grid.horizon) or 0.0, dtype=torch.float64)
-        if (plain := optimum.benchmark_cost) and payoff.admissible(level) == level:
+        if (
+            (plain := optimum.benchmark_cost)
+            and payoff.admissible(level) == level
+            and not payoff.has_limits
+        ):
             exact[f"{prefix}improvement"] = 100 * (plain - optimum.cost) / abs(plain)
             exact["benchmark_cost"] = plain
         if optimum.control is not None and not prefix:

@@ -12,17 +12,15 @@ import torch
 from torch import Tensor
 
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.problem import ControlSetup
+from sigcli.control.problem import ControlSetup, has_exact_optimum
 from sigcli.control.quadratic import Quadratic
 
-MAX_ENTRIES = 5000**2
-"""Of the matrix from normals to controls. Past it, a run has no exact reference."""
 COLUMNS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
 class GridOptimum:
-    """Without control bounds."""
+    """Without bounds on the control or the state."""
 
     cost: float
     benchmark_cost: float | None
@@ -32,14 +30,12 @@ class GridOptimum:
 
 def grid_optimum(setup: ControlSetup, normals: Tensor | None) -> GridOptimum | None:
     """`normals` are those of a few paths, as (simulated steps, drivers, paths)."""
-    payoff = setup.payoff.model_copy(update={"control_bounds": None})
+    payoff = setup.payoff.model_copy(update={"control_bounds": None, "state_bounds": None})
+    if payoff.has_limits or not has_exact_optimum(setup) or (law := setup.gaussian_law()) is None:
+        return None
     dynamics = Dynamics(replace(setup, payoff=payoff))
     steps, fine_steps = setup.grid.steps, setup.fine_grid.steps
     size = steps * dynamics.controls
-    if not payoff.linear_quadratic or size * max(size, fine_steps) > MAX_ENTRIES:
-        return None
-    if (law := setup.gaussian_law()) is None:
-        return None
     # Reversing time turns the upper triangular factor into Cholesky's lower one.
     factor, failed = torch.linalg.cholesky_ex(Quadratic(dynamics).hessian(law.mean).flip(0, 1))
     if failed:

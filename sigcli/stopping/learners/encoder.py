@@ -104,7 +104,7 @@ class _Watching:
     def __init__(self, setup: StoppingSetup) -> None:
         self._contract, self._grid = setup.payoff, setup.grid
         self._substeps = setup.signature.refinement
-        self.shape_features = setup.payoff.shape_features
+        self.shape_features, self.reads_channels = setup.payoff.shape_features, False
         self.pooled_features = setup.payoff.pooled_features
 
     def state(self, underlying: Tensor, grid: Grid) -> list[Tensor]:

@@ -1,0 +1,65 @@
+"""A control problem with one controlled state, as the bound's dynamic programme sees it."""
+
+import torch
+from torch import Tensor
+
+from sigcli.control.policies import Policy
+from sigcli.core.batch import Batch
+from sigcli.solving.duality.hindsight import Followed
+from sigcli.solving.duality.one_state import OneState, Stage
+
+
+class ControlledState(OneState):
+    """The context is the time, all the states before and after the step, and the step's move."""
+
+    def __init__(self, policy: Policy, index: int, aversion: float) -> None:
+        self.policy, self.dynamics, self.index = policy, policy.dynamics, index
+        payoff = self.dynamics.payoff
+        degree = 2 if payoff.steers_noise else int(self.dynamics.noise_sees_state)
+        super().__init__(self.dynamics.controls, payoff.control_ends, degree, aversion)
+
+    def follow(self, batch: Batch) -> Followed:
+        start, moves = self.dynamics.drive(batch.channels)
+        states, controls, _ = self.policy.steer(self.policy.inputs(batch.channels), start, moves)
+        times = self.dynamics.grid.times()[:-1, None].expand(1, *moves.shape[1:])
+        context = torch.cat([times, states[:, :-1], states[:, 1:], moves])
+        known = torch.cat([states[: self.index], states[self.index + 1 :]])[:, :-1].transpose(0, 1)
+        return Followed(known, known[:, :0], (states[self.index], controls, context))
+
+    def stage(self, context: Tensor, states: Tensor, controls: Tensor) -> Stage:
+        dynamics, index = self.dynamics, self.index
+        state, moves = self._state(context[1:], states), self._moves(context)
+        every = _broadcast(state, controls, moves)
+        known = dynamics.running_costs(*every, context[0])
+        aimed = states.add(dynamics.drift(*every)[index], alpha=dynamics.grid.dt)
+        if not dynamics.payoff.steers_noise:
+            # The Taylor scheme is costly, and here the same for all the choices.
+            every = _broadcast(state, controls[..., :1], moves)
+        return Stage(known, aimed, known.new_zeros(()), aimed + dynamics.noise(*every)[index])
+
+    def terminal(self, context: Tensor, states: Tensor) -> Tensor:
+        state = self._state(context[1 + self.dynamics.states :], states)
+        return self.dynamics.terminal_cost(*_broadcast(state, self._moves(context)))
+
+    def allowed(self, context: Tensor, states: Tensor, controls: Tensor) -> Tensor:
+        if not self.dynamics.limited:
+            return controls
+        state = self._state(context[1:], states)
+        return self.dynamics.allowed(*_broadcast(state, controls, self._moves(context)))
+
+    def typical_control(self, controls: Tensor) -> tuple[Tensor, Tensor]:
+        return controls.mean((1, 2)), self.policy.typical_size(controls)
+
+    def _moves(self, context: Tensor) -> Tensor:
+        return context[1 + 2 * self.dynamics.states :]
+
+    def _state(self, rows: Tensor, controlled: Tensor) -> Tensor:
+        parts = [*rows[: self.dynamics.states]]
+        parts[self.index] = controlled
+        return torch.stack(torch.broadcast_tensors(*parts, rows[0])[:-1])
+
+
+def _broadcast(*parts: Tensor) -> list[Tensor]:
+    """To one shape of the batch, with their own first axes."""
+    shape = torch.broadcast_shapes(*(part.shape[1:] for part in parts))
+    return [part.expand(-1, *shape) for part in parts]

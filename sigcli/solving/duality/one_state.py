@@ -1,0 +1,279 @@
+"""The inner problem where the control moves one state, whatever the shape of the costs.
+
+The quantities are the values to come after a control has aimed the state at each of some knots.
+Along a path, the least value comes from dynamic programming over the states that can be reached
+on it. That is done on two grids, and their difference is subtracted from the finer one's result.
+"""
+
+import math
+from abc import abstractmethod
+from itertools import combinations_with_replacement, product
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigcli.solving.approximators.training import Sample
+from sigcli.solving.duality import recursion
+from sigcli.solving.duality.hindsight import Forecast, Hindsight
+
+MOST_CONTROLS = 3
+KNOTS = 15
+KNOT_REACH = 5.0
+"""In spreads of the state. Beyond it, the penalty stays as it is."""
+AT_ONCE = 2**18
+"""Entries of a table, which then stays in the cache."""
+
+
+class Mesh(NamedTuple):
+    states: int
+    choices: tuple[int, int, int]
+    """For each control, where there are one, two or three."""
+    reach: float
+    """An open range of controls or of states is cut at this multiple of their typical size."""
+
+
+TRAINING, COARSE, FINE = Mesh(21, (7, 4, 3), 4), Mesh(30, (8, 5, 3), 24), Mesh(61, (17, 9, 6), 96)
+SCOUTING = 5
+
+
+class Stage(NamedTuple):
+    """What comes of some controls in some states, over one step."""
+
+    known: Tensor
+    """The cost that does not depend on the step's noise."""
+    aimed: Tensor
+    """The next state, but for that noise."""
+    later: Tensor
+    """The rest of the cost."""
+    following: Tensor
+    """The next state."""
+
+
+class OneState(Hindsight):
+    """Its course is the policy's (steps + 1, paths) states, its (controls, steps, paths) controls,
+    and a (rows, steps, paths) context. Methods get the context with two further axes, for the
+    states and the controls that they are asked about, and may rely on broadcasting."""
+
+    footprint = 64
+
+    def __init__(
+        self, controls: int, bounds: tuple[float, float], degree: int, aversion: float
+    ) -> None:
+        """Beside the aimed state, the penalty is a polynomial of this `degree` in the control."""
+        self.controls, self.bounds, self.aversion = controls, bounds, aversion
+        factors = range(controls)
+        self._powers = [
+            p for n in range(degree + 1) for p in combinations_with_replacement(factors, n)
+        ]
+        self.size = len(self._powers) * KNOTS
+
+    @abstractmethod
+    def stage(self, context: Tensor, states: Tensor, controls: Tensor) -> Stage: ...
+
+    @abstractmethod
+    def terminal(self, context: Tensor, states: Tensor) -> Tensor:
+        """The final cost, from the last step's context."""
+
+    @abstractmethod
+    def allowed(self, context: Tensor, states: Tensor, controls: Tensor) -> Tensor:
+        """Controls within their bounds, cut back to what each state allows."""
+
+    @abstractmethod
+    def typical_control(self, controls: Tensor) -> tuple[Tensor, Tensor]:
+        """The centre and the size of each control, from the policy's."""
+
+    def prepare(self, course: Sample) -> None:
+        states, controls, _ = course
+        self.middle, self.scale = (x.view(-1, 1, 1, 1, 1) for x in self.typical_control(controls))
+        self.centre, self.spread = float(states.mean()), math.inf
+        # A poor policy may leave the state at rest, so other controls must show its range.
+        low, high = self._reachable(course, reach=1)
+        self.spread = float(states.std() + (high - low).nan_to_num(0, 0, 0).median() / 8) + 1e-12
+        low, high = self._reachable(course, TRAINING.reach)
+        ends = torch.stack([low.min(), high.max()]) - self.centre
+        low, high = ends.clamp(-KNOT_REACH * self.spread, KNOT_REACH * self.spread) + self.centre
+        self.knots = _spaced(low, high, self.centre, self.spread, KNOTS)
+        self._nodes = _spaced(low, high, self.centre, self.spread, TRAINING.states)
+        self._set_probes()
+        if self.aversion:
+            nothing = states.new_zeros(self.size, *controls.shape[1:])
+            aversion, self.aversion = self.aversion, 0.0
+            self.shift = float(self._of_policy(course, self._charges(nothing, nothing)).mean())
+            self.aversion = aversion
+
+    def misses(self, course: Sample, forecast: Forecast) -> Tensor:
+        context = course[2][..., None, None]
+        steps, paths = context.shape[1:3]
+        means, surprises = map(self._at_knots, forecast)
+        knots, probes = self.knots[None, None, :, None], self._probes
+        # These states lead to the knots, but for a part of the square of the step.
+        states = 2 * knots - self.stage(context, knots, probes).aimed
+        _, aimed, later, following = self.stage(context, states.clamp(*self.knots[[0, -1]]), probes)
+        asked = (following - aimed + knots).expand(steps, paths, KNOTS, -1).contiguous()
+        nodes, charges = self._nodes.view(1, 1, -1), self._charged(means, surprises)
+        for part in _parts(steps, paths, TRAINING.states * self._count(TRAINING) ** self.controls):
+            found = asked[:, part].flatten(2).contiguous()
+            self._least(context[:, :, part], nodes, charges[:, part], TRAINING, found)
+            asked[:, part] = found.view(steps, -1, *asked.shape[2:])
+        values = asked * (self.aversion * later).exp() if self.aversion else asked + later
+        return (self.missed(values, means, surprises).flatten(2) @ self._differences).movedim(2, 0)
+
+    def values(self, course: Sample, forecast: Forecast) -> tuple[Tensor, Tensor]:
+        charges, context = self._charges(*forecast), course[2][..., None, None]
+        found = []
+        for mesh in (FINE, COARSE):
+            low, high = self._reachable(course, mesh.reach)
+            size, parts = mesh.states * self._count(mesh) ** self.controls, []
+            for part in _parts(*context.shape[1:3], size):
+                nodes = _spaced(low[:, part], high[:, part], self.centre, self.spread, mesh.states)
+                parts.append(self._least(context[:, :, part], nodes, charges[:, part], mesh))
+            found.append(torch.cat(parts))
+        return self._of_policy(course, charges), found[0] - (found[0] - found[1]).abs()
+
+    def _count(self, mesh: Mesh) -> int:
+        return mesh.choices[self.controls - 1]
+
+    def _set_probes(self) -> None:
+        """The controls at which the polynomial is fitted, and the maps to and from the quantities:
+        differences between neighbouring knots and between probes, which are what steers a choice."""
+        shifts = torch.zeros(self.controls, len(self._powers), dtype=torch.float64)
+        for probe, powers in enumerate(self._powers):
+            for control in powers:
+                shifts[control, probe] = -1 if powers.count(control) == 2 else 1
+        low, high = self.bounds
+        self._half = self.scale.mul(2).clamp(max=(high - low) / 2)
+        self._origin = self.middle.clamp(low + self._half, high - self._half)
+        self._probes = self._origin + self._half * shifts[:, None, None, None]
+        self._polynomials = self._shapes(self._probes).flatten(1).inverse()
+        along, across = (torch.eye(n, dtype=torch.float64) for n in (KNOTS, len(self._powers)))
+        for knot in set(range(KNOTS)) - {KNOTS // 2}:
+            along[knot + (1 if knot < KNOTS // 2 else -1), knot] = -1
+        across[0, 1:] = -1
+        self._differences = torch.kron(along, across)
+        self._sums = self._differences.inverse()
+
+    def _shapes(self, controls: Tensor) -> Tensor:
+        if len(self._powers) == 1:
+            return controls.new_ones(1, 1, 1, 1, 1)
+        scaled = ((controls - self._origin) / self._half).clamp_(-3, 3)
+        one = torch.ones_like(scaled[0])
+        return torch.stack([math.prod((scaled[i] for i in p), start=one) for p in self._powers])
+
+    def _at_knots(self, quantities: Tensor) -> Tensor:
+        """(steps, paths, knots, probes)"""
+        return (quantities.movedim(0, 2) @ self._sums).unflatten(2, (KNOTS, -1))
+
+    def _charges(self, means: Tensor, surprises: Tensor) -> Tensor:
+        return self._charged(self._at_knots(means), self._at_knots(surprises))
+
+    def _charged(self, means: Tensor, surprises: Tensor) -> Tensor:
+        """(steps, paths, powers, knots): the penalty's polynomial at each knot."""
+        return ((surprises * self.unit(means)) @ self._polynomials).mT
+
+    def _choices(self, context: Tensor, states: Tensor, count: int, reach: float) -> Tensor:
+        """(controls, steps, paths, states, choices), with 0 among them if it is allowed, since
+        costs tend to have a kink there."""
+        ends = self.middle + reach * self.scale * states.new_tensor([-1, 1])
+        ends = ends.new_tensor(self.bounds).where(ends.new_tensor(self.bounds).isfinite(), ends)
+        if self.controls == 1:
+            ends = self.allowed(context, states, ends)
+        choices = _spaced(
+            ends[..., 0], ends[..., 1], self.middle[..., 0], self.scale[..., 0], count, True
+        )
+        if self.controls == 1:
+            return choices
+        places = torch.tensor([*product(range(count), repeat=self.controls)]).T
+        choices = choices.gather(4, places[:, None, None, None])
+        return self.allowed(context, states, choices)
+
+    def _reachable(self, course: Sample, reach: float) -> tuple[Tensor, Tensor]:
+        """The least and the greatest (steps + 1, paths) state that any control leads to."""
+        ends, far = [(course[0][0], course[0][0])], max(reach, KNOT_REACH) * self.spread
+        shares = torch.linspace(0, 1, SCOUTING, dtype=torch.float64)[:, None]
+        for step, context in enumerate(course[2][..., None, None].split(1, 1), start=1):
+            states = torch.lerp(*(end[None, :, None, None] for end in ends[-1]), shares)
+            choices = self._choices(context, states, SCOUTING if self.controls == 1 else 3, reach)
+            own, following = course[0][step], self.stage(context, states, choices).following[0]
+            following = following.flatten(1).expand(len(own), -1) - own[:, None]
+            low, high = following.nan_to_num(0, 0, 0).clamp_(-far, far).aminmax(dim=1)
+            ends.append((own + low.clamp(max=0), own + high.clamp(min=0)))
+        low, high = map(torch.stack, zip(*ends, strict=True))
+        return low, high
+
+    def _of_policy(self, course: Sample, charges: Tensor) -> Tensor:
+        states, controls, context = (part[..., None, None] for part in course)
+        return self._solved(context, states[..., 0], controls, charges, 1)
+
+    def _least(
+        self,
+        context: Tensor,
+        nodes: Tensor,
+        charges: Tensor,
+        mesh: Mesh,
+        asked: Tensor | None = None,
+    ) -> Tensor:
+        count, states = self._count(mesh), (nodes[:-1] if len(nodes) > 1 else nodes)[..., None]
+        choices = self._choices(context, states, count, mesh.reach)
+        return self._solved(context, nodes, choices, charges, count, asked)
+
+    def _solved(
+        self,
+        context: Tensor,
+        nodes: Tensor,
+        choices: Tensor,
+        charges: Tensor,
+        count: int,
+        asked: Tensor | None = None,
+    ) -> Tensor:
+        """The value at the first node of the start. `nodes` may have one row for all times."""
+        steps, paths = context.shape[1:3]
+        states = (nodes[:-1] if len(nodes) > 1 else nodes)[..., None]
+        known, aimed, later, following = self.stage(context, states, choices)
+        if self.aversion:
+            known, later = (self.aversion * known).exp_(), (self.aversion * later).exp_()
+        shape = steps, paths, nodes.shape[2], choices.shape[4]
+        final = self.valued(self.terminal(context[:, -1:], nodes[-1:, ..., None]))
+        final = final.expand(1, *shape[1:3], 1)[0, ..., 0].clone(
+            memory_format=torch.contiguous_format
+        )
+        tables = (
+            nodes.expand(steps + 1, *shape[1:3]),
+            *(part.expand(-1, *shape) for part in (choices, self._shapes(choices))),
+            *(part.expand(shape) for part in (known, aimed, later, following)),
+            self.knots,
+            charges,
+        )
+        asked = final.new_empty(steps, paths, 0) if asked is None else asked
+        recursion.compiled()(
+            *(t.numpy() for t in tables), bool(self.aversion), count, final.numpy(), asked.numpy()
+        )
+        return final[:, 0]
+
+
+def _parts(steps: int, paths: int, size: int) -> list[slice]:
+    width = max(AT_ONCE // (steps * size), 1)
+    return [slice(first, first + width) for first in range(0, paths, width)]
+
+
+def _spaced(
+    low: Tensor,
+    high: Tensor,
+    centre: Tensor | float,
+    spread: Tensor | float,
+    count: int,
+    with_zero: bool = False,
+) -> Tensor:
+    """Points from `low` to `high` along a new last axis: evenly spaced within a `spread` of the
+    `centre`, and in equal ratios far from it."""
+    centre, spread = (torch.as_tensor(x, dtype=low.dtype)[..., None] for x in (centre, spread))
+    low, high = low[..., None], high[..., None]
+    first, last, zero = (torch.asinh((x - centre) / spread) for x in (low, high, 0))
+    places = torch.arange(count, dtype=low.dtype)
+    grown = torch.lerp(first, last, places / (count - 1)).exp_()
+    points = (grown - 1 / grown).mul_(spread / 2).add_(centre).clamp_(low, high)
+    points[..., :1], points[..., -1:] = low, high
+    if with_zero:
+        nearest = ((zero - first) / (last - first) * (count - 1)).round_().clamp_(1, count - 2)
+        points.masked_fill_(places == nearest.where((low < 0) & (high > 0), -1), 0)
+    return points
