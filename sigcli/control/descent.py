@@ -73,6 +73,9 @@ def descend(
     training = training.limited_to(setup.paths.count(Stream.TRAIN))
     from_guess = policy.is_stepwise and _suits_a_guess(setup, dynamics)
     guessed = max(min(UPDATES_A_GUESS * training.batch_paths, WIDE), training.batch_paths)
+    if policy.closed_loop and (setup.payoff.control_bounds or dynamics.limited):
+        # An older policy met the bounds on other steps, which one Newton step cannot put right.
+        guessed = training.batch_paths
     bounds = LeakyBounds(setup.payoff, policy.scale, training.updates)
 
     def epoch() -> Iterator[Sample]:

@@ -16,8 +16,8 @@ from sigcli.solving.duality.penalty import Penalty
 from sigcli.solving.scoring import Evaluation, Samples, Tally, joined
 from sigcli.solving.setup import Setup
 
-GAP_STEPS, LEAST_PATHS, MOST_PATHS = 2**17, 256, 4096
-"""Path-steps, and paths. A path's gap varies about as much as its mean, so few paths suffice."""
+MINIBATCHES, LEAST_PATHS, MOST_PATHS = 32, 256, 2048
+"""A path's gap varies about as much as its mean, so few paths suffice."""
 SHARED = 2**15
 OFF_CENTRE = 6
 """Standard errors by which a penalty that has mean zero never moves the policy's cost."""
@@ -44,8 +44,8 @@ class Dual:
 
     @cached_property
     def paths(self) -> int:
-        usual = min(max(GAP_STEPS // self.setup.grid.steps, LEAST_PATHS), MOST_PATHS)
-        return min(usual, self.setup.paths.count(Stream.TEST))
+        usual = MINIBATCHES * self.penalty.hindsight.samples // self.setup.grid.steps
+        return min(max(usual, LEAST_PATHS), MOST_PATHS, self.setup.paths.count(Stream.TEST))
 
     @torch.no_grad()
     def measure(self, stream: Stream, progress: Progress, after: int = 0) -> Gap | None:

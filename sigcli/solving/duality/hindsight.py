@@ -47,6 +47,8 @@ class Hindsight(ABC):
     shift: float = 0.0
     footprint: int = 16
     """The numbers that `follow` holds for each path and step."""
+    samples: int = 2**12
+    """The paths times steps of a minibatch, fewer where each is costly and says much."""
     remedy: str = ""
     """What else than more training would narrow its gap."""
 

@@ -33,7 +33,7 @@ class Mesh(NamedTuple):
     """An open range of controls or of states is cut at this multiple of their typical size."""
 
 
-TRAINING, COARSE, FINE = Mesh(21, (7, 4, 3), 4), Mesh(30, (8, 5, 3), 24), Mesh(61, (17, 9, 6), 96)
+TRAINING, COARSE, FINE = Mesh(17, (7, 4, 3), 4), Mesh(30, (8, 5, 3), 24), Mesh(61, (17, 9, 6), 96)
 SCOUTING = 5
 
 
@@ -55,7 +55,7 @@ class OneState(Hindsight):
     and a (rows, steps, paths) context. Methods get the context with two further axes, for the
     states and the controls that they are asked about, and may rely on broadcasting."""
 
-    footprint = 64
+    footprint, samples = 64, 2**11
 
     def __init__(
         self, controls: int, bounds: tuple[float, float], degree: int, aversion: float
@@ -245,8 +245,10 @@ class OneState(Hindsight):
             charges,
         )
         asked = final.new_empty(steps, paths, 0) if asked is None else asked
+        longest = max(KNOTS, *shape[2:])
+        work = final.new_empty(3, longest), final.new_empty(1 + len(self._powers), longest, 5)
         recursion.compiled()(
-            *(t.numpy() for t in tables), bool(self.aversion), count, final.numpy(), asked.numpy()
+            *(t.numpy() for t in tables), bool(self.aversion), count, *(t.numpy() for t in (final, asked, *work))
         )
         return final[:, 0]
 

@@ -29,7 +29,7 @@ from sigcli.solving.setup import Setup
 
 NETWORK = MLP(width=64, layers=2)
 LEARNING_RATE, OPTIMISER = 0.01, OptimiserSettings(momentum=0.9, memory=0.97)
-MINIBATCH, PILOT = 2**12, 2**15
+PILOT = 2**15
 """Paths times steps."""
 USUAL_OUTPUTS, MOST_OUTPUTS = 2**10, 2**15
 """Terms beyond the innovations are taken only up to the first."""
@@ -87,7 +87,7 @@ class Penalty(nn.Module):
             return
         self._fit_start()
         sampler, hindsight = self.setup.sampler, self.hindsight
-        samples = min(MINIBATCH, MINIBATCH * USUAL_OUTPUTS // self.start[..., 0].numel())
+        samples = int(hindsight.samples * min(USUAL_OUTPUTS / self.start[..., 0].numel(), 1))
         paths = Training.paths_for(samples, self.setup.grid.steps)
         training = Training(self.updates, LEARNING_RATE, paths, OPTIMISER, validations=1)
 

@@ -11,7 +11,9 @@ from sigcli.core.compiling import compile_kernel
 
 Array: TypeAlias = NDArray[Any]
 
-inline = numba.njit(inline="always", error_model="numpy")
+unsigned = np.uintp
+"""numba tests any other index for being negative."""
+inline = numba.njit(error_model="numpy", fastmath={"contract"}, _nrt=False, forceinline=True)
 
 
 @inline
@@ -19,10 +21,10 @@ def _bend(points: Array, values: Array, first: int, stride: int) -> float:
     """Half the second derivative of the parabola through three points."""
     middle, last = first + stride, first + 2 * stride
     before, after = points[middle] - points[first], points[last] - points[middle]
-    if before <= 0 or after <= 0:
+    if not before * after * (before + after) > 0:
         return 0.0
-    rise = (values[last] - values[middle]) / after - (values[middle] - values[first]) / before
-    return float(rise / (before + after))
+    rise = (values[last] - values[middle]) * before - (values[middle] - values[first]) * after
+    return float(rise / (before * after * (before + after)))
 
 
 @inline
@@ -37,34 +39,33 @@ def _milder(left: float, right: float) -> float:
 def _fit(points: Array, values: Array, pieces: Array, is_linear: bool) -> None:
     """Each cell's parabola. It `is_linear` in the values, or else it does not overshoot at kinks."""
     count, right = len(points), 0.0
-    pieces[0, 0], pieces[0, 1], pieces[0, 2] = values[0], 0.0, 0.0
-    for cell in range(count - 1):
-        left = right
+    for cell in range(max(count - 1, 1)):
+        left, end = right, min(cell + 1, count - 1)
         right = _bend(points, values, cell, 1) if cell + 2 < count else left
-        left = left if cell else right
-        width = points[cell + 1] - points[cell]
-        pieces[cell, 0] = values[cell]
-        pieces[cell, 1] = (values[cell + 1] - values[cell]) / width if width > 0 else 0.0
-        pieces[cell, 2] = (left + right) / 2 if is_linear else _milder(left, right)
+        left, width = left if cell else right, points[end] - points[cell]
+        piece = pieces[cell]
+        piece[0], piece[1], piece[2] = points[cell], points[end], values[cell]
+        piece[3] = (values[end] - values[cell]) / width if width > 0 else 0.0
+        piece[4] = (left + right) / 2 if is_linear else _milder(left, right)
 
 
 @inline
-def _cell(points: Array, place: float, cell: int) -> int:
-    """Found from a nearby one."""
-    while cell < len(points) - 2 and place > points[cell + 1]:
-        cell += 1
-    while cell > 0 and place < points[cell]:
-        cell -= 1
+def _cell(points: Array, place: float) -> int:
+    """By a bisection without branches, which the processor could not predict."""
+    cell, width = 0, len(points) - 1
+    while width > 1:
+        half = width >> 1
+        cell += half * (points[unsigned(cell + half)] <= place)
+        width -= half
     return cell
 
 
 @inline
-def _at(points: Array, pieces: Array, place: float, cell: int) -> float:
+def _at(pieces: Array, place: float, cell: int) -> float:
     """Beyond the points, it goes on in a straight line."""
-    offset, rest = place - points[cell], place - points[min(cell + 1, len(points) - 1)]
-    return float(
-        pieces[cell, 0] + offset * pieces[cell, 1] + min(offset * rest, 0) * pieces[cell, 2]
-    )
+    piece = pieces[unsigned(cell)]
+    offset = place - piece[0]
+    return float(piece[2] + offset * piece[3] + min(offset * (place - piece[1]), 0.0) * piece[4])
 
 
 @inline
@@ -96,46 +97,44 @@ def _solve(
     count: int,
     final: Array,
     asked: Array,
+    lines: Array,
+    pieces: Array,
 ) -> None:
     """Turns `final` into the values at the start, and each step's `asked` states into their values
     at its end. The axes are (…, steps, paths, nodes, choices), with `count` choices a control."""
     steps, paths, size, choices = following.shape
-    values, totals = np.empty(size), np.empty(choices)
-    pieces, penalty = np.empty((size, 3)), np.empty((len(shapes), len(knots), 3))
+    values, totals, points = lines[0, :size], lines[1, :choices], lines[2, :size]
     for path in range(paths):
-        values[:] = final[path]
+        for node in range(size):
+            values[node] = final[path, node]
         for step in range(steps - 1, -1, -1):
-            points, cell, knot = nodes[step + 1, path], 0, 0
-            _fit(points, values, pieces, False)
-            for number in range(asked.shape[2]):
-                place = asked[step, path, number]
-                cell = _cell(points, place, cell)
-                asked[step, path, number] = _at(points, pieces, place, cell)
-            for shape in range(len(shapes)):
-                _fit(knots, charges[step, path, shape], penalty[shape], True)
             for node in range(size):
-                least, best = np.inf, 0
+                points[node] = nodes[step + 1, path, node]
+            _fit(points, values, pieces[0], False)
+            for number, place in enumerate(asked[step, path]):
+                asked[step, path, number] = _at(pieces[0], place, _cell(points, place))
+            for shape in range(len(shapes)):
+                _fit(knots, charges[step, path, shape], pieces[1 + shape], True)
+            for node in range(size):
+                here = step, path, node
+                now, aims, then, ends = known[here], aimed[here], later[here], following[here]
+                weights, least, best = shapes[:, step, path, node], np.inf, 0
                 for choice in range(choices):
-                    here = step, path, node, choice
-                    cell = _cell(points, following[here], cell)
-                    total = _at(points, pieces, following[here], cell)
-                    total = total * later[here] if multiplies else total + later[here]
-                    place = min(max(aimed[here], knots[0]), knots[-1])
-                    knot = _cell(knots, place, knot)
+                    total = _at(pieces[0], ends[choice], _cell(points, ends[choice]))
+                    total = total * then[choice] if multiplies else total + then[choice]
+                    place = min(max(aims[choice], knots[0]), knots[-1])
+                    knot = _cell(knots, place)
                     for shape in range(len(shapes)):
-                        weight = shapes[shape, step, path, node, choice]
-                        total -= weight * _at(knots, penalty[shape], place, knot)
-                    totals[choice] = total = (
-                        total * known[here] if multiplies else total + known[here]
-                    )
-                    if total < least:
-                        least, best = total, choice
+                        total -= weights[shape, choice] * _at(pieces[1 + shape], place, knot)
+                    totals[choice] = total * now[choice] if multiplies else total + now[choice]
+                    best = choice if totals[choice] < least else best
+                    least = totals[choice] if totals[choice] < least else least
                 stride = 1
                 for axis in range(len(controls) - 1 if count > 2 else -1, -1, -1):
                     least -= _dip(controls[axis, step, path, node], totals, best, stride, count)
                     stride *= count
                 values[node] = least
-        final[path] = values
+        final[path, 0] = values[0]
 
 
 @cache
@@ -143,5 +142,5 @@ def compiled() -> Any:
     line, flat, cube = numba.float64[::1], numba.float64[:, ::1], numba.float64[:, :, ::1]
     table, tables = numba.float64[:, :, :, :], numba.float64[:, :, :, :, :]
     arguments = numba.float64[:, :, :], tables, tables, *[table] * 4, line, table
-    signature = numba.void(*arguments, numba.boolean, numba.intp, flat, cube)
-    return compile_kernel(_solve, signature, error_model="numpy")
+    signature = numba.void(*arguments, numba.boolean, numba.intp, flat, cube, flat, cube)
+    return compile_kernel(_solve, signature, error_model="numpy", fastmath={"contract"}, _nrt=False)
