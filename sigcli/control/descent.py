@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sigcli.control import linearised
 from sigcli.control.dynamics import Dynamics
-from sigcli.control.gradient_variate import GradientVariate
+from sigcli.control.gradient_variate import GradientVariate, StepVariate
 from sigcli.control.policies import Policy
 from sigcli.control.problem import ControlSetup, risk_measure
 from sigcli.control.start import set_start
@@ -69,7 +69,8 @@ def descend(
 ) -> LearningCurve:
     dynamics, objective = policy.dynamics, risk_measure(setup)
     cost_size = set_start(setup, policy)
-    variate = GradientVariate(setup, dynamics.controls)
+    is_own = setup.payoff.steers_noise and setup.sampler.example().sources
+    variate = (StepVariate if is_own else GradientVariate)(setup, dynamics.controls)
     training = training.limited_to(setup.paths.count(Stream.TRAIN))
     from_guess = policy.is_stepwise and _suits_a_guess(setup, dynamics)
     guessed = max(min(UPDATES_A_GUESS * training.batch_paths, WIDE), training.batch_paths)

@@ -1,4 +1,4 @@
-"""A control variate for the gradient of a cost in its control."""
+"""Control variates for the gradient of a cost in its control."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sigcli.control.problem import ControlSetup
 from sigcli.core.batch import Batch
-from sigcli.core.linalg import whitening
+from sigcli.core.linalg import gram, inverse_root, whitening
 from sigcli.core.noise import Stream
 
 MOST_SUMS = 64
@@ -15,6 +15,7 @@ MOST_SUMS = 64
 SLOWNESS = 4
 """In descent, the slopes remember about this many paths for each sum."""
 RIDGE = 1e-2
+PILOT_PATHS, STEP_RATE = 256, 0.2
 
 
 class GradientVariate:
@@ -63,3 +64,26 @@ class GradientVariate:
         pairs = zip(gradients, noise, strict=True)
         cross = torch.stack([g.flatten(0, 1).to(n) @ n.T for g, n in pairs]).sum(0)
         self._slopes = (cross @ root.T * self._later) @ root
+
+
+class StepVariate:
+    """The part of each step's gradient that is linear in that step's own innovations. Where the
+    control scales the noise, as a position does, it is most of the gradient."""
+
+    def __init__(self, setup: ControlSetup, controls: int) -> None:
+        self._substeps = setup.signature.refinement
+        noise = self.noise(setup.sampler.sample(Stream.TRAIN, PILOT_PATHS))
+        root = inverse_root(gram(noise) / noise[:, 0].numel(), RIDGE)
+        self._inverse = root @ root.T
+        self._slopes = root.new_zeros(controls, len(root))
+
+    def noise(self, batch: Batch) -> Tensor:
+        """(steps, sources, paths)"""
+        assert batch.innovations is not None
+        return batch.innovations.unflatten(0, (-1, self._substeps)).sum(1).double()
+
+    def follow(self, noise: Tensor, gradient: Tensor) -> Tensor:
+        """As `GradientVariate.follow`. All steps share the slopes."""
+        rest = gradient - self._slopes @ noise
+        self._slopes += (rest @ noise.mT).mean(0) @ self._inverse * (STEP_RATE / noise.shape[2])
+        return rest

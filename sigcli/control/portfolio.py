@@ -14,6 +14,7 @@ from sigcli.core.grid import Grid
 from sigcli.core.linalg import running_sum
 from sigcli.core.settings import Rate, within
 from sigcli.core.source import Source
+from sigcli.core.traits import behaves_as
 from sigcli.solving.carry import Carry, refuse_random_rates
 from sigcli.solving.steered import Bounds
 
@@ -37,7 +38,7 @@ class Portfolio(ControlProblem):
     the discounted wealth.
     """
 
-    trusted = thread_safe = True
+    trusted = thread_safe = memoryless = True
     takes = ()
     calculus = "ito"
     default_steps = 50
@@ -95,9 +96,11 @@ class Portfolio(ControlProblem):
                 control = control - excess[-1].relu() / len(control)
         return super().admissible(control)
 
-    def hindsight(self, setup: ControlSetup, policy: "Policy") -> "Hindsight | str":
+    def hindsight(self, setup: ControlSetup, policy: "Policy") -> "Hindsight | str | None":
         from sigcli.control.shares import Shares
 
+        if not behaves_as(self, Portfolio):
+            return None
         if self.control_range == math.inf:
             return "the shares have an open range; set both ends of payoff.control_bounds"
         return Shares(self, policy)

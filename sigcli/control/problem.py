@@ -54,6 +54,8 @@ class ControlProblem(Steered):
     convex: ClassVar[bool] = trait(False, *STATEMENT[1:])
     """Declares that each path's cost is a convex function of all its controls, as it is if the
     dynamics are affine in (Y, U), and f and g are convex. It gives a bound in any dimension."""
+    memoryless: ClassVar[bool] = trait(False, "driver", *STATEMENT)
+    """Declares that the best control depends on the past only through the model's present state."""
     certainty_equivalent: ClassVar[Callable[..., Tensor] | None] = None
     """Where the cost is minus a utility: a method from a cost to the sure amount with that cost."""
     default_steps: ClassVar[int] = 100

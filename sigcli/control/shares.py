@@ -20,6 +20,8 @@ BISECTIONS = 16
 class Shares(Hindsight):
     """Its course is the (assets, steps, paths) returns over cash and shares, and the final value."""
 
+    updates = 1200
+
     def __init__(self, payoff: Portfolio, policy: Policy) -> None:
         self.payoff, self.policy, self.aversion = payoff, policy, payoff.risk_aversion - 1
         assets, (low, high) = policy.dynamics.controls, payoff.control_ends

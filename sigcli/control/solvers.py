@@ -84,6 +84,8 @@ class ControlSolver(PolicySolver):
         of that depth. Otherwise fading terms join them, since a control rests on past moves, and
         the model's state does if the problem reads its channels."""
         payoff, is_open = job.payoff_as(ControlProblem), job.signature.depth is None
+        if is_open and payoff.memoryless and job.model.sufficient_state:
+            signature = signature.with_defaults(depth=0, with_state=True, fading=False)
         signature = signature.with_defaults(
             depth=DEFAULT_DEPTH, with_state=is_open and payoff.reads_channels, fading=is_open
         )

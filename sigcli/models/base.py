@@ -89,6 +89,11 @@ class Model(Source):
         """More functions of each step's noise with conditional mean zero, each (steps, paths)."""
         return []
 
+    def tempered_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
+        """Those that a control's bound takes. Where the noise has a heavy tail, they should grow no
+        faster than the innovations, since a square would overshoot any value there."""
+        return self.extra_innovations(batch, grid)
+
     def least_steps(self, horizon: float) -> int:
         """The coarsest grid that is accurate enough to be the default."""
         return 1

@@ -114,6 +114,21 @@ class Heston(TradedModel):
             shocks * orthogonal,
         ]
 
+    def tempered_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
+        """From the Laplace transform of the step's variance, on several scales."""
+        assert batch.innovations is not None
+        assert batch.normals is not None
+        (shocks, orthogonal), feedback = batch.innovations.unbind(1), self._feedback(grid)
+        expected = batch.channels[:, 1] * grid.dt
+        realised, normal = self._realised(expected, shocks, grid), batch.normals[:, 0]
+        terms = [orthogonal.abs() - (2 / math.pi * realised).sqrt()]
+        usual = float(_step_integrals(self, grid)[0].mean()) + 1e-30
+        for rate in (1 / (usual * size) for size in (0.5, 2, 8, 32)):
+            faded = torch.exp(-rate * realised)
+            exponent = 2 * rate / (1 + math.sqrt(1 + 2 * feedback**2 * rate))
+            terms += [faded - torch.exp(-exponent * expected[:-1]), faded * orthogonal]
+        return [*terms, faded * realised * (normal.square() - 1)]
+
     def transforms(self, horizons: NDArray[Any], level: int) -> list[Transform]:
         from sigcli.models.riccati import heston_variance, rough_variances
 

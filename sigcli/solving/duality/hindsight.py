@@ -47,8 +47,10 @@ class Hindsight(ABC):
     shift: float = 0.0
     footprint: int = 16
     """The numbers that `follow` holds for each path and step."""
+    updates: int = 400
     samples: int = 2**12
-    """The paths times steps of a minibatch, fewer where each is costly and says much."""
+    """The default descent, and the paths times steps of its minibatches. They suit what each
+    sample costs and says."""
     remedy: str = ""
     """What else than more training would narrow its gap."""
 
@@ -63,6 +65,9 @@ class Hindsight(ABC):
     def misses(self, course: Sample, forecast: Forecast) -> Tensor:
         """(size, steps, paths): by how much each quantity exceeds its forecast, once the penalties
         of the later steps have taken out their noise."""
+
+    def tune(self, course: Sample, forecast: Forecast) -> None:  # noqa: B027
+        """Choose how finely to solve, from a few training paths and the fitted forecast."""
 
     @abstractmethod
     def values(self, course: Sample, forecast: Forecast) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ on it. That is done on two grids, and their difference is subtracted from the fi
 
 import math
 from abc import abstractmethod
+from functools import cache, partial
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
@@ -27,13 +28,19 @@ AT_ONCE = 2**18
 
 class Mesh(NamedTuple):
     states: int
-    choices: tuple[int, int, int]
-    """For each control, where there are one, two or three."""
+    choices: int
+    """For each control."""
     reach: float
     """An open range of controls or of states is cut at this multiple of their typical size."""
 
 
-TRAINING, COARSE, FINE = Mesh(17, (7, 4, 3), 4), Mesh(30, (8, 5, 3), 24), Mesh(61, (17, 9, 6), 96)
+TRAINING = Mesh(17, 7, 4), Mesh(17, 4, 4), Mesh(9, 4, 4)
+FIRST = Mesh(41, 13, 96), Mesh(41, 8, 96), Mesh(21, 8, 96)
+"""For one, two and three controls."""
+MOST_ENTRIES = 2**12
+"""States times choices, past which a mesh is not refined."""
+SLACK, NEGLIGIBLE = 0.2, 1e-5
+"""It is refined while it costs the bound more than these shares of the gap and of the value."""
 SCOUTING = 5
 
 
@@ -66,6 +73,7 @@ class OneState(Hindsight):
         self._powers = [
             p for n in range(degree + 1) for p in combinations_with_replacement(factors, n)
         ]
+        self._training, self._mesh = TRAINING[controls - 1], FIRST[controls - 1]
         self.size = len(self._powers) * KNOTS
 
     @abstractmethod
@@ -90,11 +98,11 @@ class OneState(Hindsight):
         # A poor policy may leave the state at rest, so other controls must show its range.
         low, high = self._reachable(course, reach=1)
         self.spread = float(states.std() + (high - low).nan_to_num(0, 0, 0).median() / 8) + 1e-12
-        low, high = self._reachable(course, TRAINING.reach)
+        low, high = self._reachable(course, self._training.reach)
         ends = torch.stack([low.min(), high.max()]) - self.centre
         low, high = ends.clamp(-KNOT_REACH * self.spread, KNOT_REACH * self.spread) + self.centre
         self.knots = _spaced(low, high, self.centre, self.spread, KNOTS)
-        self._nodes = _spaced(low, high, self.centre, self.spread, TRAINING.states)
+        self._nodes = _spaced(low, high, self.centre, self.spread, self._training.states)
         self._set_probes()
         if self.aversion:
             nothing = states.new_zeros(self.size, *controls.shape[1:])
@@ -112,27 +120,48 @@ class OneState(Hindsight):
         _, aimed, later, following = self.stage(context, states.clamp(*self.knots[[0, -1]]), probes)
         asked = (following - aimed + knots).expand(steps, paths, KNOTS, -1).contiguous()
         nodes, charges = self._nodes.view(1, 1, -1), self._charged(means, surprises)
-        for part in _parts(steps, paths, TRAINING.states * self._count(TRAINING) ** self.controls):
+        for part in _parts(steps, paths, self._entries(self._training)):
             found = asked[:, part].flatten(2).contiguous()
-            self._least(context[:, :, part], nodes, charges[:, part], TRAINING, found)
+            self._least(context[:, :, part], nodes, charges[:, part], self._training, found)
             asked[:, part] = found.view(steps, -1, *asked.shape[2:])
         values = asked * (self.aversion * later).exp() if self.aversion else asked + later
         return (self.missed(values, means, surprises).flatten(2) @ self._differences).movedim(2, 0)
 
-    def values(self, course: Sample, forecast: Forecast) -> tuple[Tensor, Tensor]:
-        charges, context = self._charges(*forecast), course[2][..., None, None]
-        found = []
-        for mesh in (FINE, COARSE):
-            low, high = self._reachable(course, mesh.reach)
-            size, parts = mesh.states * self._count(mesh) ** self.controls, []
-            for part in _parts(*context.shape[1:3], size):
-                nodes = _spaced(low[:, part], high[:, part], self.centre, self.spread, mesh.states)
-                parts.append(self._least(context[:, :, part], nodes, charges[:, part], mesh))
-            found.append(torch.cat(parts))
-        return self._of_policy(course, charges), found[0] - (found[0] - found[1]).abs()
+    def tune(self, course: Sample, forecast: Forecast) -> None:
+        """Doubles the states or the choices, whichever costs the bound more."""
+        charges = self._charges(*forecast)
+        ours, solve = self._of_policy(course, charges), cache(partial(self._on, course, charges))
+        while 2 * self._entries(mesh := self._mesh) <= MOST_ENTRIES:
+            by_states, by_choices = (
+                float((solve(mesh) - solve(mesh._replace(**{axis: _halved(count)}))).abs().mean())
+                for axis, count in (("states", mesh.states), ("choices", mesh.choices))
+            )
+            enough = SLACK * (ours - solve(mesh)).mean() + NEGLIGIBLE * ours.abs().mean()
+            if not by_states + by_choices > enough:
+                return
+            if by_states > by_choices or self.controls > 1:
+                self._mesh = mesh._replace(states=2 * mesh.states)
+            else:
+                self._mesh = mesh._replace(choices=2 * mesh.choices)
 
-    def _count(self, mesh: Mesh) -> int:
-        return mesh.choices[self.controls - 1]
+    def values(self, course: Sample, forecast: Forecast) -> tuple[Tensor, Tensor]:
+        charges, mesh = self._charges(*forecast), self._mesh
+        coarse = Mesh(_halved(mesh.states), _halved(mesh.choices), mesh.reach / 4)
+        least = self._on(course, charges, mesh)
+        slack = (least - self._on(course, charges, coarse)).abs()
+        return self._of_policy(course, charges), least - slack
+
+    def _on(self, course: Sample, charges: Tensor, mesh: Mesh) -> Tensor:
+        """Each path's least value on a mesh over the states that it can reach."""
+        context, found = course[2][..., None, None], []
+        low, high = self._reachable(course, mesh.reach)
+        for part in _parts(*context.shape[1:3], self._entries(mesh)):
+            nodes = _spaced(low[:, part], high[:, part], self.centre, self.spread, mesh.states)
+            found.append(self._least(context[:, :, part], nodes, charges[:, part], mesh))
+        return torch.cat(found)
+
+    def _entries(self, mesh: Mesh) -> int:
+        return int(mesh.states * mesh.choices**self.controls)
 
     def _set_probes(self) -> None:
         """The controls at which the polynomial is fitted, and the maps to and from the quantities:
@@ -213,7 +242,7 @@ class OneState(Hindsight):
         mesh: Mesh,
         asked: Tensor | None = None,
     ) -> Tensor:
-        count, states = self._count(mesh), (nodes[:-1] if len(nodes) > 1 else nodes)[..., None]
+        count, states = mesh.choices, (nodes[:-1] if len(nodes) > 1 else nodes)[..., None]
         choices = self._choices(context, states, count, mesh.reach)
         return self._solved(context, nodes, choices, charges, count, asked)
 
@@ -248,9 +277,17 @@ class OneState(Hindsight):
         longest = max(KNOTS, *shape[2:])
         work = final.new_empty(3, longest), final.new_empty(1 + len(self._powers), longest, 5)
         recursion.compiled()(
-            *(t.numpy() for t in tables), bool(self.aversion), count, *(t.numpy() for t in (final, asked, *work))
+            *(t.numpy() for t in tables),
+            bool(self.aversion),
+            count,
+            *(t.numpy() for t in (final, asked, *work)),
         )
         return final[:, 0]
+
+
+def _halved(count: int) -> int:
+    """At least twice the spacing, with few points in common."""
+    return count // 2
 
 
 def _parts(steps: int, paths: int, size: int) -> list[slice]:

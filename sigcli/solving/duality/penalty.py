@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from sigcli.core.batch import Batch
-from sigcli.core.linalg import gram, inverse_root, sum_of_products
+from sigcli.core.linalg import gram, whitening
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.base import network_inputs, standard_clock
@@ -28,12 +28,13 @@ from sigcli.solving.scaling import Scaler
 from sigcli.solving.setup import Setup
 
 NETWORK = MLP(width=64, layers=2)
-LEARNING_RATE, OPTIMISER = 0.01, OptimiserSettings(momentum=0.9, memory=0.97)
+LEARNING_RATE, OPTIMISER = 0.025, OptimiserSettings(momentum=0.9, memory=0.97)
 PILOT = 2**15
 """Paths times steps."""
+LEAST_PATHS = 16
 USUAL_OUTPUTS, MOST_OUTPUTS = 2**10, 2**15
 """Terms beyond the innovations are taken only up to the first."""
-FIRST_FITS = 5
+FIRST_FITS, CLEAR = 5, 5.0
 TAIL = 3.0
 """Features are compressed beyond so many deviations, where a network has seen too little."""
 OUTLIER = 8.0
@@ -60,7 +61,7 @@ class Penalty(nn.Module):
         self.start = torch.zeros(1 + len(terms), hindsight.size, steps, dtype=torch.float64)
         self.scales = torch.zeros(2, hindsight.size, 1, 1)
         """Of the network's means, and of its coefficients."""
-        self.mixing = _whitening(terms)
+        self.mixing = _decorrelating(terms)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(setup.seed)
             self.network = NETWORK.build(
@@ -83,12 +84,17 @@ class Penalty(nn.Module):
         return Forecast(means + further.means, surprises + further.surprises)
 
     def fit(self, progress: Progress) -> None:
-        if not self.updates:
-            return
-        self._fit_start()
+        if self.updates:
+            self._fit_start()
+            self._descend(progress)
+        inputs, terms, *course = (part[..., :LEAST_PATHS] for part in self._pilot)
+        with torch.no_grad():
+            self.hindsight.tune(tuple(course), self(inputs, terms))
+
+    def _descend(self, progress: Progress) -> None:
         sampler, hindsight = self.setup.sampler, self.hindsight
         samples = int(hindsight.samples * min(USUAL_OUTPUTS / self.start[..., 0].numel(), 1))
-        paths = Training.paths_for(samples, self.setup.grid.steps)
+        paths = max(Training.paths_for(samples, self.setup.grid.steps), LEAST_PATHS)
         training = Training(self.updates, LEARNING_RATE, paths, OPTIMISER, validations=1)
 
         def epoch() -> Iterator[Sample]:
@@ -137,10 +143,15 @@ class Penalty(nn.Module):
         curves = torch.cat([elapsed**0, self.clock, elapsed**2, elapsed**3], 1).T.double()
         regressors = torch.cat([torch.ones_like(terms[:1]), terms])[:, None] * curves[..., None]
         regressors = regressors.flatten(0, 1).flatten(1)
-        root = inverse_root(gram(regressors), 1e-9)
+        root = whitening(gram(regressors), 1e-9)
+        white = root @ regressors
         for _ in range(FIRST_FITS):
             misses = self._misses(tuple(course), self._first(terms))
-            slopes = sum_of_products(misses.flatten(1), regressors) @ root @ root.T
+            slopes = misses.flatten(1) @ white.T
+            # Few paths would give terms with heavy tails wild slopes, unless these must show clearly.
+            errors = (misses.flatten(1).square() @ white.square().T).sqrt()
+            errors[:, : len(curves)] = 0
+            slopes = (slopes * (slopes.abs() > CLEAR * errors)) @ root
             self.start += (slopes.unflatten(1, (-1, len(curves))) @ curves).transpose(0, 1)
         misses = self._misses(tuple(course), self._first(terms))
         self.scales[:] = _sizes(misses)
@@ -155,7 +166,7 @@ def _sizes(misses: Tensor) -> Tensor:
     return sizes + 1e-7 * sizes.max() + 1e-30
 
 
-def _whitening(terms: Tensor) -> Tensor:
+def _decorrelating(terms: Tensor) -> Tensor:
     moments = gram(terms.flatten(1)) / terms[0].numel()
     sizes = (moments.diagonal() + 1e-60).sqrt()
     values, vectors = torch.linalg.eigh(moments / sizes / sizes[:, None])

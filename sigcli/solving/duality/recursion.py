@@ -38,11 +38,14 @@ def _milder(left: float, right: float) -> float:
 @inline
 def _fit(points: Array, values: Array, pieces: Array, is_linear: bool) -> None:
     """Each cell's parabola. It `is_linear` in the values, or else it does not overshoot at kinks."""
-    count, right = len(points), 0.0
+    count, left, right = len(points), 0.0, 0.0
+    if count > 3:
+        left, right = _bend(points, values, 0, 1), _bend(points, values, 1, 1)
     for cell in range(max(count - 1, 1)):
-        left, end = right, min(cell + 1, count - 1)
-        right = _bend(points, values, cell, 1) if cell + 2 < count else left
-        left, width = left if cell else right, points[end] - points[cell]
+        if 1 < cell < count - 2:
+            left, right = right, _bend(points, values, cell, 1)
+        end = min(cell + 1, count - 1)
+        width = points[end] - points[cell]
         piece = pieces[cell]
         piece[0], piece[1], piece[2] = points[cell], points[end], values[cell]
         piece[3] = (values[end] - values[cell]) / width if width > 0 else 0.0
@@ -74,8 +77,11 @@ def _dip(points: Array, totals: Array, best: int, stride: int, count: int) -> fl
     place, deepest = best // stride % count, 0.0
     for cell in range(max(place - 1, 0), min(place + 1, count - 1)):
         first = best + (cell - place) * stride
-        left = _bend(points, totals, first - stride * (cell > 0), stride)
-        right = _bend(points, totals, first - stride * (cell == count - 2), stride)
+        inner = first + (min(max(cell, 1), count - 3) - cell) * stride
+        left, right = (
+            _bend(points, totals, inner - stride, stride),
+            _bend(points, totals, inner, stride),
+        )
         bend = _milder(left, right) * (points[first + stride] - points[first]) ** 2
         rise = abs(totals[first + stride] - totals[first])
         if bend > rise:
@@ -130,7 +136,7 @@ def _solve(
                     best = choice if totals[choice] < least else best
                     least = totals[choice] if totals[choice] < least else least
                 stride = 1
-                for axis in range(len(controls) - 1 if count > 2 else -1, -1, -1):
+                for axis in range(len(controls) - 1 if count > 3 else -1, -1, -1):
                     least -= _dip(controls[axis, step, path, node], totals, best, stride, count)
                     stride *= count
                 values[node] = least

@@ -15,7 +15,7 @@ from sigcli.solving.rule import ModuleT, PayoffT, Rule
 from sigcli.solving.scoring import Evaluation
 from sigcli.solving.setup import Setup
 
-UPDATES, PATHS_PER_UPDATE = 400, 2
+PATHS_PER_UPDATE = 2
 """A job with very few training paths is meant to be quick, and gets fewer updates."""
 
 
@@ -38,12 +38,6 @@ class BoundedRule(Rule[PayoffT, ModuleT]):
     def has_exact_optimum(self) -> bool:
         return False
 
-    @property
-    def penalty_updates(self) -> int:
-        if (stated := self._key("penalty_updates")) is not None:
-            return int(stated)
-        return min(UPDATES, self.setup.paths.count(Stream.TRAIN) // PATHS_PER_UPDATE)
-
     def inner_problem(self) -> Hindsight | str:
         setup = self.setup
         if not isinstance(setup.model, Model) or not (sources := setup.sampler.example().sources):
@@ -61,7 +55,9 @@ class BoundedRule(Rule[PayoffT, ModuleT]):
             rule = self.under(self.setup.on_cpu())
             if isinstance(hindsight := rule.inner_problem(), str):
                 return hindsight
-            self._dual = Dual(Penalty(rule.setup, hindsight, self.penalty_updates))
+            usual = min(hindsight.updates, self.setup.training_paths // PATHS_PER_UPDATE)
+            updates = usual if (stated := self._key("penalty_updates")) is None else stated
+            self._dual = Dual(Penalty(rule.setup, hindsight, updates))
             self._dual.penalty.fit(progress)
         return self._dual
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from sigcli.core.errors import InputError
 from sigcli.core.noise import Stream
-from sigcli.core.progress import Progress
+from sigcli.core.progress import Progress, silent
 from sigcli.core.settings import within
 from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.training import LearningCurve
@@ -85,7 +85,7 @@ class PolicySolver(Solver):
         setup, job = rule.setup, rule.setup.job
         assert job
         if self.penalty_updates is None:
-            job = with_solver(job, penalty_updates=GROWTH * rule.penalty_updates)
+            job = with_solver(job, penalty_updates=GROWTH * rule.dual(silent).penalty.updates)
         if isinstance(network := setup.approximator, Network):
             if getattr(stated.approximator, "updates", None) is None and network.updates:
                 network = network.model_copy(update={"updates": GROWTH * network.updates})
