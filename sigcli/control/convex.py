@@ -79,7 +79,7 @@ class Convex(Hindsight):
 
     def prepare(self, course: Sample) -> None:
         course = Course(*course)
-        self.shift = float(course.cost.mean())
+        self.shift = float(course.cost.mean()) if self.aversion else 0.0
         self.scale = self.policy.typical_size(course.controls)[:, None, None]
 
     def misses(self, course: Sample, forecast: Forecast) -> Tensor:

@@ -85,5 +85,8 @@ class StepVariate:
     def follow(self, noise: Tensor, gradient: Tensor) -> Tensor:
         """As `GradientVariate.follow`. All steps share the slopes."""
         rest = gradient - self._slopes @ noise
-        self._slopes += (rest @ noise.mT).mean(0) @ self._inverse * (STEP_RATE / noise.shape[2])
+        white = self._inverse @ noise
+        # A minibatch with a rare jump must not overshoot.
+        size = (white * noise).sum().clamp(min=noise.numel()) / noise.shape[1]
+        self._slopes += STEP_RATE * (rest @ white.mT).sum(0) / size
         return rest

@@ -25,6 +25,7 @@ class Shares(Hindsight):
     def __init__(self, payoff: Portfolio, policy: Policy) -> None:
         self.payoff, self.policy, self.aversion = payoff, policy, payoff.risk_aversion - 1
         assets, (low, high) = policy.dynamics.controls, payoff.control_ends
+        self.trust = 1.0 if self.aversion > 0 else None
         self.size, self.footprint = 1 + assets, 16 * (1 + assets)
         spare = high - assets * low - (high - low) * torch.arange(assets, dtype=torch.float64)
         self._fills = spare.clamp(max=high - low)[spare > 0, None]
@@ -46,49 +47,45 @@ class Shares(Hindsight):
         pass
 
     def misses(self, course: Sample, forecast: Forecast) -> Tensor:
-        (returns, shares, _), (means, surprises) = course, forecast
-        unit, growth = self.unit(means[0]), _growth(returns, shares)
-        values = self._of_policy(course, unit * surprises[0])[:-1] + unit * surprises[0]
-        slopes = -(self.aversion * values / unit if self.aversion else 1) / growth * returns
-        level = self.missed(values, means[0], surprises[0])
-        return torch.cat([level[None], slopes - means[1:] - surprises[1:]])
+        (returns, shares, final), (means, surprises) = course, forecast
+        growth, level = _growth(returns, shares), surprises[0]
+        if self.aversion:
+            # The errors of costs add up over the steps, where those of values would multiply.
+            level = (self.aversion * level).clamp(min=-0.5).log1p() / self.aversion
+            final = (self.aversion * final).log() / self.aversion
+        missed = final - (growth.log() + level).flip(0).cumsum(0).flip(0) - means[0]
+        slopes = -self.unit(missed + level) / growth * returns
+        return torch.cat([missed[None], slopes - means[1:] - surprises[1:]])
 
     def values(self, course: Sample, forecast: Forecast) -> tuple[Tensor, Tensor]:
-        returns, shares, least = course
+        returns, shares, ours = course
+        least, growth = ours, _growth(returns, shares)
         charges = forecast.surprises * self.unit(forecast.means[0])
-        fixed = charges[0] - (charges[1:] * shares).sum(0)
+        trust = self.trust or 1
+        fixed = charges[0] - trust * (charges[1:] * shares).sum(0)
+        bases = 1 + (1 - trust) * (returns * shares).sum(0)
         for step in reversed(range(returns.shape[1])):
-            least = self._least(least, returns[:, step], charges[1:, step]) - fixed[step]
-        return self._of_policy(course, charges[0])[0], least
+            scaled = trust * returns[:, step], trust * charges[1:, step]
+            least = self._least(least, bases[step], *scaled) - fixed[step]
+            ours = self._grown(ours, growth[step]) - charges[0, step]
+        return ours, least
 
     def _grown(self, value: Tensor, growth: Tensor) -> Tensor:
         return value * growth**-self.aversion if self.aversion else value - growth.log()
 
-    def _of_policy(self, course: Sample, charges: Tensor) -> Tensor:
-        """(steps + 1, paths): the penalised value from each step on, for a wealth of 1 there."""
-        logs, final = (
-            torch.nn.functional.pad(_growth(*course[:2]).log().cumsum(0), (0, 0, 1, 0)),
-            course[2],
-        )
-        wealth = logs.exp()
-        weights = wealth**-self.aversion
-        later = torch.nn.functional.pad(
-            (weights[:-1] * charges).flip(0).cumsum(0).flip(0), (0, 0, 0, 1)
-        )
-        return self._grown(final, wealth[-1] / wealth) - later / weights
-
     def _cheapest(self, prices: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
-        """The least price of any shares, and their growth."""
+        """The least price of any shares, and their return."""
         low = self.payoff.control_ends[0]
         best, assets = prices.topk(len(self._fills), 0, largest=False)
         amounts = self._fills * (best < 0)
         gains = low * returns.sum(0) + (amounts * returns.gather(0, assets)).sum(0)
-        return low * prices.sum(0) + (amounts * best).sum(0), 1 + gains
+        return low * prices.sum(0) + (amounts * best).sum(0), gains
 
-    def _least(self, value: Tensor, returns: Tensor, charges: Tensor) -> Tensor:
+    def _least(self, value: Tensor, base: Tensor, returns: Tensor, charges: Tensor) -> Tensor:
         """The value lies above its tangent at any growth, and a tangent is linear in the shares.
         The highest such bound is at the growth that its own cheapest shares have."""
-        low, high = (self._cheapest(sign * returns, returns)[1].clamp(min=RUIN) for sign in (1, -1))
+        ends = (base + self._cheapest(sign * returns, returns)[1] for sign in (1, -1))
+        low, high = (end.clamp(min=RUIN) for end in ends)
         # This holds also where a poor penalty has left a value whose sign makes it concave.
         least = self._grown(value, low).minimum(self._grown(value, high))
         least = least + self._cheapest(-charges, returns)[0]
@@ -96,10 +93,11 @@ class Shares(Hindsight):
         for _ in range(BISECTIONS):
             growth = (low + high) / 2
             slope = -weight * growth ** (-self.aversion - 1)
-            price, reached = self._cheapest(slope * returns - charges, returns)
-            tangent = self._grown(value, growth) + slope * (1 - growth) + price
+            price, gains = self._cheapest(slope * returns - charges, returns)
+            tangent = self._grown(value, growth) + slope * (base - growth) + price
             least = least.maximum(tangent).where(weight > 0, least)
-            low, high = growth.where(reached > growth, low), high.where(reached > growth, growth)
+            is_above = base + gains > growth
+            low, high = growth.where(is_above, low), high.where(is_above, growth)
         return least
 
 

@@ -64,7 +64,7 @@ def train(
     module: nn.Module,
     epoch: Callable[[], Iterable[Sample]],
     loss: Callable[..., Tensor] | Gradient,
-    validate: Callable[[], Tensor],
+    validate: Callable[[], Tensor] | None,
     training: Training,
     progress: Progress,
     scale: float = 0.0,
@@ -72,7 +72,7 @@ def train(
     """Minimise `loss(*minibatch)`, and leave `module` in its last state that validated well.
 
     `epoch()` streams the training set, and `validate()` scores each validation path, lower being
-    better. `loss` must not wait for the device. `scale` is a typical size of a score, since the
+    better. Without it, the last state stays. `loss` must not wait for the device. `scale` is a typical size of a score, since the
     first may be 0.
 
     The early stop is chosen in hindsight. While the learning rate is high the score wanders, and
@@ -103,7 +103,7 @@ def train(
             if update % training.optimiser.refresh_every == 0 or update in (2, 5, 10, 20):
                 optimizer.refresh()
                 progress("training", update / training.updates)
-        if (
+        if validate is None or (
             update % math.ceil(training.updates / training.validations)
             and update < training.updates
         ):
@@ -114,7 +114,8 @@ def train(
         _check_convergence(curve, training, scale)
         if kept is None or not _clearly_positive(scores - kept):
             kept, kept_state = scores, copy.deepcopy(module.state_dict())
-    module.load_state_dict(kept_state)
+    if kept is not None:
+        module.load_state_dict(kept_state)
     return curve
 
 

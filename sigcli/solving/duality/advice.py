@@ -18,7 +18,7 @@ def advice(setup: Setup[Any], estimates: dict[str, Estimate], remedies: list[str
         key: getattr(setup, key) for key in ("accuracy", "target_gap") if getattr(setup, key)
     }
     remedies = [*filter(None, remedies), "raise solver.penalty_updates"]
-    remedy = ", or ".join(remedies if targets else [f"set accuracy={WIDE / 4:.1%}", *remedies][:3])
+    remedy = ", or ".join(remedies if targets else [f"set accuracy={WIDE / 2:.0%}", *remedies])
     if targets:
         missed = (f"{key}={target:g}" for key, target in targets.items() if gap > target * size)
         return [f"{target} was not reached: {found}; {remedy}" for target in missed]

@@ -19,6 +19,7 @@ from sigcli.solving.setup import Setup
 MINIBATCHES, LEAST_PATHS, MOST_PATHS = 32, 256, 2048
 """A path's gap varies about as much as its mean, so few paths suffice."""
 SHARED = 2**15
+STEADY, LEAST_TRUST = 0.25, 0.01
 OFF_CENTRE = 6
 """Standard errors by which a penalty that has mean zero never moves the policy's cost."""
 
@@ -30,6 +31,10 @@ class Gap:
     gap: Estimate
     policy: Estimate
     """The policy's cost less its penalty, which has the same mean and far less noise."""
+
+    @property
+    def highest(self) -> float:
+        return self.gap.value + 2 * self.gap.stderr
 
 
 @dataclass(frozen=True)
@@ -47,18 +52,32 @@ class Dual:
         usual = MINIBATCHES * self.penalty.hindsight.samples // self.setup.grid.steps
         return min(max(usual, LEAST_PATHS), MOST_PATHS, self.setup.paths.count(Stream.TEST))
 
-    @torch.no_grad()
     def measure(self, stream: Stream, progress: Progress, after: int = 0) -> Gap | None:
-        """On the stream's paths that come `after` so many. None if the bound is not finite."""
+        """On the stream's paths that come `after` so many. None if the bound is not finite.
+
+        The trust shrinks for as long as a few paths decide the gap, and shrinking narrows it.
+        """
+        hindsight, best = self.penalty.hindsight, None
+        while True:
+            found = self._measure(stream, progress, after)
+            if best and (not found or found.highest > best.highest):
+                return best
+            is_steady = found and found.gap.stderr <= STEADY * found.gap.value
+            if is_steady or not hindsight.trust or hindsight.trust < LEAST_TRUST:
+                return found
+            best, hindsight.trust = found, hindsight.trust / (2 if found else 4)
+
+    @torch.no_grad()
+    def _measure(self, stream: Stream, progress: Progress, after: int) -> Gap | None:
         penalty, sampler, hindsight = self.penalty, self.setup.sampler, self.penalty.hindsight
 
         def values(batch: Batch) -> Samples:
             inputs, terms, *course = penalty.observe(batch)
-            ours, least = hindsight.values(tuple(course), penalty(inputs, terms))
+            ours, least = hindsight.values(tuple(course), penalty.forecast(inputs, terms))
             return {"ours": ours, "least": least.minimum(ours)}
 
         first = math.ceil(after / BLOCK_PATHS["cpu"]) * BLOCK_PATHS["cpu"]
-        footprint = hindsight.footprint + penalty.start[..., 0].numel() // 8
+        footprint = hindsight.footprint + penalty.outputs // 8
         size = max(min(SHARED // self.setup.grid.steps, self.paths // 2), 64)
         batches = sampler.batches(stream, footprint, range(first, first + self.paths))
         pieces = (piece for batch in batches for piece in batch.split(size))
@@ -75,11 +94,11 @@ class Dual:
         if not (gaps := found["ours"] - found["least"]).square().sum().isfinite():
             return None
         tally = Tally(torch.finfo(torch.float32).eps)
-        tally.add({"gap": gaps, "policy": found["ours"]})
+        tally.add({"gap": gaps / (hindsight.trust or 1), "policy": found["ours"]})
         return Gap(**tally.estimates())
 
 
-def with_gap(found: Evaluation, gap: Gap | None) -> Evaluation | str:
+def with_gap(found: Evaluation, gap: Gap | None, is_mean: bool) -> Evaluation | str:
     """With `bound` and `gap`, or the reason why there are none. The gap's paths are others than
     those of `found`, and sharpen its cost or risk."""
     if gap is None:
@@ -97,7 +116,7 @@ def with_gap(found: Evaluation, gap: Gap | None) -> Evaluation | str:
     cost = Estimate(value, math.sqrt(weight) * hedged.stderr if noise else 0.0)
     # The two may be correlated, by as much as the gap's paths weigh in the cost.
     error = math.hypot((1 - weight) * plain.stderr, weight * hedged.stderr + gap.gap.stderr)
-    sharpened = {key: cost for key, estimate in found.estimates.items() if estimate == plain}
+    sharpened = dict.fromkeys([name, "cost"] if is_mean else [name], cost)
     bound = Estimate(value - gap.gap.value, error)
     own = found.quantities[name]
     quantities = {

@@ -1,6 +1,8 @@
 """The inner problem of the bound: the least penalised cost on a path that is known in advance."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -10,8 +12,6 @@ from sigcli.core.batch import Batch
 from sigcli.core.traits import behaves_as
 from sigcli.solving.approximators.training import Sample
 from sigcli.solving.objectives import Entropic, Objective
-
-LEAST_RATIO = 0.05
 
 
 class Followed(NamedTuple):
@@ -38,7 +38,7 @@ class Hindsight(ABC):
     """It names `size` quantities for each step, such as the value in each of some states. Its
     penalty is linear in their surprises, with weights that are known when the control is chosen.
 
-    Its values are costs, or with an `aversion` a, exp(a · (cost − `shift`)) / a. So the least
+    Its values are costs less `shift`, or with an `aversion` a, exp(a · (cost − `shift`)) / a. So the least
     mean value is the least mean cost, or the least entropic risk.
     """
 
@@ -47,10 +47,17 @@ class Hindsight(ABC):
     shift: float = 0.0
     footprint: int = 16
     """The numbers that `follow` holds for each path and step."""
+    starts_neutral: bool = False
+    """Whether its quantities are nearly those without aversion, and should be fitted so at first."""
     updates: int = 400
     samples: int = 2**12
     """The default descent, and the paths times steps of its minibatches. They suit what each
     sample costs and says."""
+    trust: float | None = None
+    """With an aversion, whoever knows that a forecast will prove too high gains by first losing
+    money, and that gain compounds. A convex problem can prevent it: its `values` then let controls
+    go only this share of the way from the policy to any other, and the gap is at most theirs over
+    this share. None says that it cannot."""
     remedy: str = ""
     """What else than more training would narrow its gap."""
 
@@ -73,21 +80,23 @@ class Hindsight(ABC):
     def values(self, course: Sample, forecast: Forecast) -> tuple[Tensor, Tensor]:
         """On each path, the policy's penalised value, and one that no control is below."""
 
+    @contextmanager
+    def neutral(self) -> Iterator[None]:
+        """As if it had no aversion."""
+        aversion, self.aversion = self.aversion, 0.0
+        try:
+            yield
+        finally:
+            self.aversion = aversion
+
     def valued(self, costs: Tensor) -> Tensor:
         if not self.aversion:
-            return costs
+            return costs - self.shift
         return torch.exp(self.aversion * (costs - self.shift)) / self.aversion
 
     def unit(self, means: Tensor) -> Tensor | float:
         """What a unit of cost adds to a value, where the cost to come has these means."""
         return (self.aversion * means).clamp(-200, 200).exp() if self.aversion else 1.0
-
-    def missed(self, values: Tensor, means: Tensor, surprises: Tensor) -> Tensor:
-        """In units of cost, by how much values exceed a forecast of the cost to come."""
-        if not self.aversion:
-            return values - means - surprises
-        ratios = self.aversion * (values / self.unit(means) - surprises)
-        return ratios.clamp(min=LEAST_RATIO).log() / self.aversion
 
 
 def aversion_of(objective: Objective | None) -> float | str:

@@ -19,9 +19,10 @@ from sigcli.solving.duality import recursion
 from sigcli.solving.duality.hindsight import Forecast, Hindsight
 
 MOST_CONTROLS = 3
-KNOTS = 15
-KNOT_REACH = 5.0
-"""In spreads of the state. Beyond it, the penalty stays as it is."""
+KNOTS = 17
+NEAR, FAR = 8.0, 24.0
+"""In spreads of the state: the knots reach as far as it can, if that is not `FAR`, and else `NEAR`.
+Beyond them, the penalty goes on in a straight line."""
 AT_ONCE = 2**18
 """Entries of a table, which then stays in the cache."""
 
@@ -34,7 +35,7 @@ class Mesh(NamedTuple):
     """An open range of controls or of states is cut at this multiple of their typical size."""
 
 
-TRAINING = Mesh(17, 7, 4), Mesh(17, 4, 4), Mesh(9, 4, 4)
+TRAINING = Mesh(KNOTS, 7, 4), Mesh(KNOTS, 4, 4), Mesh(9, 4, 4)
 FIRST = Mesh(41, 13, 96), Mesh(41, 8, 96), Mesh(21, 8, 96)
 """For one, two and three controls."""
 MOST_ENTRIES = 2**12
@@ -42,6 +43,8 @@ MOST_ENTRIES = 2**12
 SLACK, NEGLIGIBLE = 0.2, 1e-5
 """It is refined while it costs the bound more than these shares of the gap and of the value."""
 SCOUTING = 5
+LEAST_RATIO = 0.1
+"""In a fit, no value counts as less than this share of its forecast."""
 
 
 class Stage(NamedTuple):
@@ -62,13 +65,14 @@ class OneState(Hindsight):
     and a (rows, steps, paths) context. Methods get the context with two further axes, for the
     states and the controls that they are asked about, and may rely on broadcasting."""
 
-    footprint, samples = 64, 2**11
+    footprint, updates, samples = 64, 560, 2**11
 
     def __init__(
         self, controls: int, bounds: tuple[float, float], degree: int, aversion: float
     ) -> None:
         """Beside the aimed state, the penalty is a polynomial of this `degree` in the control."""
         self.controls, self.bounds, self.aversion = controls, bounds, aversion
+        self.starts_neutral = bool(aversion)
         factors = range(controls)
         self._powers = [
             p for n in range(degree + 1) for p in combinations_with_replacement(factors, n)
@@ -97,18 +101,19 @@ class OneState(Hindsight):
         self.centre, self.spread = float(states.mean()), math.inf
         # A poor policy may leave the state at rest, so other controls must show its range.
         low, high = self._reachable(course, reach=1)
-        self.spread = float(states.std() + (high - low).nan_to_num(0, 0, 0).median() / 8) + 1e-12
+        self.spread = float(states.std().maximum((high - low).nan_to_num(0).median() / 24)) + 1e-12
         low, high = self._reachable(course, self._training.reach)
         ends = torch.stack([low.min(), high.max()]) - self.centre
-        low, high = ends.clamp(-KNOT_REACH * self.spread, KNOT_REACH * self.spread) + self.centre
+        low, high = self.centre + ends.where(
+            ends.abs() <= FAR * self.spread, NEAR * self.spread * ends.sign()
+        )
         self.knots = _spaced(low, high, self.centre, self.spread, KNOTS)
         self._nodes = _spaced(low, high, self.centre, self.spread, self._training.states)
         self._set_probes()
         if self.aversion:
             nothing = states.new_zeros(self.size, *controls.shape[1:])
-            aversion, self.aversion = self.aversion, 0.0
-            self.shift = float(self._of_policy(course, self._charges(nothing, nothing)).mean())
-            self.aversion = aversion
+            with self.neutral():
+                self.shift = float(self._of_policy(course, self._charges(nothing, nothing)).mean())
 
     def misses(self, course: Sample, forecast: Forecast) -> Tensor:
         context = course[2][..., None, None]
@@ -119,13 +124,16 @@ class OneState(Hindsight):
         states = 2 * knots - self.stage(context, knots, probes).aimed
         _, aimed, later, following = self.stage(context, states.clamp(*self.knots[[0, -1]]), probes)
         asked = (following - aimed + knots).expand(steps, paths, KNOTS, -1).contiguous()
-        nodes, charges = self._nodes.view(1, 1, -1), self._charged(means, surprises)
+        nodes, charges = self._nodes.view(1, 1, -1), self._charges(*forecast)
         for part in _parts(steps, paths, self._entries(self._training)):
-            found = asked[:, part].flatten(2).contiguous()
+            found = asked[:, part].flatten(2)
             self._least(context[:, :, part], nodes, charges[:, part], self._training, found)
-            asked[:, part] = found.view(steps, -1, *asked.shape[2:])
-        values = asked * (self.aversion * later).exp() if self.aversion else asked + later
-        return (self.missed(values, means, surprises).flatten(2) @ self._differences).movedim(2, 0)
+        if self.aversion:
+            ratios = asked * self.unit(later - means) - surprises
+            misses = (self.aversion * ratios).clamp_(min=LEAST_RATIO).log_() / self.aversion
+        else:
+            misses = asked + later - means - surprises
+        return (misses.flatten(2) @ self._differences).movedim(2, 0)
 
     def tune(self, course: Sample, forecast: Forecast) -> None:
         """Doubles the states or the choices, whichever costs the bound more."""
@@ -194,11 +202,9 @@ class OneState(Hindsight):
         return (quantities.movedim(0, 2) @ self._sums).unflatten(2, (KNOTS, -1))
 
     def _charges(self, means: Tensor, surprises: Tensor) -> Tensor:
-        return self._charged(self._at_knots(means), self._at_knots(surprises))
-
-    def _charged(self, means: Tensor, surprises: Tensor) -> Tensor:
         """(steps, paths, powers, knots): the penalty's polynomial at each knot."""
-        return ((surprises * self.unit(means)) @ self._polynomials).mT
+        charges = self._at_knots(surprises) * self.unit(self._at_knots(means))
+        return (charges @ self._polynomials).mT
 
     def _choices(self, context: Tensor, states: Tensor, count: int, reach: float) -> Tensor:
         """(controls, steps, paths, states, choices), with 0 among them if it is allowed, since
@@ -218,7 +224,7 @@ class OneState(Hindsight):
 
     def _reachable(self, course: Sample, reach: float) -> tuple[Tensor, Tensor]:
         """The least and the greatest (steps + 1, paths) state that any control leads to."""
-        ends, far = [(course[0][0], course[0][0])], max(reach, KNOT_REACH) * self.spread
+        ends, far = [(course[0][0], course[0][0])], max(reach, 2 * FAR) * self.spread
         shares = torch.linspace(0, 1, SCOUTING, dtype=torch.float64)[:, None]
         for step, context in enumerate(course[2][..., None, None].split(1, 1), start=1):
             states = torch.lerp(*(end[None, :, None, None] for end in ends[-1]), shares)
@@ -255,34 +261,25 @@ class OneState(Hindsight):
         count: int,
         asked: Tensor | None = None,
     ) -> Tensor:
-        """The value at the first node of the start. `nodes` may have one row for all times."""
+        """The value at the first node of the start. `nodes` may have one row for all times. Any
+        (steps, paths, count) states that are `asked` about are turned into their values."""
         steps, paths = context.shape[1:3]
         states = (nodes[:-1] if len(nodes) > 1 else nodes)[..., None]
         known, aimed, later, following = self.stage(context, states, choices)
         if self.aversion:
             known, later = (self.aversion * known).exp_(), (self.aversion * later).exp_()
         shape = steps, paths, nodes.shape[2], choices.shape[4]
-        final = self.valued(self.terminal(context[:, -1:], nodes[-1:, ..., None]))
-        final = final.expand(1, *shape[1:3], 1)[0, ..., 0].clone(
-            memory_format=torch.contiguous_format
-        )
-        tables = (
+        values = known.new_empty(1, *shape[1:3], 1)
+        values[:] = self.valued(self.terminal(context[:, -1:], nodes[-1:, ..., None]))
+        tables = recursion.Tables(
             nodes.expand(steps + 1, *shape[1:3]),
             *(part.expand(-1, *shape) for part in (choices, self._shapes(choices))),
             *(part.expand(shape) for part in (known, aimed, later, following)),
-            self.knots,
             charges,
+            known.new_empty(steps, paths, 0) if asked is None else asked,
         )
-        asked = final.new_empty(steps, paths, 0) if asked is None else asked
-        longest = max(KNOTS, *shape[2:])
-        work = final.new_empty(3, longest), final.new_empty(1 + len(self._powers), longest, 5)
-        recursion.compiled()(
-            *(t.numpy() for t in tables),
-            bool(self.aversion),
-            count,
-            *(t.numpy() for t in (final, asked, *work)),
-        )
-        return final[:, 0]
+        recursion.solve(tables, self.knots, bool(self.aversion), count, values[0, ..., 0])
+        return values[0, :, 0, 0]
 
 
 def _halved(count: int) -> int:

@@ -5,7 +5,9 @@ what is known at the step's start. The penalties of the later steps are taken ou
 its noise falls as the fit improves.
 """
 
+import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +17,7 @@ from torch import Tensor, nn
 from sigcli.core.batch import Batch
 from sigcli.core.linalg import gram, whitening
 from sigcli.core.noise import Stream
-from sigcli.core.progress import Progress
+from sigcli.core.progress import Progress, silent
 from sigcli.solving.approximators.base import network_inputs, standard_clock
 from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.soap import OptimiserSettings
@@ -28,13 +30,14 @@ from sigcli.solving.scaling import Scaler
 from sigcli.solving.setup import Setup
 
 NETWORK = MLP(width=64, layers=2)
-LEARNING_RATE, OPTIMISER = 0.025, OptimiserSettings(momentum=0.9, memory=0.97)
-PILOT = 2**15
-"""Paths times steps."""
-LEAST_PATHS = 16
+LEARNING_RATE, OPTIMISER = 0.015, OptimiserSettings(momentum=0.9, memory=0.97)
+STAGES = 0.3, 0.7
+"""The share of the updates that each network gets."""
+PILOT, LEAST_PATHS = 2**15, 16
+"""The paths times steps that scales are measured on, and the fewest paths of a minibatch."""
 USUAL_OUTPUTS, MOST_OUTPUTS = 2**10, 2**15
 """Terms beyond the innovations are taken only up to the first."""
-FIRST_FITS, CLEAR = 5, 5.0
+FIRST_FITS, CLEAR = 3, 5.0
 TAIL = 3.0
 """Features are compressed beyond so many deviations, where a network has seen too little."""
 OUTLIER = 8.0
@@ -42,12 +45,31 @@ RIDGE = 0.01
 """The network sees no combination of terms with a smaller share of their variance at full size."""
 
 
-class Penalty(nn.Module):
-    """Each coefficient is a smooth function of time, found by least squares, plus a network."""
+class Stage(nn.Module):
+    """A network for what the stages before it have left."""
+
+    def __init__(self, network: nn.Module, misses: Tensor) -> None:
+        super().__init__()
+        self.network, self.mean_scale = network, _sizes(misses).float()
+        # A value changes far less over one step than it varies among the paths.
+        changes = _sizes(misses.diff(dim=1)) if misses.shape[1] > 1 else self.mean_scale
+        self.surprise_scale = self.mean_scale.minimum(changes).float()
+
+    def forward(self, inputs: Tensor, terms: Tensor) -> Forecast:
+        outputs = self.network(inputs).T.reshape(1 + len(terms), -1, *terms.shape[2:])
+        means, coefficients = outputs.split([1, len(terms)])
+        return Forecast(
+            self.mean_scale * means[0], self.surprise_scale * (coefficients * terms).sum(0)
+        )
+
+
+class Penalty:
+    """Each coefficient is a smooth function of time, found by least squares, plus the outputs of
+    two networks. The noise of descent is in proportion to a network's scale, so each works on that
+    of the misses that are left."""
 
     def __init__(self, setup: Setup[Any], hindsight: Hindsight, updates: int) -> None:
         """`setup` is on the CPU. Without updates, the penalty is zero."""
-        super().__init__()
         self.setup, self.hindsight, self.updates = setup, hindsight, updates
         steps = setup.grid.steps
         pilot = setup.sampler.sample(Stream.PILOT, max(PILOT // steps, 64))
@@ -56,17 +78,11 @@ class Penalty(nn.Module):
         self.clock = standard_clock(elapsed, (elapsed + 1 / steps).log(), (1 - elapsed).log())
         self._pilot = inputs, terms, *course = self.observe(pilot)
         hindsight.prepare(tuple(course))
-        self.scaler = Scaler(inputs.shape[1])
+        self.scaler, self.mixing = Scaler(inputs.shape[1]), _decorrelating(terms)
         self.scaler.fit(inputs, 1e-5 * inputs.abs().mean((0, 2))[:, None])
         self.start = torch.zeros(1 + len(terms), hindsight.size, steps, dtype=torch.float64)
-        self.scales = torch.zeros(2, hindsight.size, 1, 1)
-        """Of the network's means, and of its coefficients."""
-        self.mixing = _decorrelating(terms)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(setup.seed)
-            self.network = NETWORK.build(
-                self.clock.shape[1] + inputs.shape[1], self.start[..., 0].numel()
-            )
+        self.outputs = self.start[..., 0].numel()
+        self.stages: list[Stage] = []
 
     @torch.no_grad()
     def observe(self, batch: Batch) -> Sample:
@@ -76,92 +92,92 @@ class Penalty(nn.Module):
         terms = noise_terms(self.setup, batch, own, USUAL_OUTPUTS // self.hindsight.size)
         return inputs.nan_to_num_(0, 0, 0), terms.float(), *course
 
-    def forward(self, inputs: Tensor, terms: Tensor) -> Forecast:
-        means, surprises = self._first(terms)
-        if not self.scales.any():
-            return Forecast(means, surprises)
-        further = self._further(inputs, terms)
-        return Forecast(means + further.means, surprises + further.surprises)
+    def forecast(self, inputs: Tensor, terms: Tensor) -> Forecast:
+        surprises = self.start[1:].permute(2, 1, 0) @ terms.transpose(0, 1).double()
+        means, surprises = self.start[0, ..., None], surprises.transpose(0, 1)
+        seen = network_inputs(self.clock, TAIL * torch.asinh(self.scaler(inputs) / TAIL))
+        white = (self.mixing @ terms.flatten(1)).view(len(terms), 1, *terms.shape[1:])
+        for stage in self.stages:
+            with torch.set_grad_enabled(stage.training):
+                further = stage(seen.flatten(0, 1), white)
+            means, surprises = means + further.means, surprises + further.surprises
+        return Forecast(means.expand_as(surprises), surprises)
 
     def fit(self, progress: Progress) -> None:
-        if self.updates:
-            self._fit_start()
-            self._descend(progress)
+        hindsight, drawn = self.hindsight, 0
+        samples = int(hindsight.samples * min(USUAL_OUTPUTS / self.outputs, 1))
+        paths = max(Training.paths_for(samples, self.setup.grid.steps), LEAST_PATHS)
+        for share in STAGES if self.updates else ():
+            training = Training(math.ceil(share * self.updates), LEARNING_RATE, paths, OPTIMISER)
+            # Until the forecast is roughly right, exponentials of its errors would run away.
+            is_neutral = hindsight.starts_neutral and not self.stages
+            with hindsight.neutral() if is_neutral else nullcontext():
+                if not self.stages:
+                    self._fit_start()
+                self._add_stage(training, range(drawn, drawn := drawn + training.updates * paths))
+            progress("bound", len(self.stages) / len(STAGES))
         inputs, terms, *course = (part[..., :LEAST_PATHS] for part in self._pilot)
         with torch.no_grad():
-            self.hindsight.tune(tuple(course), self(inputs, terms))
+            hindsight.tune(tuple(course), self.forecast(inputs, terms))
 
-    def _descend(self, progress: Progress) -> None:
-        sampler, hindsight = self.setup.sampler, self.hindsight
-        samples = int(hindsight.samples * min(USUAL_OUTPUTS / self.start[..., 0].numel(), 1))
-        paths = max(Training.paths_for(samples, self.setup.grid.steps), LEAST_PATHS)
-        training = Training(self.updates, LEARNING_RATE, paths, OPTIMISER, validations=1)
+    def _add_stage(self, training: Training, paths: range) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(self.setup.seed)
+            inputs = self.clock.shape[1] + len(self.scaler.centres)
+            network = NETWORK.build(inputs, self.outputs)
+        assert isinstance(network, nn.Sequential)
+        if self.stages:
+            # The hidden layers have already found the shapes that matter.
+            for layer, before in zip(
+                [*network][:-1], self.stages[-1].network.children(), strict=False
+            ):
+                layer.load_state_dict(before.state_dict())
+        self.stages.append(stage := Stage(network, self._pilot_misses()))
 
         def epoch() -> Iterator[Sample]:
-            drawn = range(self.updates * paths)
-            return map(self.observe, sampler.batches(Stream.TRAIN, hindsight.footprint, drawn))
+            batches = self.setup.sampler.batches(Stream.TRAIN, self.hindsight.footprint, paths)
+            return map(self.observe, batches)
 
         def loss(inputs: Tensor, terms: Tensor, *course: Tensor) -> Tensor:
             """Its gradient is that of the squared misses, each in units of its usual size."""
-            further = self._further(inputs, terms)
-            with torch.no_grad():
-                whole = map(torch.add, self._first(terms), further)
-                misses = self._misses(course, Forecast(*whole))
-                sizes = _sizes(misses)
-                pulls = ((misses / sizes).clamp_(-OUTLIER, OUTLIER) / sizes).float()
-            return -(pulls * (further.means + further.surprises)).mean()
-
-        def validate() -> Tensor:
-            inputs, terms, *course = self._pilot
-            misses = self._misses(tuple(course), self(inputs, terms))
-            return (misses / self.scales[0]).abs().log1p().mean((0, 1))
+            means, surprises = self.forecast(inputs, terms)
+            misses = self._misses(course, Forecast(means.detach(), surprises.detach()))
+            sizes = _sizes(misses)
+            return -(
+                (misses / sizes).clamp_(-OUTLIER, OUTLIER) / sizes * (means + surprises)
+            ).mean()
 
         with torch.enable_grad():
-            train(self, epoch, loss, validate, training, lambda _, done: progress("bound", done))
+            train(stage, epoch, loss, None, training, silent)
+        stage.eval()
 
+    @torch.no_grad()
     def _misses(self, course: Sample, forecast: Forecast) -> Tensor:
         return self.hindsight.misses(course, forecast).nan_to_num_(0, 0, 0)
 
-    def _first(self, terms: Tensor) -> Forecast:
-        surprises = self.start[1:].permute(2, 1, 0) @ terms.transpose(0, 1).double()
-        surprises = surprises.transpose(0, 1)
-        return Forecast(self.start[0, ..., None].expand_as(surprises), surprises)
+    def _pilot_misses(self) -> Tensor:
+        inputs, terms, *course = self._pilot
+        return self._misses(tuple(course), self.forecast(inputs, terms))
 
-    def _further(self, inputs: Tensor, terms: Tensor) -> Forecast:
-        seen = TAIL * torch.asinh(self.scaler(inputs) / TAIL)
-        outputs = self.network(network_inputs(self.clock, seen).flatten(0, 1))
-        outputs = outputs.T.reshape(*self.start.shape, -1)
-        white = (self.mixing @ terms.flatten(1)).view(len(terms), 1, *terms.shape[1:])
-        means, coefficients = outputs.split([1, len(terms)])
-        return Forecast(self.scales[0] * means[0], self.scales[1] * (coefficients * white).sum(0))
-
-    @torch.no_grad()
     def _fit_start(self) -> None:
         """The quantities change with the penalty, so the regression is repeated."""
-        _, terms, *course = self._pilot
-        elapsed = self.clock[:, :1]
+        terms, elapsed = self._pilot[1], self.clock[:, :1]
         curves = torch.cat([elapsed**0, self.clock, elapsed**2, elapsed**3], 1).T.double()
         regressors = torch.cat([torch.ones_like(terms[:1]), terms])[:, None] * curves[..., None]
         regressors = regressors.flatten(0, 1).flatten(1)
         root = whitening(gram(regressors), 1e-9)
         white = root @ regressors
         for _ in range(FIRST_FITS):
-            misses = self._misses(tuple(course), self._first(terms))
-            slopes = misses.flatten(1) @ white.T
-            # Few paths would give terms with heavy tails wild slopes, unless these must show clearly.
-            errors = (misses.flatten(1).square() @ white.square().T).sqrt()
+            misses = self._pilot_misses().flatten(1)
+            # Few paths would give terms with heavy tails wild slopes, so these must show clearly.
+            slopes, errors = misses @ white.T, (misses.square() @ white.square().T).sqrt()
             errors[:, : len(curves)] = 0
             slopes = (slopes * (slopes.abs() > CLEAR * errors)) @ root
             self.start += (slopes.unflatten(1, (-1, len(curves))) @ curves).transpose(0, 1)
-        misses = self._misses(tuple(course), self._first(terms))
-        self.scales[:] = _sizes(misses)
-        if misses.shape[1] > 1:
-            # A value changes far less over one step than it varies among the paths.
-            self.scales[1] = self.scales[1].minimum(_sizes(misses.diff(dim=1)))
 
 
 def _sizes(misses: Tensor) -> Tensor:
-    """The typical size of each quantity's misses. Those of mere rounding count for nothing."""
+    """The typical size of each quantity's misses."""
     sizes = misses.abs().mean((1, 2), keepdim=True)
     return sizes + 1e-7 * sizes.max() + 1e-30
 

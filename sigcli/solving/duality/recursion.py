@@ -1,19 +1,63 @@
 """Dynamic programming over one state, backwards along each path."""
 
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from sigcli.core.compiling import compile_kernel
+from sigcli.core.threads import share
 
 Array: TypeAlias = NDArray[Any]
 
 unsigned = np.uintp
 """numba tests any other index for being negative."""
 inline = numba.njit(error_model="numpy", fastmath={"contract"}, _nrt=False, forceinline=True)
+
+
+class Tables(NamedTuple):
+    """Unless stated, each is (steps, paths, nodes, choices). See `Stage` for the four of that."""
+
+    nodes: Tensor
+    """(steps + 1, paths, nodes): rising states."""
+    controls: Tensor
+    """With a first axis for the controls. The choices are all combinations of each one's values."""
+    shapes: Tensor
+    """With a first axis for the powers of the control that the penalty has."""
+    known: Tensor
+    aimed: Tensor
+    later: Tensor
+    following: Tensor
+    charges: Tensor
+    """(steps, paths, powers, knots)"""
+    asked: Tensor
+    """(steps, paths, count): states, which become their values at the step's end."""
+
+
+def solve(tables: Tables, knots: Tensor, multiplies: bool, count: int, values: Tensor) -> None:
+    """Turns the (paths, nodes) `values` at the horizon into that of the first node at the start.
+
+    Costs are added to values, or else they are factors. Each control has `count` values.
+    """
+    arguments = (
+        *(table.numpy() for table in tables),
+        knots.numpy(),
+        multiplies,
+        count,
+        values.numpy(),
+    )
+    longest, threads = max(len(knots), *tables.known.shape[2:]), torch.get_num_threads()
+
+    def work(part: int) -> None:
+        paths = len(values) * part // threads, len(values) * (part + 1) // threads
+        pieces = np.empty((1 + len(tables.shapes), longest, 5))
+        _compiled()(*arguments, paths, np.empty((3, longest)), pieces)
+
+    share(work, range(threads), threads)
 
 
 @inline
@@ -72,6 +116,20 @@ def _at(pieces: Array, place: float, cell: int) -> float:
 
 
 @inline
+def _polynomial(knots: Array, pieces: Array, weights: Array, place: float) -> float:
+    """In the control, with coefficients that follow the aimed state."""
+    cell, total = _cell(knots, place), 0.0
+    for power in range(len(weights)):
+        total += weights[power] * _at(pieces[power], place, cell)
+    return total
+
+
+@inline
+def _after(cost: float, value: float, multiplies: bool) -> float:
+    return cost * value if multiplies else cost + value
+
+
+@inline
 def _dip(points: Array, totals: Array, best: int, stride: int, count: int) -> float:
     """How much lower the parabolas on either side of the best control reach, along one axis."""
     place, deepest = best // stride % count, 0.0
@@ -97,20 +155,20 @@ def _solve(
     aimed: Array,
     later: Array,
     following: Array,
-    knots: Array,
     charges: Array,
+    asked: Array,
+    knots: Array,
     multiplies: bool,
     count: int,
     final: Array,
-    asked: Array,
+    paths: tuple[int, int],
     lines: Array,
     pieces: Array,
 ) -> None:
-    """Turns `final` into the values at the start, and each step's `asked` states into their values
-    at its end. The axes are (…, steps, paths, nodes, choices), with `count` choices a control."""
-    steps, paths, size, choices = following.shape
+    steps, _, size, choices = following.shape
     values, totals, points = lines[0, :size], lines[1, :choices], lines[2, :size]
-    for path in range(paths):
+    penalty = pieces[1:]
+    for path in range(paths[0], paths[1]):
         for node in range(size):
             values[node] = final[path, node]
         for step in range(steps - 1, -1, -1):
@@ -120,21 +178,17 @@ def _solve(
             for number, place in enumerate(asked[step, path]):
                 asked[step, path, number] = _at(pieces[0], place, _cell(points, place))
             for shape in range(len(shapes)):
-                _fit(knots, charges[step, path, shape], pieces[1 + shape], True)
+                _fit(knots, charges[step, path, shape], penalty[shape], True)
             for node in range(size):
                 here = step, path, node
                 now, aims, then, ends = known[here], aimed[here], later[here], following[here]
                 weights, least, best = shapes[:, step, path, node], np.inf, 0
                 for choice in range(choices):
                     total = _at(pieces[0], ends[choice], _cell(points, ends[choice]))
-                    total = total * then[choice] if multiplies else total + then[choice]
-                    place = min(max(aims[choice], knots[0]), knots[-1])
-                    knot = _cell(knots, place)
-                    for shape in range(len(shapes)):
-                        total -= weights[shape, choice] * _at(pieces[1 + shape], place, knot)
-                    totals[choice] = total * now[choice] if multiplies else total + now[choice]
-                    best = choice if totals[choice] < least else best
-                    least = totals[choice] if totals[choice] < least else least
+                    total = _after(then[choice], total, multiplies)
+                    total -= _polynomial(knots, penalty, weights[:, choice], aims[choice])
+                    totals[choice] = total = _after(now[choice], total, multiplies)
+                    best, least = (choice, total) if total < least else (best, least)
                 stride = 1
                 for axis in range(len(controls) - 1 if count > 3 else -1, -1, -1):
                     least -= _dip(controls[axis, step, path, node], totals, best, stride, count)
@@ -144,9 +198,9 @@ def _solve(
 
 
 @cache
-def compiled() -> Any:
-    line, flat, cube = numba.float64[::1], numba.float64[:, ::1], numba.float64[:, :, ::1]
-    table, tables = numba.float64[:, :, :, :], numba.float64[:, :, :, :, :]
-    arguments = numba.float64[:, :, :], tables, tables, *[table] * 4, line, table
-    signature = numba.void(*arguments, numba.boolean, numba.intp, flat, cube, flat, cube)
+def _compiled() -> Any:
+    real, index = numba.float64, numba.intp
+    cube, table, tables = real[:, :, :], real[:, :, :, :], real[:, :, :, :, :]
+    inputs = cube, tables, tables, *[table] * 5, cube, real[::1], numba.boolean, index, real[:, :]
+    signature = numba.void(*inputs, numba.types.UniTuple(index, 2), real[:, ::1], real[:, :, ::1])
     return compile_kernel(_solve, signature, error_model="numpy", fastmath={"contract"}, _nrt=False)

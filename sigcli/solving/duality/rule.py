@@ -71,7 +71,8 @@ class BoundedRule(Rule[PayoffT, ModuleT]):
             return found
         dual = self.dual(progress)
         if not isinstance(dual, str):
-            both = with_gap(found, dual.measure(Stream.TEST, progress, after=found.paths))
+            gap = dual.measure(Stream.TEST, progress, after=found.paths)
+            both = with_gap(found, gap, not setup.objective or setup.objective.is_mean)
             if not isinstance(both, str):
                 remedies = [*self.remedies()[:1], dual.penalty.hindsight.remedy]
                 return replace(both, notes=both.notes + advice(setup, both.estimates, remedies))

@@ -105,4 +105,4 @@ def _attempt(rule: Any, progress: Progress) -> Attempt:
     rule.module.eval()
     if (found := rule.dual(progress).measure(Stream.VALIDATION, progress)) is None:
         return Attempt(rule, curve, math.inf, 0.0)
-    return Attempt(rule, curve, found.gap.value + 2 * found.gap.stderr, abs(found.policy.value))
+    return Attempt(rule, curve, found.highest, abs(found.policy.value))

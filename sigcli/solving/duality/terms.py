@@ -14,7 +14,8 @@ from sigcli.solving.setup import Setup
 PARTS = 4
 """A step of the control that has many simulated steps is seen in so many parts."""
 FEW_NORMALS = 2
-"""Up to so many get Hermite's polynomials of degree 3 and 4."""
+"""Up to so many get a cubic, and hinges at these levels."""
+HINGES = -1.8, -1.2, -0.6, 0.0, 0.6, 1.2, 1.8
 
 
 def noise_terms(setup: Setup[Any], batch: Batch, own: Tensor, most: int) -> Tensor:
@@ -37,9 +38,18 @@ def noise_terms(setup: Setup[Any], batch: Batch, own: Tensor, most: int) -> Tens
         (math.comb(len(normals), 2), (y * z for y, z in combinations(normals, 2))),
         (len(extras), extras),
         (len(few), (z * (z * z - 3) for z in few)),
-        (len(few), (z * z * (z * z - 6) + 3 for z in few)),
+        (len(few) * len(HINGES), (_hinge(z, level) for z in few for level in HINGES)),
     )
     for count, kind in kinds:
         if len(terms) + count <= most:
             terms += kind
     return torch.stack(terms)
+
+
+def _hinge(normal: Tensor, level: float) -> Tensor:
+    """Centred, and flat on the side where most paths are."""
+    far = abs(level)
+    mean = (
+        math.exp(-(far**2) / 2) / math.sqrt(2 * math.pi) - far * math.erfc(far / math.sqrt(2)) / 2
+    )
+    return (math.copysign(1, level) * normal - far).relu_() - mean
