@@ -21,8 +21,8 @@ from sigcli.solving.duality.hindsight import Followed, Forecast, Hindsight
 
 
 class Course(NamedTuple):
-    """The policy's trajectory, and each step's derivatives there. Those are in the controlled states
-    and then in the controls, along the last axis but one."""
+    """The policy's trajectory, and each step's derivatives there: in the controlled states and
+    then in the controls, along the last axis but one."""
 
     start: Tensor
     moves: Tensor
@@ -59,17 +59,17 @@ class Convex(Hindsight):
         with torch.enable_grad():
             both = torch.cat([states[:, :-1], controls]).transpose(0, 1).requires_grad_()
             last = states[:, -1].clone().requires_grad_()
-            point = both.transpose(0, 1).split([dynamics.states, dynamics.controls])
-            running = dynamics.running_costs(*point, moves)
+            held, tried = both.transpose(0, 1).split([dynamics.states, dynamics.controls])
+            running = dynamics.running_costs(held, tried, moves)
             total = (
                 running.sum() + dynamics.terminal_cost(last, moves[:, -1]).sum() + 0 * both.sum()
             )
             slopes, final = torch.autograd.grad(total, [both, last], materialize_grads=True)
-            effects = jacobians(dynamics.step(*point, moves)[rows].transpose(0, 1), both)
+            effects = jacobians(dynamics.step(held, tried, moves)[rows].transpose(0, 1), both)
             cuts = controls.new_zeros(len(both), len(controls), 0, len(cost))
             if policy.dynamics.limited:
                 wanted = policy.controls(policy.inputs(batch.channels), states.transpose(0, 1)[:-1])
-                allowed = policy.dynamics.allowed(point[0], wanted.transpose(0, 1), moves)
+                allowed = policy.dynamics.allowed(held, wanted.transpose(0, 1), moves)
                 cuts = jacobians(allowed.transpose(0, 1), both)[:, :, rows]
         spent, columns = running.detach().cumsum(0), [*rows, *range(dynamics.states, both.shape[1])]
         derivatives = slopes[:, columns].nan_to_num_(0, 0, 0), final[rows], effects[:, :, columns]

@@ -84,7 +84,7 @@ class StepVariate:
 
     def follow(self, noise: Tensor, gradient: Tensor) -> Tensor:
         """As `GradientVariate.follow`. All steps share the slopes."""
-        rest = gradient - self._slopes @ noise
+        rest: Tensor = gradient - self._slopes @ noise
         white = self._inverse @ noise
         # A minibatch with a rare jump must not overshoot.
         size = (white * noise).sum().clamp(min=noise.numel()) / noise.shape[1]

@@ -108,7 +108,7 @@ class Portfolio(ControlProblem):
     def check(self, model: Source, grid: Grid) -> None:
         if not model.traded or getattr(model, "rebase", None) == "difference":
             raise InputError(
-                f"payoff=portfolio: needs prices, and model={model.label()} gives none; try model=gbm"
+                f"payoff=portfolio: needs prices, which model={model.label()} lacks; try model=gbm"
             )
         refuse_random_rates(model)
         assets, (low, high) = model.underlyings, self.control_ends
@@ -116,7 +116,7 @@ class Portfolio(ControlProblem):
             raise InputError(f"payoff.premium: has {len(self.premium)} entries for {assets} assets")
         if assets * low > high:
             raise InputError(
-                f"payoff.control_bounds: {assets} shares of at least {low:g} sum to more than {high:g}"
+                f"payoff.control_bounds: {assets} shares of at least {low:g} exceed {high:g}"
             )
         if self.state_bounds:
             raise InputError("payoff.state_bounds: no shares can keep a wealth within limits")

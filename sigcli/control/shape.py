@@ -55,8 +55,8 @@ def check_claims(setup: ControlSetup) -> None:
     trials.check_limits()
     if payoff.convex and not trials.is_convex:
         raise InputError(
-            f"payoff={payoff.label()}: declares convex, but the cost of the mean of two controls is "
-            "above the mean of their costs"
+            f"payoff={payoff.label()}: declares convex, but the mean of two controls "
+            "costs more than the mean of their costs"
         )
 
 

@@ -1,7 +1,7 @@
-"""The inner problem of a portfolio. The best shares do not depend on the wealth, so it has no state.
+"""The inner problem of a portfolio. The best shares do not depend on wealth, so it has no state.
 
 The quantities are the cost to come, as minus the logarithm of the sure wealth that is as good, and
-its derivatives in the shares. The penalty is linear in the shares, so each step's problem is convex.
+its derivatives in the shares. The penalty is linear in the shares, so each step is convex.
 """
 
 import torch
@@ -18,7 +18,7 @@ BISECTIONS = 16
 
 
 class Shares(Hindsight):
-    """Its course is the (assets, steps, paths) returns over cash and shares, and the final value."""
+    """Its course is the (assets, steps, paths) excess returns and shares, and the final value."""
 
     updates = 1200
 

@@ -29,8 +29,8 @@ class ControlledState(OneState):
     def stage(self, context: Tensor, states: Tensor, controls: Tensor) -> Stage:
         dynamics, index = self.dynamics, self.index
         state, moves = self._state(context[1:], states), self._moves(context)
-        every = _broadcast(state, controls, moves)
-        known = dynamics.running_costs(*every, context[0])
+        every = held, tried, seen = _broadcast(state, controls, moves)
+        known = dynamics.running_costs(held, tried, seen, context[0])
         aimed = states.add(dynamics.drift(*every)[index], alpha=dynamics.grid.dt)
         if not dynamics.payoff.steers_noise:
             # The Taylor scheme is costly, and here the same for all the choices.

@@ -19,7 +19,7 @@ ROUND, MOST_ROUNDS = 10, 40
 ENOUGH = 0.01
 """It stops once the search can narrow the gap by no more than this share, or no longer does."""
 FAR = 8.0
-"""An open range is cut so many times further out than the search has come, or than a typical size."""
+"""An open range is cut at this multiple of a typical size plus the way that the search has come."""
 ROUNDING = 1e-9
 
 

@@ -193,7 +193,7 @@ def test_a_newton_step_has_the_cost_and_gradient_of_the_loop(device, solver, clo
 
     def near(error):
         guess = states.detach() + error * (torch.arange(6, device=device) > 0)[:, None]
-        return costs_near(policy, inputs, moves, guess, policy.dynamics.admissible)
+        return costs_near(policy, inputs, moves, guess, allowed_only)
 
     found, expected = ((c, *torch.autograd.grad(c.mean(), parameters)) for c in (near(0), looped))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
@@ -216,6 +216,6 @@ def test_a_newton_step_survives_the_edges_of_a_domain():
     policy, channels = job.solver.new_rule(setup).module, setup.sampler.example(64).channels
     guess = torch.tensor([0, 1, 1, 1.0]).double()[None, :, None].expand(-1, -1, 64)
     moves = policy.dynamics.drive(channels)[1]
-    costs = costs_near(policy, policy.inputs(channels), moves, guess, policy.dynamics.admissible)
+    costs = costs_near(policy, policy.inputs(channels), moves, guess, allowed_only)
     assert 0 < torch.isclose(costs, costs.new_tensor(2 / 3)).sum() < 64
     assert torch.autograd.grad(costs.mean(), policy.weights)[0].isfinite().all()

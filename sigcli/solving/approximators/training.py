@@ -72,8 +72,8 @@ def train(
     """Minimise `loss(*minibatch)`, and leave `module` in its last state that validated well.
 
     `epoch()` streams the training set, and `validate()` scores each validation path, lower being
-    better. Without it, the last state stays. `loss` must not wait for the device. `scale` is a typical size of a score, since the
-    first may be 0.
+    better. Without it, the last state stays. `loss` must not wait for the device. `scale` is a
+    typical size of a score, since the first may be 0.
 
     The early stop is chosen in hindsight. While the learning rate is high the score wanders, and
     several rises in a row say nothing about overfitting.

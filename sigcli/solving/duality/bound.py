@@ -88,8 +88,8 @@ class Dual:
         found = joined(parts)
         if self.setup.objective and hindsight.aversion:
             # Each path's part in the logarithm of the mean, to the first order.
-            for name, part in found.items():
-                risk = (hindsight.aversion * part.mean()).log() + part / part.mean() - 1
+            for name, each in found.items():
+                risk = (hindsight.aversion * each.mean()).log() + each / each.mean() - 1
                 found[name] = hindsight.shift + risk / hindsight.aversion
         if not (gaps := found["ours"] - found["least"]).square().sum().isfinite():
             return None

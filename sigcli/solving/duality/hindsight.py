@@ -38,8 +38,8 @@ class Hindsight(ABC):
     """It names `size` quantities for each step, such as the value in each of some states. Its
     penalty is linear in their surprises, with weights that are known when the control is chosen.
 
-    Its values are costs less `shift`, or with an `aversion` a, exp(a · (cost − `shift`)) / a. So the least
-    mean value is the least mean cost, or the least entropic risk.
+    Its values are costs less `shift`, or with an `aversion` a, exp(a · (cost − `shift`)) / a.
+    So the least mean value is the least mean cost, or the least entropic risk.
     """
 
     size: int
@@ -48,7 +48,7 @@ class Hindsight(ABC):
     footprint: int = 16
     """The numbers that `follow` holds for each path and step."""
     starts_neutral: bool = False
-    """Whether its quantities are nearly those without aversion, and should be fitted so at first."""
+    """Whether its quantities are nearly those without aversion, and are fitted so at first."""
     updates: int = 400
     samples: int = 2**12
     """The default descent, and the paths times steps of its minibatches. They suit what each

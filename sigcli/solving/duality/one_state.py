@@ -2,7 +2,7 @@
 
 The quantities are the values to come after a control has aimed the state at each of some knots.
 Along a path, the least value comes from dynamic programming over the states that can be reached
-on it. That is done on two grids, and their difference is subtracted from the finer one's result.
+on it. That is done on two grids, and what the finer one gains over the other is subtracted once more.
 """
 
 import math
@@ -108,7 +108,6 @@ class OneState(Hindsight):
             ends.abs() <= FAR * self.spread, NEAR * self.spread * ends.sign()
         )
         self.knots = _spaced(low, high, self.centre, self.spread, KNOTS)
-        self._nodes = _spaced(low, high, self.centre, self.spread, self._training.states)
         self._set_probes()
         if self.aversion:
             nothing = states.new_zeros(self.size, *controls.shape[1:])
@@ -124,7 +123,9 @@ class OneState(Hindsight):
         states = 2 * knots - self.stage(context, knots, probes).aimed
         _, aimed, later, following = self.stage(context, states.clamp(*self.knots[[0, -1]]), probes)
         asked = (following - aimed + knots).expand(steps, paths, KNOTS, -1).contiguous()
-        nodes, charges = self._nodes.view(1, 1, -1), self._charges(*forecast)
+        first, last = self.knots[[0, -1], None, None]
+        nodes = _spaced(first, last, self.centre, self.spread, self._training.states)
+        charges = self._charges(*forecast)
         for part in _parts(steps, paths, self._entries(self._training)):
             found = asked[:, part].flatten(2)
             self._least(context[:, :, part], nodes, charges[:, part], self._training, found)
@@ -141,7 +142,7 @@ class OneState(Hindsight):
         ours, solve = self._of_policy(course, charges), cache(partial(self._on, course, charges))
         while 2 * self._entries(mesh := self._mesh) <= MOST_ENTRIES:
             by_states, by_choices = (
-                float((solve(mesh) - solve(mesh._replace(**{axis: _halved(count)}))).abs().mean())
+                float((solve(mesh._replace(**{axis: _halved(count)})) - solve(mesh)).abs().mean())
                 for axis, count in (("states", mesh.states), ("choices", mesh.choices))
             )
             enough = SLACK * (ours - solve(mesh)).mean() + NEGLIGIBLE * ours.abs().mean()
@@ -149,6 +150,7 @@ class OneState(Hindsight):
                 return
             if by_states > by_choices or self.controls > 1:
                 self._mesh = mesh._replace(states=2 * mesh.states)
+                self._training = self._training._replace(states=2 * mesh.states // 3)
             else:
                 self._mesh = mesh._replace(choices=2 * mesh.choices)
 
@@ -156,14 +158,14 @@ class OneState(Hindsight):
         charges, mesh = self._charges(*forecast), self._mesh
         coarse = Mesh(_halved(mesh.states), _halved(mesh.choices), mesh.reach / 4)
         least = self._on(course, charges, mesh)
-        slack = (least - self._on(course, charges, coarse)).abs()
+        slack = (self._on(course, charges, coarse) - least).relu()
         return self._of_policy(course, charges), least - slack
 
     def _on(self, course: Sample, charges: Tensor, mesh: Mesh) -> Tensor:
         """Each path's least value on a mesh over the states that it can reach."""
         context, found = course[2][..., None, None], []
         low, high = self._reachable(course, mesh.reach)
-        for part in _parts(*context.shape[1:3], self._entries(mesh)):
+        for part in _parts(context.shape[1], context.shape[2], self._entries(mesh)):
             nodes = _spaced(low[:, part], high[:, part], self.centre, self.spread, mesh.states)
             found.append(self._least(context[:, :, part], nodes, charges[:, part], mesh))
         return torch.cat(found)
@@ -173,7 +175,7 @@ class OneState(Hindsight):
 
     def _set_probes(self) -> None:
         """The controls at which the polynomial is fitted, and the maps to and from the quantities:
-        differences between neighbouring knots and between probes, which are what steers a choice."""
+        differences between neighbouring knots and between probes, which steer a choice."""
         shifts = torch.zeros(self.controls, len(self._powers), dtype=torch.float64)
         for probe, powers in enumerate(self._powers):
             for control in powers:
@@ -204,7 +206,8 @@ class OneState(Hindsight):
     def _charges(self, means: Tensor, surprises: Tensor) -> Tensor:
         """(steps, paths, powers, knots): the penalty's polynomial at each knot."""
         charges = self._at_knots(surprises) * self.unit(self._at_knots(means))
-        return (charges @ self._polynomials).mT
+        polynomials: Tensor = charges @ self._polynomials
+        return polynomials.mT
 
     def _choices(self, context: Tensor, states: Tensor, count: int, reach: float) -> Tensor:
         """(controls, steps, paths, states, choices), with 0 among them if it is allowed, since
@@ -227,7 +230,9 @@ class OneState(Hindsight):
         ends, far = [(course[0][0], course[0][0])], max(reach, 2 * FAR) * self.spread
         shares = torch.linspace(0, 1, SCOUTING, dtype=torch.float64)[:, None]
         for step, context in enumerate(course[2][..., None, None].split(1, 1), start=1):
-            states = torch.lerp(*(end[None, :, None, None] for end in ends[-1]), shares)
+            states = torch.lerp(ends[-1][0][:, None, None], ends[-1][1][:, None, None], shares)[
+                None
+            ]
             choices = self._choices(context, states, SCOUTING if self.controls == 1 else 3, reach)
             own, following = course[0][step], self.stage(context, states, choices).following[0]
             following = following.flatten(1).expand(len(own), -1) - own[:, None]
@@ -273,8 +278,12 @@ class OneState(Hindsight):
         values[:] = self.valued(self.terminal(context[:, -1:], nodes[-1:, ..., None]))
         tables = recursion.Tables(
             nodes.expand(steps + 1, *shape[1:3]),
-            *(part.expand(-1, *shape) for part in (choices, self._shapes(choices))),
-            *(part.expand(shape) for part in (known, aimed, later, following)),
+            choices.expand(-1, *shape),
+            self._shapes(choices).expand(-1, *shape),
+            known.expand(shape),
+            aimed.expand(shape),
+            later.expand(shape),
+            following.expand(shape),
             charges,
             known.new_empty(steps, paths, 0) if asked is None else asked,
         )

@@ -93,7 +93,8 @@ class Penalty:
         return inputs.nan_to_num_(0, 0, 0), terms.float(), *course
 
     def forecast(self, inputs: Tensor, terms: Tensor) -> Forecast:
-        surprises = self.start[1:].permute(2, 1, 0) @ terms.transpose(0, 1).double()
+        by_step = terms.transpose(0, 1).to(self.start, memory_format=torch.contiguous_format)
+        surprises = self.start[1:].permute(2, 1, 0).contiguous() @ by_step
         means, surprises = self.start[0, ..., None], surprises.transpose(0, 1)
         seen = network_inputs(self.clock, TAIL * torch.asinh(self.scaler(inputs) / TAIL))
         white = (self.mixing @ terms.flatten(1)).view(len(terms), 1, *terms.shape[1:])
@@ -103,6 +104,7 @@ class Penalty:
             means, surprises = means + further.means, surprises + further.surprises
         return Forecast(means.expand_as(surprises), surprises)
 
+    @torch.no_grad()
     def fit(self, progress: Progress) -> None:
         hindsight, drawn = self.hindsight, 0
         samples = int(hindsight.samples * min(USUAL_OUTPUTS / self.outputs, 1))
@@ -115,10 +117,9 @@ class Penalty:
                 if not self.stages:
                     self._fit_start()
                 self._add_stage(training, range(drawn, drawn := drawn + training.updates * paths))
+                inputs, terms, *course = (part[..., :LEAST_PATHS] for part in self._pilot)
+                hindsight.tune(tuple(course), self.forecast(inputs, terms))
             progress("bound", len(self.stages) / len(STAGES))
-        inputs, terms, *course = (part[..., :LEAST_PATHS] for part in self._pilot)
-        with torch.no_grad():
-            hindsight.tune(tuple(course), self.forecast(inputs, terms))
 
     def _add_stage(self, training: Training, paths: range) -> None:
         with torch.random.fork_rng(devices=[]):

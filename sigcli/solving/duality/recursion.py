@@ -1,7 +1,7 @@
 """Dynamic programming over one state, backwards along each path."""
 
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numba
 import numpy as np
@@ -16,7 +16,13 @@ Array: TypeAlias = NDArray[Any]
 
 unsigned = np.uintp
 """numba tests any other index for being negative."""
-inline = numba.njit(error_model="numpy", fastmath={"contract"}, _nrt=False, forceinline=True)
+Function = TypeVar("Function")
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+
+
+def inline(function: Function) -> Function:
+    compiled: Function = numba.njit(forceinline=True, **OPTIONS)(function)
+    return compiled
 
 
 class Tables(NamedTuple):
@@ -81,7 +87,7 @@ def _milder(left: float, right: float) -> float:
 
 @inline
 def _fit(points: Array, values: Array, pieces: Array, is_linear: bool) -> None:
-    """Each cell's parabola. It `is_linear` in the values, or else it does not overshoot at kinks."""
+    """Each cell's parabola: linear in the values, as a penalty must be, or else true to kinks."""
     count, left, right = len(points), 0.0, 0.0
     if count > 3:
         left, right = _bend(points, values, 0, 1), _bend(points, values, 1, 1)
@@ -203,4 +209,4 @@ def _compiled() -> Any:
     cube, table, tables = real[:, :, :], real[:, :, :, :], real[:, :, :, :, :]
     inputs = cube, tables, tables, *[table] * 5, cube, real[::1], numba.boolean, index, real[:, :]
     signature = numba.void(*inputs, numba.types.UniTuple(index, 2), real[:, ::1], real[:, :, ::1])
-    return compile_kernel(_solve, signature, error_model="numpy", fastmath={"contract"}, _nrt=False)
+    return compile_kernel(_solve, signature, **OPTIONS)

@@ -1,4 +1,4 @@
-"""The solver of a policy with a bound. With a target, it works on until the gap is narrow enough."""
+"""The solver of a policy with a bound. With a target, it works on until the gap is that narrow."""
 
 import math
 from abc import abstractmethod
@@ -77,13 +77,13 @@ class PolicySolver(Solver):
 
     def richer(self, stated: Job, rule: Any) -> Job:
         """The rule's job with a policy that sees more, if the stated job leaves that open."""
-        assert rule.setup.job
-        return rule.setup.job
+        job: Job = rule.setup.job
+        return job
 
     def longer(self, stated: Job, rule: Any) -> Job:
         """The rule's job with more of all the training that the stated job leaves open."""
-        setup, job = rule.setup, rule.setup.job
-        assert job
+        setup = rule.setup
+        job: Job = setup.job
         if self.penalty_updates is None:
             job = with_solver(job, penalty_updates=GROWTH * rule.dual(silent).penalty.updates)
         if isinstance(network := setup.approximator, Network):
