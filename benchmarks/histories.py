@@ -1,9 +1,11 @@
-"""`trading` on single series of 2,500 days: random walks, and prices that revert to a mean.
+"""`trading` on single series of 2,500 days: random walks, and prices that revert or bounce.
 
 `python -m benchmarks.histories` takes the number of each kind.
 """
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,6 +18,7 @@ import sigcli
 from benchmarks.timing import print_header, print_row
 
 DAYS, STEPS, DECAY = 2500, 20, 0.5**0.1
+BOUNCE = 0.007
 WALKS, REVERTING, FRESH_DAYS = 100, 20, 40_000
 
 
@@ -23,6 +26,19 @@ def series(days: int, decay: float, seed: int) -> NDArray[Any]:
     """With a decay of 1, the price is a martingale."""
     shocks = np.random.default_rng(seed).normal(-(0.01**2) / 2 * (decay == 1), 0.01, days)
     return 100 * np.exp(lfilter([1], [1, -decay], shocks))
+
+
+def bouncing(days: int, seed: int) -> NDArray[Any]:
+    """A random walk whose closes fall at random on the bid or the ask."""
+    sides = np.random.default_rng([1, seed]).choice([-1, 1], days)
+    return series(days, 1, seed) * (1 + BOUNCE * sides)
+
+
+def best_bets(prices: NDArray[Any]) -> NDArray[Any]:
+    """On bouncing prices: towards their level, as Kalman's filter has it."""
+    ratio = (0.01 / BOUNCE) ** 2
+    gain = (np.sqrt(ratio**2 + 4 * ratio) - ratio) / 2
+    return np.asarray(np.sign(lfilter([gain], [1, gain - 1], prices) - prices))
 
 
 def fit(prices: NDArray[Any], **keys: Any) -> tuple[sigcli.Result, sigcli.FittedRule]:
@@ -35,19 +51,25 @@ def fit(prices: NDArray[Any], **keys: Any) -> tuple[sigcli.Result, sigcli.Fitted
 
 
 def main(walks: int = WALKS, reverting: int = REVERTING) -> None:
-    fresh = series(FRESH_DAYS, DECAY, seed=REVERTING)
-    # The best rule knows the level, and bets on a return to it.
-    most = np.sign(100 - fresh[:-1]) @ np.diff(fresh)
+    # On reverting prices, the best rule knows the level, and bets on a return to it.
+    kinds: list[tuple[Callable[..., NDArray[Any]], Callable[..., NDArray[Any]]]] = [
+        (partial(series, decay=DECAY), lambda prices: np.sign(100 - prices)),
+        (bouncing, best_bets),
+    ]
     columns = ["`rebase`", f"Walks of {walks} with a profit beyond two errors"]
-    print_header("Histories", [*columns, "Share of the best profit: mean", "least"])
+    columns += ["Share of the best profit on reverting prices: mean", "least"]
+    print_header("Histories", [*columns, "On bouncing prices: mean", "least"])
     for keys in ({"rebase": "ratio", "trailing": 60}, {"rebase": "none"}):
         costs = [fit(series(DAYS, 1, seed), **keys)[0].estimates["cost"] for seed in range(walks)]
-        rules = (fit(series(DAYS, DECAY, seed), **keys)[1] for seed in range(reverting))
-        shares = [rule(fresh)["position"].fillna(0)[:-1] @ np.diff(fresh) / most for rule in rules]
-        lucky = sum(cost.value < -2 * cost.stderr for cost in costs)
-        print_row(
-            [f"`{keys['rebase']}`", str(lucky), f"{np.mean(shares):.0%}", f"{min(shares):.0%}"]
-        )
+        cells = [f"`{keys['rebase']}`", str(sum(cost.value < -2 * cost.stderr for cost in costs))]
+        for draw, best in kinds:
+            fresh = draw(FRESH_DAYS, seed=REVERTING)
+            returns = np.diff(fresh) / fresh[:-1]
+            rules = (fit(draw(DAYS, seed=seed), **keys)[1] for seed in range(reverting))
+            profits = np.array([rule(fresh)["position"].fillna(0)[:-1] @ returns for rule in rules])
+            shares = profits / (best(fresh)[:-1] @ returns)
+            cells += [f"{shares.mean():.0%}", f"{shares.min():.0%}"]
+        print_row(cells)
 
 
 if __name__ == "__main__":

@@ -6,5 +6,6 @@ columns: null
 assets: null
 rebase: ratio
 trailing: null
+keep_spikes: null
 delimiter: null
 decimal: null

@@ -8,13 +8,12 @@ import numpy as np
 from sigcli.calibration import roughness
 from sigcli.calibration.roughness import Roughness
 from sigcli.calibration.study import Findings, Study
-from sigcli.core.errors import InputError
 from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.figures import Panel, Series
 from sigcli.core.progress import Progress
+from sigcli.data.spikes import named
 from sigcli.data.variances import VARIANCES, Variances, read_variances
 
-LEAST_ROWS = 250
 LOOSE = 0.1
 QUANTITIES = {
     "hurst": Quantity("Hurst index 𝐻", main=True),
@@ -28,32 +27,39 @@ class Estimation(Study):
     meanings = VARIANCES
 
     method: Literal["whittle", "regression"] = "whittle"
-    """Whittle's likelihood allows for noise in the measured variance. The regression of Gatheral,
-    Jaisson and Rosenbaum does not, and is for comparison."""
+    """Whittle's likelihood allows for noise, patterns, closed markets and spikes. The regression of
+    Gatheral, Jaisson and Rosenbaum takes the rows as they are, and is for comparison."""
 
     def check(self) -> None:
         self._read()
 
     def run(self, progress: Progress) -> Findings:
-        history = self._read()
-        found: Roughness = getattr(roughness, self.method)(history.logs)
+        history, notes = self._read(), []
+        pace, cycle, spikes = history.pace, history.cycle, history.spike_rows
+        if self.method == "whittle":
+            found = roughness.whittle(history.adjusted(), pace.closures, pace.closure)
+            method, panel = "Whittle's likelihood", _spectrum(found)
+            method += f", with noise of ±{math.sqrt(found.noise):.2f} in the log-variance"
+            method += f" and a pattern over {cycle.name}" * (cycle.size > 1)
+        else:
+            found = roughness.regression(history.logs)
+            method, panel = "regression of moments on lags from 1 to 100", _moments(found)
+            notes.append(
+                "the errors leave out the bias: noise, spikes and patterns in the variance lower "
+                "this hurst, and averaging over a day raises it; method=whittle allows for them"
+            )
+        if len(spikes):
+            notes.append(
+                f"the variance has a spike at row{'s' * (len(spikes) > 1)} {named(spikes)}, which "
+                "method=whittle leaves out; check the file there"
+            )
         # In years, eta is larger by per_year^H.
-        in_years = np.array([math.log(history.per_year), 1])
+        in_years = np.array([math.log(pace.per_year), 1])
         eta = math.exp(in_years @ [found.hurst, found.log_eta])
         estimates = {
             "hurst": Estimate(float(found.hurst), math.sqrt(found.covariance[0, 0])),
             "eta": Estimate(eta, eta * math.sqrt(in_years @ found.covariance @ in_years)),
         }
-        notes = []
-        if found.noise is None:
-            method, panel = "regression of moments on lags from 1 to 100", _moments(found)
-            notes.append(
-                "the errors leave out the bias: noise in the variance lowers this hurst, and "
-                "averaging over a day raises it; method=whittle allows for both"
-            )
-        else:
-            method, panel = "Whittle's likelihood", _spectrum(found)
-            method += f", with noise of ±{math.sqrt(found.noise):.2f} in the log-variance"
         if not 2 * roughness.LOW < found.hurst < roughness.HIGH - roughness.LOW:
             notes.append("hurst ends on a bound of (0, 1), where the history gives no eta")
             del estimates["eta"]
@@ -76,14 +82,7 @@ class Estimation(Study):
 
     def _read(self) -> Variances:
         with self._sheet() as sheet:
-            if len(sheet.rows) < LEAST_ROWS:
-                raise InputError(
-                    f"{sheet.source}: has {len(sheet.rows)} rows, and needs {LEAST_ROWS}"
-                )
-            history = read_variances(sheet)
-        if np.mean(np.diff(history.logs) == 0) > 0.2:
-            raise InputError(f"{self.file}: its variance mostly repeats; each row needs its own")
-        return history
+            return read_variances(sheet)
 
 
 def _moments(found: Roughness) -> Panel:

@@ -14,7 +14,7 @@ ROUNDED_TIME = 0.3
 """The share of a step by which a time may be off."""
 TRADING_DAY = YEAR / 252
 LONG_WEEKEND = 4.0
-LONGEST_CLOSURE = 7.0
+SHORTEST_CLOSURE, LONGEST_CLOSURE = 3 / 24, 7.0
 DRIFT = 0.04
 """Markets open on 243 to 261 days of a year, so trading time parts from the calendar."""
 
@@ -86,6 +86,31 @@ class Clock:
             return any(not _off_pace(times, step).any() for step in (gaps.mean(), TRADING_DAY))
         step = np.median(gaps)
         return bool((abs(gaps - step) <= 0.4 * step).all())
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How dated rows follow each other while the market is open, and how often it closes."""
+
+    step: float = 1.0
+    """The days from one row to the next in an open market."""
+    per_year: float = YEAR / TRADING_DAY
+    closures: float = 0.0
+    """The share of the steps that cross a night, a weekend or a holiday."""
+    closure: float = 0.0
+    """How many steps a closure lasts, on average."""
+    gaps: tuple[int, ...] = ()
+    """The rows that follow a longer pause than any closure. Those steps count in no mean."""
+
+    @classmethod
+    def of(cls, days: NDArray[Any]) -> Self:
+        step = float(np.quantile(np.diff(days), 0.25, method="lower"))
+        pauses = np.diff(days) - step
+        is_gap = pauses > LONGEST_CLOSURE
+        pauses, gaps = pauses[~is_gap], tuple(np.flatnonzero(is_gap) + 1)
+        closed = pauses[pauses > max(step / 2, SHORTEST_CLOSURE)]
+        closure = closed.sum() / max(len(closed), 1) / step
+        return cls(step, YEAR / (step + pauses.mean()), len(closed) / len(pauses), closure, gaps)
 
 
 def _off_pace(dates: NDArray[Any], step: float) -> NDArray[Any]:

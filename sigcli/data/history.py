@@ -32,6 +32,8 @@ LEAST_WINDOWS = 20
 """End to end. The test period then holds about five."""
 ODD_MOVE = 20
 """Standard deviations. A split of two for one is about 35 of a volatile share's days."""
+SPIKE = 12
+"""Standard deviations from the neighbouring prices, which are more in a wild market."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -55,6 +57,9 @@ class History(DataSet):
     trailing: Annotated[float, within("[1, 1e6]")] | None = None
     """The half-life, in rows, of a mean of all prices so far. It becomes a channel, which tells a
     rule how high a rebased window lies. `payoff=trading` picks 60, unless `rebase` is none."""
+    keep_spikes: bool | None = None
+    """Whether a price that leaps away and straight back is real, as on a power market. Left out, it
+    is refused, since a rule would learn to earn it."""
     window: Steps | None = Field(default=None, repr=False)
 
     @field_validator("columns", mode="before")
@@ -120,6 +125,8 @@ class History(DataSet):
                 f"{self.file}: its price never moves; if each row is a path, use model=recorded"
             )
         self._check_positive(self._series)
+        if not self.keep_spikes:
+            self._refuse_spikes()
         if horizon and abs(grid.horizon - horizon) > DRIFT * horizon:
             raise InputError(
                 f"horizon={grid.horizon:g}: {self.steps} steps of {self.file} span "
@@ -206,11 +213,28 @@ class History(DataSet):
     def _price_names(self) -> tuple[str, ...]:
         return channel_names(self.underlyings, self.underlyings)
 
+    @property
+    def _levels(self) -> NDArray[Any]:
+        """(rows, assets): the prices, or their logarithms where moves are in proportion to them."""
+        prices = self._series.values[:, : self.underlyings].astype(float)
+        return np.log(prices) if self.rebase == "ratio" and prices.min() > 0 else prices
+
+    def _refuse_spikes(self) -> None:
+        from sigcli.data.spikes import find_spikes, named
+
+        series = self._series
+        for asset, levels in enumerate(self._levels.T):
+            if len(rows := np.flatnonzero(find_spikes(levels, SPIKE))):
+                before, price = series.values[rows[0] - 1 : rows[0] + 1, asset]
+                raise InputError(
+                    f"{self.file}: {self._price_names[asset]} leaps away and straight back at "
+                    f"{named(series.times[rows])}, first from {before:g} to {price:g}; correct "
+                    "the file, or set model.keep_spikes=true if one could trade at such prices"
+                )
+
     def _odd_moves(self) -> str:
         """One split or bad price can decide a volatility, and so a whole hedge."""
-        prices = self._series.values[:, : self.underlyings].astype(float)
-        is_ratio = self.rebase == "ratio" and prices.min() > 0
-        moves = np.abs(np.diff(np.log(prices) if is_ratio else prices, axis=0))
+        prices, moves = self._series.values, np.abs(np.diff(self._levels, axis=0))
         # A tenth of normal moves exceed 1.645 deviations. Rows of a stale price do not count.
         usual = [np.quantile(m[m > 0], 0.9) / 1.645 if m.any() else 1.0 for m in moves.T]
         sizes = moves / usual

@@ -16,7 +16,7 @@ from sigcli.data.arrays import channel_names, is_array_file, read_array, refuse_
 from sigcli.data.clock import Clock
 from sigcli.data.column import Column
 from sigcli.data.formats import open_sheet
-from sigcli.data.schema import PATHS, Dialect, Names
+from sigcli.data.schema import PATHS, Dialect, Meaning, Names
 from sigcli.data.sheet import Sheet
 from sigcli.data.times import Timeline, find_time, timeline_of
 
@@ -45,11 +45,13 @@ def open_series(
     assets: int = 1,
     wanted: tuple[str, ...] = (),
     usual: Names | None = None,
+    holidays: bool = False,
 ) -> Iterator[tuple[TimeSeries, Timeline]]:
     """The series, and a timeline with which to refuse a row while the file is open.
 
     The first `assets` channels are prices. A stored rule names the channels that it `wanted`
     instead, and the `usual` columns, which serve if the file has them all and the user names none.
+    With `holidays`, a date that lacks a price is passed over.
     """
     for name in dialect.columns:
         if wanted and name not in (meanings := (*PATHS, *wanted)):
@@ -68,16 +70,18 @@ def open_series(
         time = find_time(sheet)
         others = sheet.besides(path, time)
         found = _wanted(sheet, others, wanted) if wanted else channel_columns(sheet, others, assets)
-        values = np.stack([column.numbers() for column in found.values()], axis=1)
         if not time:
             _refuse_empty_rows(sheet)
         line = timeline_of(sheet, time, found.values())
-        yield TimeSeries(sheet.source, values[line.order], tuple(found), line.clock), line
+        if holidays:
+            line = line.without_holidays([*found.values()][:assets])
+        values = np.stack([_numbers(column, line.order) for column in found.values()], axis=1)
+        yield TimeSeries(sheet.source, values, tuple(found), line.clock), line
 
 
 def read_series(data: Any, dialect: Dialect, assets: int, **choices: Any) -> TimeSeries:
     """A series of equal steps. The `choices` are those of `open_series`."""
-    with open_series(data, dialect, assets, **choices) as (series, timeline):
+    with open_series(data, dialect, assets, holidays=True, **choices) as (series, timeline):
         return replace(series, clock=timeline.even_clock())
 
 
@@ -117,6 +121,15 @@ def channel_columns(sheet: Sheet, others: list[Column], assets: int) -> dict[str
         return int(asset[1] or 0) if asset and (assets > 1 or name == "price") else np.inf
 
     return {name: channels[name] for name in sorted(channels, key=rank)}
+
+
+def _numbers(column: Column, rows: NDArray[Any]) -> NDArray[Any]:
+    if len(rows) == len(column.rows):
+        return column.numbers()[rows]
+    values = column.read(Meaning(blanks=True))
+    if (missing := ~np.isfinite(values[rows])).any():
+        column.refuse(rows[missing.argmax()], "is not a finite number")
+    return values[rows]
 
 
 def _refuse_empty_rows(sheet: Sheet) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-MISSING = re.compile(r"#?n/?a|nan|null|#.*[!?]", re.IGNORECASE)
+MISSING = re.compile(r"#?n/?a|nan|null|\.|#.*[!?]", re.IGNORECASE)
 BLANK = re.compile(rf"[-–— ]*|{MISSING.pattern}", re.IGNORECASE)
 OTHER_MARK = {".": ",", ",": "."}
 CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺]|USD|EUR|GBP|JPY|CHF)?"

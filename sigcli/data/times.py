@@ -14,8 +14,11 @@ from sigcli.data import spelling
 from sigcli.data.arrays import renumber
 from sigcli.data.clock import AMBIGUOUS_DATES, UNEVEN, Clock
 from sigcli.data.column import Column
-from sigcli.data.schema import Dialect
+from sigcli.data.schema import Dialect, Meaning
 from sigcli.data.sheet import Sheet
+
+MOST_COUNTED = 1e8
+"""A spreadsheet's day numbers could count steps or seconds. Unix times, which are larger, not."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,17 @@ class Timeline:
     def refuse(self, place: int, fault: str) -> NoReturn:
         assert self.column
         self.column.refuse(self.order[place], fault)
+
+    def without_holidays(self, prices: Collection[Column]) -> "Timeline":
+        """Some vendors give a closed day its date and no price. Without a date, such a row could as
+        well be a missing value, so it stays."""
+        if not (self.clock and self.clock.dated):
+            return self
+        blank = np.isnan([column.read(Meaning(blanks=True)) for column in prices]).any(0)
+        if blank.all():
+            self.refuse(0, "has no value beside it, and nor has any other date")
+        kept = np.flatnonzero(~blank[self.order])
+        return Timeline(self.order[kept], self.clock.take(kept[None]), self.column)
 
     def even_clock(self) -> Clock | None:
         """With the readings that take equal steps. Times that have none are refused."""
@@ -94,7 +108,7 @@ def parse_times(
             refuse(worst, dialect.ambiguous_number)
         refuse(worst, "is neither a number nor a date such as 2026-01-31")
     if not dated and (serial := spelling.serial_dates(whole[0])) is not None:
-        if not re.search("date|stamp|expir|matur", header):
+        if whole[0].max() < MOST_COUNTED and not re.search("date|stamp|expir|matur", header):
             refuse(0, "could be a date or a count; write 2026-01-31, or count the steps from 0")
         whole, dated = [serial], True
     ordered = [np.unique(times, return_inverse=True) for times in np.unique(whole, axis=0)]
@@ -109,6 +123,8 @@ def _holds_dates(column: Column) -> bool:
     if len(cells) < 2 or (cells.dtype.kind == "O" and column.holds_numbers):
         return False
     readings, dated = spelling.time_readings(cells, column.dialect.decimal)
+    if not dated and "time" in column.header and readings[0].min() > MOST_COUNTED:
+        return spelling.serial_dates(readings[0]) is not None
     return dated and any(np.isfinite(times).mean() >= 0.5 for times in readings)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ from numpy.typing import NDArray
 
 from sigcli.core.dates import YEAR
 from sigcli.core.errors import InputError
+from sigcli.data.clock import Pace
 from sigcli.data.schema import TIME, Meaning, Schema
+from sigcli.data.seasonality import Cycle
 from sigcli.data.sheet import Sheet
+from sigcli.data.spikes import find_spikes
 from sigcli.data.times import Timeline, find_time, timeline_of
 
 SIZE = Meaning(blanks=True, refused=lambda values: values < 0, fault="is negative")
@@ -23,41 +27,73 @@ VARIANCES: Schema = {
     "low": PRICE,
     "close": PRICE,
 }
-TRADING_DAYS = 252.0
+LEAST_ROWS = 250
 MOST_MISSING = 0.1
-LONGEST_GAP = 15
-"""In usual distances between rows."""
+JOINED = 5
+"""The rows on either side of a gap whose means are made to meet."""
+SPIKE = 5
+"""In usual changes of the log-variance. That is a factor of 20 to 100 in daily data."""
 
 
 @dataclass(frozen=True)
 class Variances:
     logs: NDArray[Any]
     """The logarithm of each row's variance, in any unit, from the first to the last."""
-    per_year: float
-    """How many rows make a year."""
+    rows: NDArray[Any]
+    """The number of each in the file."""
+    pace: Pace
+    cycle: Cycle
     description: str
+
+    @cached_property
+    def is_spike(self) -> NDArray[Any]:
+        """A bar that is busy every day is none."""
+        return find_spikes(self.cycle.removed_from(self.logs), SPIKE)
+
+    @property
+    def spike_rows(self) -> NDArray[Any]:
+        """Only the first of each run, since a bad close spoils the next row's variance too."""
+        return self.rows[np.diff(self.is_spike, prepend=False) & self.is_spike]
+
+    def adjusted(self) -> NDArray[Any]:
+        """The `logs` without their spikes, their pattern, and their jumps across gaps."""
+        kept = np.flatnonzero(~self.is_spike)
+        cycle = replace(self.cycle, slots=self.cycle.slots[kept])
+        logs = cycle.removed_from(self.logs[kept])
+        # Joining two single rows would turn their noise into a lasting step.
+        for gap in kept.searchsorted(self.pace.gaps):
+            logs[gap:] -= logs[gap:][:JOINED].mean() - logs[:gap][-JOINED:].mean()
+        return logs
 
 
 def read_variances(sheet: Sheet) -> Variances:
     meanings = _measured(sheet)
     columns = [sheet.require(meaning) for meaning in meanings]
-    timeline = timeline_of(sheet, find_time(sheet), columns)
-    per_year, span = _pace(timeline)
+    timeline = timeline_of(sheet, find_time(sheet), columns).without_holidays(columns)
+    if len(sheet.rows) < LEAST_ROWS or len(timeline.order) < (1 - MOST_MISSING) * LEAST_ROWS:
+        raise InputError(f"{sheet.source}: has {len(timeline.order)} rows, and needs {LEAST_ROWS}")
     if len(meanings) == 1:
         values, origin = sheet.read(meanings[0])[timeline.order], str(columns[0])
         values = values**2 if meanings == ["volatility"] else values
     else:
         values, origin = _from_ranges(sheet, timeline), "the highs, lows and closes"
     # A holiday that a vendor fills in has no range, and no variance.
-    kept = values > 0
-    if kept.mean() < 1 - MOST_MISSING:
+    is_kept = values > 0
+    if is_kept.mean() < 1 - MOST_MISSING:
         raise InputError(
-            f"{sheet.source}: {(~kept).sum():,} of its {len(kept):,} rows have no variance in "
+            f"{sheet.source}: {(~is_kept).sum():,} of its {len(values):,} rows have no variance in "
             f"{origin}; at most {MOST_MISSING:.0%} may be empty or zero"
         )
-    dropped = "" if kept.all() else f", without {(~kept).sum():,} empty or zero"
-    description = f"{kept.sum():,} variances from {origin}{dropped}, {span}"
-    return Variances(np.log(values[kept]), per_year * kept.mean(), description)
+    # The first row of prices only gives the second its close.
+    skipped = len(timeline.order) - len(values)
+    logs, kept = np.log(values[is_kept]), skipped + np.flatnonzero(is_kept)
+    if np.mean(np.diff(logs) == 0) > 0.2:
+        raise InputError(f"{sheet.source}: its variance mostly repeats; each row needs its own")
+    pace, cycle, span = _calendar(timeline, kept, logs)
+    empty = len(sheet.rows) - skipped - len(kept)
+    dropped = f", without {empty:,} empty or zero" if empty else ""
+    description = f"{len(logs):,} variances from {origin}{dropped}, {span}"
+    return Variances(logs, np.asarray(sheet.rows)[timeline.order[kept]], pace, cycle, description)
 
 
 def _measured(sheet: Sheet) -> list[str]:
@@ -74,16 +110,21 @@ def _measured(sheet: Sheet) -> list[str]:
     )
 
 
-def _pace(timeline: Timeline) -> tuple[float, str]:
-    """How many rows make a year, and why."""
-    if not (timeline.clock and timeline.clock.dated and len(timeline.order) > 1):
-        return TRADING_DAYS, f"taken as {TRADING_DAYS:g} a year"
-    gaps = np.diff(timeline.clock.readings[0][0])
-    if gaps.max() > LONGEST_GAP * np.median(gaps):
-        fault = f"comes {gaps.max():g} days after the date before; keep one unbroken stretch"
-        timeline.refuse(int(gaps.argmax()) + 1, fault)
-    years = gaps.sum() / YEAR
-    return len(gaps) / years, f"over {years:.1f} years"
+def _calendar(
+    timeline: Timeline, kept: NDArray[Any], logs: NDArray[Any]
+) -> tuple[Pace, Cycle, str]:
+    """The pace and the cycle of the rows that are `kept`, and their span in words."""
+    if not (timeline.clock and timeline.clock.dated):
+        pace = Pace(per_year=Pace.per_year * len(kept) / len(timeline.order))
+        return pace, Cycle.by_rows(logs), f"taken as {Pace.per_year:.0f} a year"
+    days = (timeline.clock.even().readings or timeline.clock.readings)[0][0, kept]
+    pace, span = Pace.of(days), days[-1] - days[0]
+    if not (cycle := Cycle.by_calendar(logs, days, pace.step)):
+        fault = "too few to tell a pattern over the day from roughness; use a longer history"
+        timeline.refuse(-1, f"is {span:.2g} days after the first time, which is {fault}")
+    words = f"over {span / YEAR:.1f} years" if span > YEAR else f"over {span:.0f} days"
+    gaps = f" with {len(pace.gaps):,} long gap{'s' * (len(pace.gaps) > 1)}" if pace.gaps else ""
+    return pace, cycle, words + gaps
 
 
 def _from_ranges(sheet: Sheet, timeline: Timeline) -> NDArray[Any]:

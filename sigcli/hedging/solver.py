@@ -65,6 +65,10 @@ class DeepHedging(Solver):
         test = max(2**25 // max(setup.fine_grid.steps, 32), 2**14) // 1024 * 1024
         setup = setup.with_paths(updates * minibatch, 32 * minibatch, test)
         is_scarce = setup.independent_paths(Stream.TRAIN) < PATHS_FOR_A_NETWORK
+        # Few or overlapping paths cannot show beforehand whether the latest moves matter.
+        is_unknown = isinstance(job.model, DataSet) and (is_scarce or setup.overlap)
+        if is_unknown and signature.fading is None and signature.depth and not job.claim:
+            setup = setup.with_fading()
         if job.approximator is None and isinstance(job.model, DataSet) and is_scarce:
             return replace(setup, approximator=Linear())
         if isinstance(network, Network):
