@@ -21,6 +21,8 @@ DAYS, STEPS, DECAY = 2500, 20, 0.5**0.1
 BOUNCE = 0.007
 WALKS, REVERTING, FRESH_DAYS = 100, 20, 40_000
 
+Series = Callable[..., NDArray[Any]]
+
 
 def series(days: int, decay: float, seed: int) -> NDArray[Any]:
     """With a decay of 1, the price is a martingale."""
@@ -50,25 +52,27 @@ def fit(prices: NDArray[Any], **keys: Any) -> tuple[sigcli.Result, sigcli.Fitted
         )
 
 
+def shares(draw: Series, best: Series, count: int, **keys: Any) -> list[str]:
+    """The mean and the least share of the best rule's profit, on a fresh series."""
+    fresh = draw(FRESH_DAYS, seed=REVERTING)
+    returns = np.diff(fresh) / fresh[:-1]
+    rules = (fit(draw(DAYS, seed=seed), **keys)[1] for seed in range(count))
+    profits = np.array([rule(fresh)["position"].fillna(0)[:-1] @ returns for rule in rules])
+    found = profits / (best(fresh)[:-1] @ returns)
+    return [f"{found.mean():.0%}", f"{found.min():.0%}"]
+
+
 def main(walks: int = WALKS, reverting: int = REVERTING) -> None:
-    # On reverting prices, the best rule knows the level, and bets on a return to it.
-    kinds: list[tuple[Callable[..., NDArray[Any]], Callable[..., NDArray[Any]]]] = [
-        (partial(series, decay=DECAY), lambda prices: np.sign(100 - prices)),
-        (bouncing, best_bets),
-    ]
     columns = ["`rebase`", f"Walks of {walks} with a profit beyond two errors"]
     columns += ["Share of the best profit on reverting prices: mean", "least"]
     print_header("Histories", [*columns, "On bouncing prices: mean", "least"])
     for keys in ({"rebase": "ratio", "trailing": 60}, {"rebase": "none"}):
         costs = [fit(series(DAYS, 1, seed), **keys)[0].estimates["cost"] for seed in range(walks)]
         cells = [f"`{keys['rebase']}`", str(sum(cost.value < -2 * cost.stderr for cost in costs))]
-        for draw, best in kinds:
-            fresh = draw(FRESH_DAYS, seed=REVERTING)
-            returns = np.diff(fresh) / fresh[:-1]
-            rules = (fit(draw(DAYS, seed=seed), **keys)[1] for seed in range(reverting))
-            profits = np.array([rule(fresh)["position"].fillna(0)[:-1] @ returns for rule in rules])
-            shares = profits / (best(fresh)[:-1] @ returns)
-            cells += [f"{shares.mean():.0%}", f"{shares.min():.0%}"]
+        # The best rule knows the level, and bets on a return to it.
+        cells += shares(partial(series, decay=DECAY), lambda p: np.sign(100 - p), reverting, **keys)
+        # Unless it is rebased, a fresh walk soon leaves the prices on which a rule answers.
+        cells += shares(bouncing, best_bets, reverting, **keys) if "trailing" in keys else ["", ""]
         print_row(cells)
 
 

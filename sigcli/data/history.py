@@ -32,8 +32,8 @@ LEAST_WINDOWS = 20
 """End to end. The test period then holds about five."""
 ODD_MOVE = 20
 """Standard deviations. A split of two for one is about 35 of a volatile share's days."""
-SPIKE = 12
-"""Standard deviations from the neighbouring prices, which are more in a wild market."""
+DOUBTFUL_SPIKE, SPIKE = 10, 20
+"""Standard deviations from the neighbouring prices. Very heavy tails reach the first by chance."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -125,8 +125,11 @@ class History(DataSet):
                 f"{self.file}: its price never moves; if each row is a path, use model=recorded"
             )
         self._check_positive(self._series)
-        if not self.keep_spikes:
-            self._refuse_spikes()
+        if not self.keep_spikes and (spikes := self._spikes(SPIKE)):
+            raise InputError(
+                f"{self.file}: {spikes}; correct the file, or set model.keep_spikes=true if one "
+                "could trade at such prices"
+            )
         if horizon and abs(grid.horizon - horizon) > DRIFT * horizon:
             raise InputError(
                 f"horizon={grid.horizon:g}: {self.steps} steps of {self.file} span "
@@ -183,8 +186,7 @@ class History(DataSet):
         ]
         if known:
             parts.append(f"{known:,} rows left out as not new to the rule")
-        if odd := self._odd_moves():
-            parts.append(odd)
+        parts += filter(None, (self._odd_moves(), self._spikes(DOUBTFUL_SPIKE)))
         if self.rate and self.horizon is None:
             parts.append("no dates, so a window earns interest for `horizon` years")
         return "; ".join(parts)
@@ -219,18 +221,17 @@ class History(DataSet):
         prices = self._series.values[:, : self.underlyings].astype(float)
         return np.log(prices) if self.rebase == "ratio" and prices.min() > 0 else prices
 
-    def _refuse_spikes(self) -> None:
+    def _spikes(self, limit: float) -> str:
         from sigcli.data.spikes import find_spikes, named
 
-        series = self._series
         for asset, levels in enumerate(self._levels.T):
-            if len(rows := np.flatnonzero(find_spikes(levels, SPIKE))):
-                before, price = series.values[rows[0] - 1 : rows[0] + 1, asset]
-                raise InputError(
-                    f"{self.file}: {self._price_names[asset]} leaps away and straight back at "
-                    f"{named(series.times[rows])}, first from {before:g} to {price:g}; correct "
-                    "the file, or set model.keep_spikes=true if one could trade at such prices"
+            if len(rows := np.flatnonzero(find_spikes(levels, limit))):
+                before, price = self._series.values[rows[0] - 1 : rows[0] + 1, asset]
+                return (
+                    f"{self._price_names[asset]} leaps away and straight back at "
+                    f"{named(self._series.times[rows])}, first from {before:g} to {price:g}"
                 )
+        return ""
 
     def _odd_moves(self) -> str:
         """One split or bad price can decide a volatility, and so a whole hedge."""

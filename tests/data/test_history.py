@@ -9,6 +9,7 @@ import torch
 from scipy.signal import lfilter
 
 import sigcli
+from benchmarks.histories import best_bets, bouncing
 from sigcli.core.dependence import dependent_errors
 from sigcli.runs.runner import settle
 from tests.helpers import assert_close, solve
@@ -74,6 +75,65 @@ def test_mean_reversion_is_earned_and_a_random_walk_is_left_alone(cli):
     early = sigcli.load("rule")(prices[:34])
     np.testing.assert_allclose(early["position"], answers["position"][:34], atol=1e-4)
     assert "apart" in cli(f"apply rule {save('weekly.csv', prices[:99], 'W')}", status=2).err
+
+
+@pytest.mark.parametrize("rows", [2000, 25_000], ids=["linear", "network"])
+def test_a_trader_sees_the_latest_moves(cli, rows):
+    np.save("s.npy", bouncing(rows, seed=0))
+    cli(f"{TRADE} model.file=s.npy hydra.run.dir=rule")
+    fresh = bouncing(20_000, seed=1)
+    returns, positions = np.diff(fresh) / fresh[:-1], sigcli.load("rule")(fresh)["position"]
+    # A window's first position has seen no move, and its second only one.
+    assert positions.fillna(0)[:-1] @ returns > 0.7 * best_bets(fresh)[:-1] @ returns
+
+
+@pytest.mark.parametrize("mark", [".", "", "null"])
+def test_holidays_are_passed_over(cli, mark):
+    frame = pd.read_csv(save("s.csv", series(600)), dtype=str)
+    is_open = frame.index % 29 > 0
+    frame[is_open].to_csv("clean.csv", index=False)
+    frame.assign(Close=frame.Close.where(is_open, mark)).to_csv("s.csv", index=False)
+    found, clean = (sigcli.History(file=file) for file in ("s.csv", "clean.csv"))
+    assert found.fingerprint() == clean.fingerprint() and found.horizon == clean.horizon
+    cli(f"{TRADE} hydra.run.dir=rule")
+    assert cli("apply rule s.csv").out == cli("apply rule clean.csv").out
+
+
+def test_a_missing_value_is_no_holiday(cli):
+    frame = pd.read_csv(save("s.csv", series(600))).rename(columns={"Close": "price"})
+    frame.assign(price=frame.price.mask(frame.index == 9))[["price"]].to_csv("s.csv")
+    assert "row 11, column 2 (price): is empty" in cli(TRADE, status=2).err
+    volume = frame.price.mask(frame.index.isin([5, 9]))
+    frame.assign(price=frame.price.mask(frame.index == 5), volume=volume).to_csv("s.csv")
+    assert "row 11, column 4 (volume): is empty" in cli(TRADE, status=2).err
+
+
+@pytest.mark.parametrize("header", [["Open time", "Close"], False])
+def test_unix_times_are_dates_in_any_column_that_is_named(tmp_path, header):
+    frame = pd.DataFrame({"a": 1_767_225_600_000 + 3_600_000 * np.arange(480), "b": series(480)})
+    frame.to_csv(file := tmp_path / "s.csv", index=False, header=header)
+    history = sigcli.History(file=file, columns={"time": 1, "price": 2})
+    assert "from 2026-01-01T00:00:00 to 2026-01-20T23:00:00" in history.describe()
+
+
+def test_spikes_are_refused_by_their_dates(cli):
+    prices = series(600)
+    prices[[150, 420, 421]] *= [100, 0.5, 0.5]
+    save("s.csv", prices)
+    assert "at 2001-07-30, 2002-08-12, 2002-08-13," in cli(TRADE, status=2).err
+    assert "straight back" in cli(f"{TRADE} model.keep_spikes=true").out
+
+
+def test_a_crash_and_heavy_tails_are_no_spikes(tmp_path):
+    random, grid = np.random.default_rng(0), sigcli.Grid(1, 10)
+    october_1987 = [-3.0, -2.4, -5.3, -22.9, 5.2, 8.7, -4.0, 0.0, -8.6, 2.4]
+    for number in range(20):
+        moves = 0.5 * random.standard_t(3, 5000)
+        moves[2000:2010] = october_1987
+        np.save(file := tmp_path / f"{number}.npy", 100 * np.exp(moves.cumsum() / 100))
+        history = sigcli.History(file=file).cut(10)
+        history.check(grid)
+        assert "straight back" not in history.describe()
 
 
 def test_fitted_rows_are_not_scored_again_from_another_file(cli):
