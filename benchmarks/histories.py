@@ -33,7 +33,7 @@ def series(days: int, decay: float, seed: int) -> NDArray[Any]:
 def bouncing(days: int, seed: int) -> NDArray[Any]:
     """A random walk whose closes fall at random on the bid or the ask."""
     sides = np.random.default_rng([1, seed]).choice([-1, 1], days)
-    return series(days, 1, seed) * (1 + BOUNCE * sides)
+    return np.asarray(series(days, 1, seed) * (1 + BOUNCE * sides))
 
 
 def best_bets(prices: NDArray[Any]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from sigcli.core.progress import silent
 
 HURSTS = (0.08, 0.22, 0.4)
 SUBSTEPS = 8
-Times = pd.DatetimeIndex
+Times: TypeAlias = pd.DatetimeIndex
 Vector = NDArray[Any]
 
 

@@ -35,12 +35,15 @@ class Estimation(Study):
 
     def run(self, progress: Progress) -> Findings:
         history, notes = self._read(), []
-        pace, cycle, spikes = history.pace, history.cycle, history.spike_rows
+        pace, cycle, spikes = history.pace, history.cycle, history.spike_rows()
         if self.method == "whittle":
-            found = roughness.whittle(history.adjusted(), pace.closures, pace.closure)
+            logs = history.adjusted()
+            found = roughness.whittle(logs, pace.closures, pace.closure)
             method, panel = "Whittle's likelihood", _spectrum(found)
             method += f", with noise of ±{math.sqrt(found.noise):.2f} in the log-variance"
-            method += f" and a pattern over {cycle.name}" * (cycle.size > 1)
+            method += f", less any pattern over {cycle.name}" * (cycle.size > 1)
+            if outliers := len(history.logs) - len(logs):
+                method += f", without {outliers:,} outlier{'s' * (outliers > 1)}"
         else:
             found = roughness.regression(history.logs)
             method, panel = "regression of moments on lags from 1 to 100", _moments(found)

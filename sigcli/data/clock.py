@@ -107,7 +107,7 @@ class Pace:
         step = float(np.quantile(np.diff(days), 0.25, method="lower"))
         pauses = np.diff(days) - step
         is_gap = pauses > LONGEST_CLOSURE
-        pauses, gaps = pauses[~is_gap], tuple(np.flatnonzero(is_gap) + 1)
+        pauses, gaps = pauses[~is_gap], tuple((np.flatnonzero(is_gap) + 1).tolist())
         closed = pauses[pauses > max(step / 2, SHORTEST_CLOSURE)]
         closure = closed.sum() / max(len(closed), 1) / step
         return cls(step, YEAR / (step + pauses.mean()), len(closed) / len(pauses), closure, gaps)

@@ -46,13 +46,15 @@ class Cycle:
 
     @classmethod
     def _best(cls, values: NDArray[Any], cycles: Iterable[Self]) -> Self:
-        """The one that explains most, less three times what chance would explain."""
+        """The one that explains most beyond chance."""
         # Less its recent mean, a rough series with noise is nearly white.
         surprises = values - pd.Series(values).ewm(alpha=0.3).mean().to_numpy()
 
         def score(cycle: Self) -> float:
             sums, counts = np.bincount(cycle.slots, surprises), np.bincount(cycle.slots)
-            return float(sums**2 @ (1 / counts.clip(1)) - 3 * cycle.size * surprises.var())
+            # By chance, each slot explains one variance, and one of many cycles explains more.
+            chance = 3 * cycle.size + 10 * (cycle.size > 1)
+            return float(sums**2 @ (1 / counts.clip(1)) - chance * surprises.var())
 
         return max(cycles, key=score)
 

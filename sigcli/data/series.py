@@ -124,12 +124,11 @@ def channel_columns(sheet: Sheet, others: list[Column], assets: int) -> dict[str
 
 
 def _numbers(column: Column, rows: NDArray[Any]) -> NDArray[Any]:
-    if len(rows) == len(column.rows):
-        return column.numbers()[rows]
-    values = column.read(Meaning(blanks=True))
-    if (missing := ~np.isfinite(values[rows])).any():
+    """Those of these rows. The other rows are holidays, and may be blank."""
+    values = column.read(Meaning(blanks=len(rows) < len(column.rows))).take(rows)
+    if (missing := np.isnan(values)).any():
         column.refuse(rows[missing.argmax()], "is not a finite number")
-    return values[rows]
+    return values
 
 
 def _refuse_empty_rows(sheet: Sheet) -> None:

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-LONGEST_SPIKE = 3
-"""In rows."""
+LONGEST_SPIKE = 5
+"""In rows. Two bad closes near each other spoil four variances."""
 NEARBY = 21
 """The rows whose moves tell whether the market was wild."""
 MOST_NAMED = 10

@@ -38,10 +38,9 @@ class Timeline:
         well be a missing value, so it stays."""
         if not (self.clock and self.clock.dated):
             return self
-        blank = np.isnan([column.read(Meaning(blanks=True)) for column in prices]).any(0)
-        if blank.all():
+        values = np.array([column.read(Meaning(blanks=True))[self.order] for column in prices])
+        if not len(kept := np.flatnonzero(~np.isnan(values).any(0))):
             self.refuse(0, "has no value beside it, and nor has any other date")
-        kept = np.flatnonzero(~blank[self.order])
         return Timeline(self.order[kept], self.clock.take(kept[None]), self.column)
 
     def even_clock(self) -> Clock | None:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,8 +30,9 @@ LEAST_ROWS = 250
 MOST_MISSING = 0.1
 JOINED = 5
 """The rows on either side of a gap whose means are made to meet."""
-SPIKE = 5
-"""In usual changes of the log-variance. That is a factor of 20 to 100 in daily data."""
+OUTLIER, SPIKE = 3, 5
+"""In usual changes of the log-variance. The first is left out, since even a few bend the spectrum.
+The second is a factor of 20 to 100 in daily data, which suggests a fault in the file."""
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,18 @@ class Variances:
     cycle: Cycle
     description: str
 
-    @cached_property
-    def is_spike(self) -> NDArray[Any]:
-        """A bar that is busy every day is none."""
-        return find_spikes(self.cycle.removed_from(self.logs), SPIKE)
+    def beyond(self, limit: float) -> NDArray[Any]:
+        """Which rows lie that far from their neighbours. A bar that is busy every day does not."""
+        return find_spikes(self.cycle.removed_from(self.logs), limit)
 
-    @property
     def spike_rows(self) -> NDArray[Any]:
         """Only the first of each run, since a bad close spoils the next row's variance too."""
-        return self.rows[np.diff(self.is_spike, prepend=False) & self.is_spike]
+        is_spike = self.beyond(SPIKE)
+        return self.rows.compress(np.diff(is_spike, prepend=False) & is_spike)
 
     def adjusted(self) -> NDArray[Any]:
-        """The `logs` without their spikes, their pattern, and their jumps across gaps."""
-        kept = np.flatnonzero(~self.is_spike)
+        """The `logs` without their outliers, their pattern, and their jumps across gaps."""
+        kept = np.flatnonzero(~self.beyond(OUTLIER))
         cycle = replace(self.cycle, slots=self.cycle.slots[kept])
         logs = cycle.removed_from(self.logs[kept])
         # Joining two single rows would turn their noise into a lasting step.

@@ -94,7 +94,7 @@ def test_a_pattern_changes_nothing(study, calendar):
     plain = study(drawn(replace(calendar, pattern=lambda times: np.zeros(len(times)))))
     assert_same(found, plain, 0.5)
     assert abs(found.estimates["hurst"].value - 0.25) < 3 * found.estimates["hurst"].stderr
-    assert "a pattern over" in found.statement["method"]
+    assert "pattern over" in found.statement["method"]
 
 
 @pytest.mark.parametrize("always_moves", [False, True])
@@ -123,12 +123,12 @@ def test_a_gap_changes_neither_hurst_nor_the_length_of_a_year(study, history, mi
 def test_spikes_are_named_and_left_out(study):
     clean = drawn(Calendar("1D", 3000, weekdays, as_bars=True))
     spoilt = clean.copy()
-    spoilt.loc[[150, 420, 1100, 1850], ["high", "close"]] *= 100
+    spoilt.loc[[150, 420, 423, 1850], ["high", "close"]] *= 100
     spoilt.loc[2000, "low"] /= 10
     found = study(spoilt)
     assert_same(found, study(clean), 0.5)
-    assert "rows 152, 422, 1102, 1852, 2002," in found.notes[0]
-    assert "rows 2851, 2581, " in study(spoilt[::-1], method="regression").notes[1]
+    assert "rows 152, 422, 425, 1852, 2002," in found.notes[0]
+    assert "rows 2851, 2581, 2578, " in study(spoilt[::-1], method="regression").notes[1]
 
 
 def test_a_crash_is_no_spike(study, history):
