@@ -11,6 +11,10 @@ quoted: null
 exercise: european
 fixed: []
 valuation_date: null
+expiry: null
+layout: rows
+scale: null
+keep: null
 
 # The quotes give these, unless you set them.
 model:

@@ -1,30 +1,44 @@
-"""`sigcli calibrate`: a model fitted to option quotes, and how it is shown."""
+"""`sigcli calibrate`: a model fitted to option quotes."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import InstanceOf
+from pydantic import (
+    BeforeValidator,
+    InstanceOf,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
+from sigcli.calibration import summary
 from sigcli.calibration.european import FOURIER_ERROR, forwards_and_discounts, priceable
-from sigcli.calibration.fitting import Fit, fit
-from sigcli.calibration.parameters import MARKET_KEYS, Parameter, parameters_of, with_values
+from sigcli.calibration.fitting import fit, quick_fit
+from sigcli.calibration.parameters import (
+    DATED_DIVIDENDS,
+    MARKET_KEYS,
+    Parameter,
+    parameters_of,
+    with_values,
+)
+from sigcli.calibration.screening import ARBITRAGE, OUTLIER
 from sigcli.calibration.smiles import Smiles, smiles_of
 from sigcli.calibration.study import Findings, Study
-from sigcli.core.dates import Date
+from sigcli.core.dates import Moment, in_years
 from sigcli.core.errors import InputError
 from sigcli.core.estimate import Estimate, Quantity
-from sigcli.core.figures import Panel, Series
 from sigcli.core.grid import Grid
-from sigcli.core.progress import Progress
+from sigcli.core.progress import Progress, silent
+from sigcli.core.settings import Positive
 from sigcli.core.source import Source
-from sigcli.data.quotes import QUOTES, Chain, read_chain
+from sigcli.data.quotes import QUOTES, Chain, Range, Reading, read_chain
 from sigcli.models.base import TradedModel
 from sigcli.models.checks import check_model
+from sigcli.models.heston import Heston
 
-POOR_FIT = 0.05
-"""The share of the volatility past which the typical residual gets a note."""
+PROXY_ROUNDS = 3
 
 
 class Calibration(Study):
@@ -41,19 +55,49 @@ class Calibration(Study):
     """That of the quoted options. American prices lose their early-exercise premium first."""
     fixed: tuple[str, ...] = ()
     """Keys of the model that keep their given values."""
-    valuation_date: Date | None = None
-    """The day of the quotes, where the expiries are dates."""
+    valuation_date: Moment | None = None
+    """When the quotes were last live, where the expiries are dates: 2027-01-12, or
+    2027-01-12T09:45 by the clock of the expiries."""
+    expiry: Annotated[str, BeforeValidator(str)] | None = None
+    """Of a file with one expiry that does not say it: a date, years, or a tenor such as 30D."""
+    layout: Literal["rows", "matrix"] = "rows"
+    """A `matrix` has a row a strike, and a column of implied volatilities for each expiry."""
+    scale: dict[str, Positive] | None = None
+    """What to multiply columns by, as in {strike:0.001,implied_volatility:0.01}."""
+    keep: dict[str, Range] | None = None
+    """Fits only the quotes in these ranges, as in {days:[7,400],deviations:[-3,2]}. Any header of
+    numbers serves too, and null leaves an end open."""
+
+    @field_validator("keep", mode="wrap")
+    @classmethod
+    def _are_ranges(cls, keep: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        with suppress(ValidationError):
+            ranges = parse(keep)
+            if all(None in ends or ends[0] <= ends[1] for ends in (ranges or {}).values()):
+                return ranges
+        raise ValueError("must give each name [low,high], as in {days:[7,null]}")
 
     def check(self) -> None:
-        self._prepare()
+        self._prepare(None)
 
     def run(self, progress: Progress) -> Findings:
-        chain, smiles, model, parameters = self._prepare()
+        chain, smiles, model, parameters = self._prepare(progress)
         found = fit(model, parameters, smiles.quotes, self.seed, progress)
         model = with_values(model, parameters, found.values)
-        quotes = smiles.quotes.assign(model=found.volatilities, model_error=found.pricing_errors)
-        quotes["residual"] = quotes.model - quotes.implied_volatility
-        quotes["resolved"] = ~found.unresolved
+        if model.follows_market:
+            dated = {key: getattr(smiles.market.curves, key) for key in DATED_DIVIDENDS}
+            model = model.model_copy(update={key: paid for key, paid in dated.items() if paid})
+        table = smiles.quotes.drop(columns="at_the_money").assign(
+            model=found.volatilities,
+            model_error=found.pricing_errors,
+            residual=found.volatilities - smiles.quotes.implied_volatility,
+            resolved=~found.unresolved,
+            left_out=np.where(found.outliers, OUTLIER, None),
+        )
+        quotes = table[~found.outliers]
+        table = pd.concat([table, smiles.broken.assign(resolved=False, left_out=ARBITRAGE)])
+        table = table.sort_values(["expiry", "strike"], ignore_index=True)
+        bad = table[table.left_out.notna()]
         estimates, quantities = {}, {}
         for parameter, value, error in zip(parameters, found.values, found.errors, strict=True):
             name, piece = parameter.name, parameter.piece
@@ -63,55 +107,75 @@ class Calibration(Study):
                 panel="" if piece else name,
                 unit=f"until {piece[1]:.4g}" if piece else "",
             )
-        error = max(_size(quotes.model_error), FOURIER_ERROR)
-        estimates["rmse"] = Estimate(100 * _size(quotes.residual), 100 * error)
+        error = max(summary.root_mean_square(quotes.model_error), FOURIER_ERROR)
+        estimates["rmse"] = Estimate(100 * summary.root_mean_square(quotes.residual), 100 * error)
         quantities["rmse"] = Quantity("RMSE", main=True, unit="volatility points")
-        notes = [*smiles.market.notes, *_doubts(parameters, found), *_misfits(quotes, found)]
+        if chain.two_sided:
+            estimates["inside"] = summary.share_inside(quotes)
+            quantities["inside"] = Quantity("inside", unit="of the quotes, between bid and ask")
+        notes = [*smiles.market.notes, *summary.doubts(parameters, found)]
+        notes += summary.misfits(quotes, bad)
         if not model.follows_market:
             notes.append("the model takes no curves, so its forward is right at the last expiry")
         if self.exercise == "american" and not chain.in_prices:
             notes.append("implied volatilities hold no early-exercise premium, and are as quoted")
-        statement = self._statement(chain, smiles, model)
-        figures = {"smiles": _smiles(quotes, chain.two_sided)}
-        return Findings(statement, estimates, quantities, notes, figures, model, quotes)
+        statement = self._statement(chain, smiles, quotes, model)
+        figures = {"smiles": summary.smile_panels(quotes, bad, chain.two_sided)}
+        return Findings(statement, estimates, quantities, notes, figures, model, table)
 
-    def _prepare(self) -> tuple[Chain, Smiles, TradedModel, list[Parameter]]:
-        priceable(self.model, 0)
-        if getattr(self.model, "proportional_dividends", None):
-            raise InputError(
-                "model.proportional_dividends: the quotes' forwards already allow for all "
-                "dividends, and the fit gives them as a yield; leave this key out"
-            )
-        given = {k: getattr(self.model, k) for k in MARKET_KEYS if k in self.model.model_fields_set}
-        with self._sheet() as sheet:
-            chain = read_chain(sheet, self.quoted, self.valuation_date)
-        smiles = smiles_of(chain, given, self.exercise == "american")
+    def _prepare(
+        self, progress: Progress | None
+    ) -> tuple[Chain, Smiles, TradedModel, list[Parameter]]:
+        """The model has no dated dividends, since the smiles are those of a share without them.
+        Without `progress`, only as much is done as a check needs."""
+        stated, keep = (
+            priceable(in_years(self.model, self.valuation_date, "model."), 0),
+            self.keep or {},
+        )
+        given = {k: getattr(stated, k) for k in MARKET_KEYS if k in self.model.model_fields_set}
+        given |= {k: paid for k in DATED_DIVIDENDS if (paid := getattr(stated, k))}
+        reading = Reading(self.quoted, self.valuation_date, self.expiry, self.scale or {}, keep)
+        with self._sheet(self.layout == "matrix") as sheet:
+            chain = read_chain(sheet, reading)
+        terms = chain, given, self.exercise == "american", keep.get("deviations")
+        smiles, proxy = smiles_of(*terms), Heston()
+        if smiles.stripped and not stated.lognormal and (progress or smiles.objection):
+            for _ in range(PROXY_ROUNDS):
+                proxy = _proxy(proxy, smiles, progress or silent)
+                smiles = smiles_of(*terms, proxy)
+        if smiles.objection:
+            raise InputError(f"{chain.source}: {smiles.objection}")
         market, last = smiles.market.curves, smiles.quotes.expiry.max()
         keys: dict[str, Any] = {key: getattr(market, key) for key in MARKET_KEYS}
-        assert isinstance(self.model, TradedModel)
-        if not self.model.follows_market:
+        keys |= {key: None for key in DATED_DIVIDENDS if key in given}
+        if not stated.follows_market:
             (forward,), (discount,) = forwards_and_discounts(market, np.array([last]))
             keys["rate"] = float(-np.log(discount) / last)
             keys["dividend"] = float(np.log(market.spots[0] / (forward * discount)) / last)
-        parameters = parameters_of(self.model, self.fixed, smiles.quotes)
+        parameters = parameters_of(stated, self.fixed, smiles.quotes)
         if (count := len(smiles.quotes.drop_duplicates(["expiry", "strike"]))) < len(parameters):
             raise InputError(
                 f"{chain.source}: has {count} usable quotes, fewer than the {len(parameters)} "
                 f"parameters of model={self.model.label()}; add quotes, or list keys in `fixed`"
             )
         starts = [parameter.start for parameter in parameters]
-        model = priceable(with_values(self.model.model_copy(update=keys), parameters, starts), last)
+        model = priceable(with_values(stated.model_copy(update=keys), parameters, starts), last)
         if not model.trusted:
             check_model(model, Grid(last, 16), self.hardware.torch_dtype)
         return chain, smiles, model, parameters
 
-    def _statement(self, chain: Chain, smiles: Smiles, model: TradedModel) -> dict[str, str]:
-        quotes, expiries = smiles.quotes, smiles.quotes.expiry
+    def _statement(
+        self, chain: Chain, smiles: Smiles, quotes: pd.DataFrame, model: TradedModel
+    ) -> dict[str, str]:
+        """`quotes` are those that were fitted."""
+        expiries, dropped = (
+            quotes.expiry,
+            {**smiles.dropped, OUTLIER: len(smiles.quotes) - len(quotes)},
+        )
         kind = "prices" if chain.in_prices else "implied volatilities"
         data = [
             f"{len(quotes):,} {'bid and ask ' if chain.two_sided else ''}{kind}",
-            f"{expiries.nunique()} expiries from {expiries.min():.3g} to {expiries.max():.3g} years"
-            + (f" after {chain.today}" if chain.today else ""),
+            f"{expiries.nunique()} expiries from {expiries.min():.3g} to {expiries.max():.3g} years",
             f"strikes from {quotes.strike.min():g} to {quotes.strike.max():g}",
         ]
         fields = type(model).model_fields
@@ -124,63 +188,23 @@ class Calibration(Study):
             "weighted by the spreads" if chain.two_sided else "equal weights",
             "Fourier prices" if model.has_transform else "simulated prices",
         ]
-        return {
+        lines = {
             "problem": f"fit to the {self.exercise.title()} options in {self.file.name}",
             "model": f"{model.label()}: {', '.join(kept + [f'a {key} curve' for key in curves])}",
             "data": ", ".join(data),
-            "dropped": ", ".join(f"{count:,} {name}" for name, count in smiles.dropped.items()),
+            "clock": chain.clock,
+            "dropped": ", ".join(f"{n:,} {name}" for name, n in dropped.items() if n) or "none",
             "market": smiles.market.origins,
             "method": ", ".join(method),
         }
-
-
-def _size(values: pd.Series) -> float:
-    return float(np.sqrt(np.mean(values**2)))
-
-
-def _doubts(parameters: list[Parameter], found: Fit) -> Iterator[str]:
-    loose = []
-    for parameter, value, error in zip(parameters, found.values, found.errors, strict=True):
-        for bound in (parameter.low, parameter.high):
-            if abs(value - bound) < 1e-3 * max(parameter.scale, abs(value)):
-                yield f"{parameter.name} ends on its bound, {bound:g}, so its error means little"
-        # Near zero, a key that takes either sign is known as well as anywhere else.
-        if error > max(abs(value), parameter.scale * (parameter.low < 0) / 2) / 2:
-            loose.append(parameter.name)
-    if loose:
-        yield (
-            f"the quotes do not determine {', '.join(loose)}; add expiries and strikes, or set "
-            "what you know and list it in `fixed`"
-        )
-    if not found.converged:
-        yield "the search had not settled when it ended; start again from model=calibrated"
-
-
-def _misfits(quotes: pd.DataFrame, found: Fit) -> Iterator[str]:
-    if count := found.unresolved.sum():
-        yield (
-            f"the model gives {count:,} far quotes a price too small to resolve, so their "
-            "residuals may be larger than shown"
-        )
-    if (typical := quotes.residual.abs().median()) > POOR_FIT * quotes.implied_volatility.median():
-        yield (
-            f"the model misses half of the quotes by {100 * typical:.2g} volatility points or "
-            "more; see the smiles, and try another model or fewer expiries"
+        return {name: line for name, line in lines.items() if line} | summary.regions(
+            quotes, chain.two_sided
         )
 
 
-def _smiles(quotes: pd.DataFrame, two_sided: bool) -> list[Panel]:
-    sides = {"bid": "bid", "ask": "ask"} if two_sided else {"implied_volatility": "quote"}
-    panels = []
-    for expiry, smile in quotes.groupby("expiry"):
-        strikes = smile.strike.to_numpy()
-        series = [
-            Series("dots", strikes, 100 * smile[side].to_numpy(), label, colour)
-            for colour, (side, label) in enumerate(sides.items())
-        ]
-        fitted = 100 * smile.model.where(smile.resolved).to_numpy()
-        series.append(Series("line" if len(smile) > 1 else "dots", strikes, fitted, "model", 6))
-        count, unit = (f"{expiry * 365:.3g}", "day") if expiry < 1 else (f"{expiry:.3g}", "year")
-        title = f"{count} {unit}{'' if count == '1' else 's'}"
-        panels.append(Panel("strike", "implied volatility (%)", series, title))
-    return panels
+def _proxy(start: Heston, smiles: Smiles, progress: Progress) -> Heston:
+    """Heston's model stands in for any with a smile, since a lattice gives its premiums."""
+    parameters = parameters_of(start, (), smiles.quotes)
+    values = quick_fit(start, parameters, smiles.quotes, 0, progress)[1].x
+    market = {key: getattr(smiles.market.curves, key) for key in (*MARKET_KEYS, *DATED_DIVIDENDS)}
+    return with_values(start, parameters, values).model_copy(update=market)

@@ -10,6 +10,7 @@ from sigcli.calibration.fourier import fourier_values
 from sigcli.core.black import black_vega, implied_volatility
 from sigcli.core.dates import in_years
 from sigcli.core.errors import InputError
+from sigcli.core.grid import EXACT
 from sigcli.core.hardware import Hardware
 from sigcli.core.source import Source
 from sigcli.models.base import TradedModel
@@ -98,8 +99,13 @@ def priceable(model: Source, horizon: float) -> TradedModel:
 def forwards_and_discounts(
     model: TradedModel, horizons: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The forwards are net of all dividends."""
     times = torch.tensor(horizons, dtype=torch.float64, device="cpu")
-    return model.forward_prices(times).numpy(), model.discounts(times).numpy()
+    left = torch.ones_like(times)
+    for time, amount in model.cash_dividends or ():
+        share = amount / model.forward_prices(times.new_tensor(time))
+        left -= share * (times > time * (1 + EXACT))
+    return (left * model.forward_prices(times)).numpy(), model.discounts(times).numpy()
 
 
 def values_at(

@@ -1,6 +1,7 @@
 """Weighted least squares in implied volatility.
 
-The search uses the quickest prices. Its result is then priced accurately, and the search goes on
+Several starts race each other, and outliers are left out as the residuals show them. The search
+uses the quickest prices. Its result is then priced accurately, and the search goes on
 with the quick prices shifted by the difference, so that the fit is one of the true model.
 """
 
@@ -15,8 +16,10 @@ from scipy.optimize import least_squares
 
 from sigcli.calibration.european import FOURIER_ERROR, accurate_values, values_at
 from sigcli.calibration.fourier import flat_volatilities
-from sigcli.calibration.parameters import Parameter, with_values
+from sigcli.calibration.parameters import Parameter, starts_of, with_values
+from sigcli.calibration.screening import outliers
 from sigcli.calibration.smiles import LEAST_VALUE
+from sigcli.calibration.uncertainty import standard_errors
 from sigcli.core.black import black_vega, implied_volatility
 from sigcli.core.progress import Progress
 from sigcli.models.base import TradedModel
@@ -24,6 +27,10 @@ from sigcli.models.base import TradedModel
 SIMULATED_STRIKES = 16
 """A simulation's cost grows with the strikes, so the search interpolates between this many."""
 MOST_STEPS = 200
+SCREENINGS = 4
+STARTS, SAMPLED_EXPIRIES = 24, 4
+HEATS = ((4, 4), (2, 5))
+"""How many of the best points go on in each round of the race, and for how many steps."""
 
 Vector = NDArray[Any]
 
@@ -36,6 +43,7 @@ class Fit:
     """The fitted model's, at each quote. They are upper bounds where it is `unresolved`."""
     pricing_errors: Vector
     unresolved: Vector
+    outliers: Vector
     converged: bool
 
 
@@ -46,8 +54,8 @@ def fit(
     seed: int,
     progress: Progress,
 ) -> Fit:
-    search = _Search(model, parameters, quotes, seed, progress)
-    found = search.descend(np.array([p.start for p in parameters]), MOST_STEPS)
+    search, found = quick_fit(model, parameters, quotes, seed, progress)
+    quoted = quotes.implied_volatility.to_numpy()
     first, converged = found.x, found.status > 0
     volatilities, errors, unresolved = search.accurate(first)
     shift = volatilities - search.quick(first)
@@ -55,12 +63,44 @@ def fit(
         search.targets = search.targets - shift
         found = search.descend(first, 6)
         volatilities, errors, unresolved = search.accurate(found.x)
-    residuals = search.weights * (volatilities - quotes.implied_volatility.to_numpy())
-    errors = np.where(unresolved, 0, errors)
-    spread = _errors(parameters, found.jac, residuals, search.weights * errors, search.horizons)
+    errors, used = np.where(unresolved, 0, errors), search.weights > 0
+    residuals, pricing = (search.weights * np.array([volatilities - quoted, errors]))[:, used]
+    spread = standard_errors(parameters, quotes[used], found.jac[used], residuals, pricing)
     # The accurate prices are at least twice as good as the quick ones.
     spread = np.hypot(spread, (found.x - first) / 2)
-    return Fit(found.x, spread, volatilities, errors, unresolved, converged)
+    return Fit(found.x, spread, volatilities, errors, unresolved, ~used, converged)
+
+
+def quick_fit(
+    model: TradedModel,
+    parameters: list[Parameter],
+    quotes: pd.DataFrame,
+    seed: int,
+    progress: Progress,
+) -> tuple["_Search", Any]:
+    """The search with the quickest prices, and SciPy's result."""
+    search = _Search(model, parameters, quotes, seed, progress)
+    quoted = quotes.implied_volatility.to_numpy()
+    search.leave_out(outliers(quotes, quoted))
+    scouts = _Search(model, parameters, _sample(quotes[search.weights > 0]), seed, progress)
+    found = search.descend((scouts if search.exact else search).race(), MOST_STEPS)
+    for _ in range(SCREENINGS):
+        if not search.leave_out(outliers(quotes, search.quick(found.x) - quoted)):
+            break
+        found = search.descend(found.x, MOST_STEPS)
+    return search, found
+
+
+def _sample(quotes: pd.DataFrame) -> pd.DataFrame:
+    """Evenly spaced strikes of evenly spaced expiries."""
+
+    def spaced(items: Any, most: int) -> list[Any]:
+        return [
+            items[n] for n in np.unique(np.linspace(0, len(items) - 1, most).round().astype(int))
+        ]
+
+    smiles = spaced(list(quotes.groupby("expiry").indices.values()), SAMPLED_EXPIRIES)
+    return quotes.iloc[[row for rows in smiles for row in spaced(rows, SIMULATED_STRIKES)]]
 
 
 class _Search:
@@ -75,30 +115,48 @@ class _Search:
         self.model, self.parameters, self.seed, self.progress = model, parameters, seed, progress
         self.strikes = (quotes.strike / quotes.forward).to_numpy()
         self.horizons, self.weights = quotes.expiry.to_numpy(), quotes.weight.to_numpy()
-        self.targets = quotes.implied_volatility.to_numpy()
+        self.targets, self.all_weights = quotes.implied_volatility.to_numpy(), self.weights
+        self.known: dict[bytes, Vector] = {}
         self.exact, self.steps = model.has_transform, 0
         self.smiles = [np.flatnonzero(self.horizons == t) for t in np.unique(self.horizons)]
         self.nodes = [self._thinned(rows) for rows in self.smiles]
 
+    def leave_out(self, rows: Vector) -> bool:
+        """Whether that changes the quotes. There must remain one for each parameter."""
+        before = self.weights
+        if (~rows).sum() >= len(self.parameters):
+            self.weights = np.where(rows, 0, self.all_weights)
+        return bool((self.weights != before).any())
+
+    def race(self) -> Vector:
+        """From the model's own keys and the most promising of other points, of which fewer go on
+        after each few steps. Simulated prices are too dear for that, and only the best one runs."""
+        own, *others = starts_of(self.parameters, STARTS if self.exact else STARTS // 4)
+        points = [own, *sorted(others, key=self._cost)]
+        for count, steps in HEATS if self.exact else ():
+            points = sorted((self.descend(x, steps).x for x in points[:count]), key=self._cost)
+        return min(points, key=self._cost)
+
+    def _cost(self, values: Vector) -> float:
+        """Exact fits tie, so that keys which do not matter stay near the model's own."""
+        return max(float(np.mean(self._residuals(values) ** 2)), FOURIER_ERROR**2)
+
+    def _residuals(self, values: Vector) -> Vector:
+        return np.asarray(self.weights * (self.quick(values) - self.targets))
+
     def descend(self, start: Vector, most_steps: int) -> Any:
-        latest: dict[bytes, Vector] = {}
-
-        def residuals(values: Vector) -> Vector:
-            latest[values.tobytes()] = volatilities = self.quick(values)
-            return np.asarray(self.weights * (volatilities - self.targets))
-
         def jacobian(values: Vector) -> Vector:
             self.steps += 1
             self.progress("fitting", self.steps / (self.steps + 10))
-            base = latest.pop(values.tobytes())
+            base = self.quick(values)
             slopes = [self._slope(values, base, n) for n in range(len(values))]
             return np.asarray(self.weights[:, None] * np.transpose(slopes))
 
         bounds = np.transpose([(p.low, p.high) for p in self.parameters])
         scales = [p.scale for p in self.parameters]
-        tolerance = 1e-7 if self.exact else 1e-4
+        tolerance = 1e-6 if self.exact else 1e-4
         return least_squares(
-            *(residuals, start, jacobian, bounds),
+            *(self._residuals, start, jacobian, bounds),
             x_scale=scales,
             ftol=tolerance,
             xtol=tolerance,
@@ -106,7 +164,12 @@ class _Search:
             max_nfev=most_steps,
         )
 
-    def quick(self, values: Vector, after: float = 0) -> Vector:
+    def quick(self, values: Vector) -> Vector:
+        if (key := values.tobytes()) not in self.known:
+            self.known[key] = self._quick(values, 0)
+        return self.known[key]
+
+    def _quick(self, values: Vector, after: float) -> Vector:
         """The model's volatility at each quote that expires `after` a time, and else NaN."""
         model = with_values(self.model, self.parameters, values)
         found = np.full(len(self.strikes), np.nan)
@@ -142,7 +205,7 @@ class _Search:
         step = (1e-5 if self.exact else 3e-3) * max(abs(values[place]), parameter.scale)
         step *= 1 if values[place] + step <= parameter.high else -1
         moved[place] += step
-        change = self.quick(moved, parameter.piece[0] if parameter.piece else 0) - base
+        change = self._quick(moved, parameter.piece[0] if parameter.piece else 0) - base
         return np.asarray(np.nan_to_num(change) / step)
 
     def _thinned(self, rows: Vector) -> Vector:
@@ -153,25 +216,3 @@ class _Search:
         places = np.arcsinh(logs / (self.targets[rows].min() * self.horizons[rows[0]] ** 0.5))
         aims = np.linspace(places[0], places[-1], SIMULATED_STRIKES)
         return np.asarray(rows[distinct[np.unique(abs(places - aims[:, None]).argmin(1))]])
-
-
-def _errors(
-    parameters: list[Parameter],
-    jacobian: Vector,
-    residuals: Vector,
-    pricing: Vector,
-    smiles: Vector,
-) -> Vector:
-    """The largest of three standard errors: for residuals of one size, of their own sizes, and that
-    move together within an expiry, as they do where the model cannot match a smile."""
-    freedom = max(len(residuals) - len(parameters), 1)
-    variance = max(residuals @ residuals / freedom, np.mean(pricing**2), FOURIER_ERROR**2)
-    # What the quotes leave open gets an error of the size of its range, not an infinite one.
-    widths = np.array([min(p.high - p.low, 100 * p.scale) for p in parameters])
-    scaled = jacobian * widths
-    inverse = np.linalg.inv(scaled.T @ scaled + variance * np.eye(len(widths)))
-    effects = (inverse @ scaled.T).T
-    moves = effects * residuals[:, None] * np.sqrt(len(residuals) / freedom)
-    together = pd.DataFrame(moves).groupby(smiles).sum().to_numpy()
-    candidates = [variance * abs(np.diag(inverse)), (moves**2).sum(0), (together**2).sum(0)]
-    return np.asarray(widths * np.sqrt(np.max(candidates, 0) + (pricing @ effects) ** 2))

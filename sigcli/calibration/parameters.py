@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from sigcli.core.errors import InputError, suggest
 from sigcli.models.base import TradedModel
 
 MOST_PIECES = 12
+START_REACH = 8
+"""The factor by which the start of a positive key may lie below its usual size."""
 MARKET_KEYS = ("spot", "rate", "dividend")
+DATED_DIVIDENDS = ("cash_dividends", "proportional_dividends")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,25 @@ def parameters_of(
     return found
 
 
+def starts_of(parameters: list[Parameter], count: int) -> list[NDArray[Any]]:
+    """The model's own values, and then a Latin hypercube around each key's usual size. The pieces
+    of a variance curve stay, since the quotes gave them their start."""
+    random, columns = np.random.default_rng(0), []
+    for p in parameters:
+        shares = (random.permutation(count) + 0.5) / count
+        if p.piece:
+            others = np.full(count, p.start)
+        elif p.low < 0:
+            others = np.clip(p.scale * (2 * shares - 1) ** 3, p.low, p.high)
+        else:
+            # In logarithms, halfway to the top of the range.
+            top = (p.scale * min(p.high, START_REACH**4 * p.scale)) ** 0.5
+            ends = np.clip([p.scale / START_REACH, top], p.low, p.high)
+            others = ends[0] * (ends[1] / ends[0]) ** shares
+        columns.append(np.r_[p.start, others])
+    return list(np.transpose(columns))
+
+
 def with_values(model: TradedModel, parameters: list[Parameter], values: Any) -> TradedModel:
     pairs = list(zip(parameters, map(float, values), strict=True))
     keys: dict[str, Any] = {p.name: value for p, value in pairs if not p.piece}
@@ -59,10 +82,10 @@ def with_values(model: TradedModel, parameters: list[Parameter], values: Any) ->
 
 def _pieces(key: str, quotes: pd.DataFrame, low: float, high: float) -> list[Parameter]:
     """A piece up to each expiry, or to evenly many of them. They start at the money's variance."""
-    nearest = np.log(quotes.strike / quotes.forward).abs().groupby(quotes.expiry).idxmin()
-    groups = np.array_split(nearest.to_numpy(), min(len(nearest), MOST_PIECES))
+    firsts = quotes.drop_duplicates("expiry").index
+    groups = np.array_split(firsts.to_numpy(), min(len(firsts), MOST_PIECES))
     ends = quotes.loc[[group[-1] for group in groups]]
-    times, variances = np.r_[0, ends.expiry], ends.implied_volatility.to_numpy() ** 2
+    times, variances = np.r_[0, ends.expiry], ends.at_the_money.to_numpy() ** 2
     starts = np.diff(times[1:] * variances, prepend=0) / np.diff(times)
     starts = starts.clip(variances / 2, 2 * variances).clip(low, high)
     spans = zip(times[:-1].tolist(), times[1:].tolist(), strict=True)

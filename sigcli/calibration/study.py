@@ -83,6 +83,6 @@ class Study(Settings):
         with self.file.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def _sheet(self) -> AbstractContextManager[Sheet]:
-        dialect = Dialect(self.columns or {}, self.delimiter, self.decimal)
+    def _sheet(self, is_matrix: bool = False) -> AbstractContextManager[Sheet]:
+        dialect = Dialect(self.columns or {}, self.delimiter, self.decimal, is_matrix=is_matrix)
         return open_sheet(self.file, self.meanings, dialect)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from sigcli.runs.studies import Calibrated
 
 Overrides = str | Mapping[str, object]
+WHOLE_MAPPINGS = ("columns", "scale", "keep")
+"""Keys whose value is a mapping, and no section of further keys."""
 
 
 @overload
@@ -125,7 +127,7 @@ def _texts(override: object) -> Iterator[str]:
         yield override
     elif isinstance(override, Mapping):
         for key, value in override.items():
-            if isinstance(value, Mapping) and "." not in str(key) and key != "columns":
+            if isinstance(value, Mapping) and "." not in str(key) and key not in WHOLE_MAPPINGS:
                 yield from (f"{key}.{inner}={_spelt(item)}" for inner, item in value.items())
             else:
                 yield f"{key}={_spelt(value)}"

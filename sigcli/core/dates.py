@@ -26,6 +26,19 @@ def _as_date(value: Any) -> date:
     raise ValueError("must be a date of the calendar, written as 2027-01-31")
 
 
+def _as_moment(value: Any) -> date:
+    """A date, or a `datetime` if it has a time of day."""
+    try:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?", str(value)):
+            moment = datetime.fromisoformat(str(value))
+            return moment.date() if moment.time() == datetime.min.time() else moment
+        return _as_date(value)
+    except ValueError:
+        raise ValueError(
+            "must be a date of the calendar, written as 2027-01-31 or 2027-01-31T09:45"
+        ) from None
+
+
 def _date_or_years(value: Any, years: ValidatorFunctionWrapHandler) -> Any:
     # 1/4/2027 is no fraction, and gets the message about dates.
     looks_dated = isinstance(value, str) and re.fullmatch(r"\d+[-/.]\d+[-/.]\d+.*", value)
@@ -36,6 +49,7 @@ OR_DATE = WrapValidator(_date_or_years)
 """Lets a time hold a date, until `in_years` replaces it. That is before any use."""
 Time = Annotated[float, within("[0, 1000]", "years, or a date"), OR_DATE]
 Date = Annotated[date, BeforeValidator(_as_date)]
+Moment = Annotated[datetime | date, BeforeValidator(_as_moment)]
 
 
 def rising(times: Iterable[Any]) -> bool:
@@ -45,6 +59,7 @@ def rising(times: Iterable[Any]) -> bool:
 
 def in_years(settings: SettingsT, today: date | None, prefix: str = "") -> SettingsT:
     """With each date among the keys, and those of their sections, as years after `today`."""
+    today = today.date() if isinstance(today, datetime) else today
 
     def is_over(item: Any) -> bool:
         """A dividend or a piece of a curve from before today, which changes nothing."""

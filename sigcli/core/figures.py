@@ -14,7 +14,15 @@ class Series:
     """A line, points or a histogram."""
 
     kind: Literal[
-        "line", "pale line", "dotted line", "marked line", "dots", "points", "stairs", "band"
+        "line",
+        "pale line",
+        "dotted line",
+        "marked line",
+        "dots",
+        "points",
+        "crosses",
+        "stairs",
+        "band",
     ]
     x: NDArray[Any]
     """For stairs, their edges."""

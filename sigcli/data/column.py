@@ -67,13 +67,14 @@ class Column:
         numbers = self.numbers_or_nans()
         return bool(np.ptp(numbers) + 1 == len(numbers) == len(pd.unique(numbers)) > 1)
 
-    def read(self, meaning: Meaning) -> NDArray[Any]:
-        """A value for each row. A cell that does not suit the meaning is refused."""
+    def read(self, meaning: Meaning, factor: float = 1) -> NDArray[Any]:
+        """Each row's value times `factor`. A cell that does not suit the meaning is refused."""
         if meaning.words:
-            words = self._cells().astype(str).str.strip().str.lower()
+            words = self.cells().astype(str).str.strip().str.lower()
             self.refuse_any(~words.isin(meaning.words), meaning.fault)
             return np.array([meaning.words[word] for word in words])
-        values = self._numbers_or_blanks() if meaning.blanks else self.numbers()
+        values = self._numbers_or_blanks(meaning.percent) if meaning.blanks else self.numbers()
+        values = values if factor == 1 else factor * values
         if meaning.refused:
             self.refuse_any(meaning.refused(values), meaning.fault)
         return values
@@ -93,7 +94,7 @@ class Column:
             first += len(part)
 
     def numbers_or_nans(self) -> NDArray[Any]:
-        return spelling.numbers(self._cells(), self.dialect.decimal)
+        return spelling.numbers(self.cells(), self.dialect.decimal)
 
     def groups(self) -> tuple[NDArray[Any], int]:
         """A number from 0 for each row, which equal cells share, and the count of those numbers."""
@@ -150,8 +151,12 @@ class Column:
             fault += "; does the file have another delimiter?"
         raise InputError(f"{self.source}, row {self.rows[row]}, {self}: {fault}")
 
-    def _numbers_or_blanks(self) -> NDArray[Any]:
-        values, cells = self.numbers_or_nans(), self._cells()
+    def _numbers_or_blanks(self, percent: bool) -> NDArray[Any]:
+        values, cells = self.numbers_or_nans(), self.cells()
+        if percent and cells.dtype.kind == "O":
+            shares = cells.astype(str).str.extract(r"^(.*)%\s*$")[0]
+            mark = self.dialect.decimal or spelling.decimal_mark(shares)
+            values = np.where(shares.isna(), values, spelling.numbers(shares, mark) / 100)
         for row in np.flatnonzero(~np.isfinite(values) & cells.notna().to_numpy()).tolist():
             if not spelling.BLANK.fullmatch(str(cells.iloc[row]).strip()):
                 self._refuse_number(row, "is not a plain number")
@@ -162,7 +167,7 @@ class Column:
             fault = self.dialect.ambiguous_number
         self.refuse(row, fault)
 
-    def _cells(self) -> pd.Series:
+    def cells(self) -> pd.Series:
         return pd.concat(self.parts(), ignore_index=True)
 
     def _cell(self, row: int) -> Any:

@@ -75,7 +75,7 @@ def layout_of(source: str, lines: list[str], dialect: Dialect) -> Layout:
     rows = [Row(n, [cell.strip() for cell in cells]) for n, cells in enumerate(records, start=1)]
     if not (head := [row for row in rows if row.filled]):
         raise InputError(f"{source}: holds no rows of numbers")
-    titles, start = _header_and_start(head)
+    titles, start = _header_and_start(head, dialect.is_matrix)
     data = rows[start - 1 :]
     width = max(len(cells) for cells in (titles or (), *(row.cells for row in data)))
     cells = [*(cell for row in data for cell in row.filled), *(titles or ())]
@@ -99,7 +99,7 @@ def _separator(lines: list[str], decimal: str | None) -> str:
     return Counter(map(first_on, lines[:-4:-1])).most_common(1)[0][0]
 
 
-def _header_and_start(head: list[Row]) -> tuple[list[str] | None, int]:
+def _header_and_start(head: list[Row], is_matrix: bool) -> tuple[list[str] | None, int]:
     """From the first rows that are not empty: the header, and the number of the first data row.
 
     Only text above the header counts as a title, so that no row of data is ever dropped.
@@ -123,7 +123,7 @@ def _header_and_start(head: list[Row]) -> tuple[list[str] | None, int]:
     ]
     if named := [row for row in above + texts if row.has_known_header]:
         header = named[0]
-    elif first and below and _heads(first, below[0]):
+    elif first and below and ((is_matrix and not above) or _heads(first, below[0])):
         header = first
     elif above:
         header = above[-1]

@@ -23,6 +23,8 @@ class Meaning:
     """Which numbers are out of range."""
     fault: str = ""
     """What is said of such a number, or of an unknown word."""
+    percent: bool = False
+    """Whether a cell of a column with `blanks` may be written as 20%."""
 
 
 Schema = Mapping[str, Meaning]
@@ -44,6 +46,8 @@ class Dialect:
     decimal: str | None = None
     prefix: str = ""
     """What the command puts before these keys: "model.", "--" or nothing."""
+    is_matrix: bool = False
+    """Whether the headers are values themselves, and so may be any numbers."""
 
     def example(self, **columns: str | int) -> str:
         """How the user would name these columns."""

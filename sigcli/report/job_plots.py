@@ -18,6 +18,7 @@ LOOKS: dict[str, Style] = {
     "marked line": {"marker": "o"},
     "dots": {"marker": "o", "ls": "", "ms": 2.2, "mew": 0},
     "points": {"marker": "o", "ls": "", "ms": 1.3, "mew": 0, "rasterized": True},
+    "crosses": {"marker": "x", "ls": "", "ms": 4},
     "band": {"alpha": 0.2, "linewidth": 6},
     "stairs": {"linewidth": 5},
 }

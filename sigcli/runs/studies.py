@@ -42,7 +42,7 @@ class Calibrated(Result):
 
     @property
     def residuals(self) -> pd.DataFrame:
-        """A row for each quote that was fitted, as in `residuals.csv`."""
+        """A row for each quote that was fitted or is bad, as in `residuals.csv`."""
         assert self.folder is not None
         return pd.read_csv(self.folder / RESIDUALS_FILE)
 
