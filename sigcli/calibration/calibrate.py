@@ -169,13 +169,13 @@ class Calibration(Study):
     ) -> dict[str, str]:
         """`quotes` are those that were fitted."""
         expiries, dropped = (
-            quotes.expiry,
+            np.unique(quotes.expiry),
             {**smiles.dropped, OUTLIER: len(smiles.quotes) - len(quotes)},
         )
         kind = "prices" if chain.in_prices else "implied volatilities"
         data = [
             f"{len(quotes):,} {'bid and ask ' if chain.two_sided else ''}{kind}",
-            f"{expiries.nunique()} expiries from {expiries.min():.3g} to {expiries.max():.3g} years",
+            f"{len(expiries)} expiries from {expiries[0]:.3g} to {expiries[-1]:.3g} years",
             f"strikes from {quotes.strike.min():g} to {quotes.strike.max():g}",
         ]
         fields = type(model).model_fields
@@ -205,6 +205,6 @@ class Calibration(Study):
 def _proxy(start: Heston, smiles: Smiles, progress: Progress) -> Heston:
     """Heston's model stands in for any with a smile, since a lattice gives its premiums."""
     parameters = parameters_of(start, (), smiles.quotes)
-    values = quick_fit(start, parameters, smiles.quotes, 0, progress)[1].x
+    values = quick_fit(start, parameters, smiles.quotes, 0, progress)[1].values
     market = {key: getattr(smiles.market.curves, key) for key in (*MARKET_KEYS, *DATED_DIVIDENDS)}
     return with_values(start, parameters, values).model_copy(update=market)

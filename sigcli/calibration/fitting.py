@@ -1,8 +1,8 @@
 """Weighted least squares in implied volatility.
 
-Several starts race each other, and outliers are left out as the residuals show them. The search
-uses the quickest prices. Its result is then priced accurately, and the search goes on
-with the quick prices shifted by the difference, so that the fit is one of the true model.
+Several starts are tried on a sample of the quotes, and outliers are left out as the residuals show
+them. The search uses the quickest prices. Its result is then priced accurately, and the search goes
+on with the quick prices shifted by the difference, so that the fit is one of the true model.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from scipy.optimize import least_squares
 from sigcli.calibration.european import FOURIER_ERROR, accurate_values, values_at
 from sigcli.calibration.fourier import flat_volatilities
 from sigcli.calibration.parameters import Parameter, starts_of, with_values
-from sigcli.calibration.screening import outliers
+from sigcli.calibration.screening import outliers, unpulled
 from sigcli.calibration.smiles import LEAST_VALUE
 from sigcli.calibration.uncertainty import standard_errors
 from sigcli.core.black import black_vega, implied_volatility
@@ -28,9 +28,14 @@ SIMULATED_STRIKES = 16
 """A simulation's cost grows with the strikes, so the search interpolates between this many."""
 MOST_STEPS = 200
 SCREENINGS = 4
-STARTS, SAMPLED_EXPIRIES = 24, 4
-HEATS = ((4, 4), (2, 5))
-"""How many of the best points go on in each round of the race, and for how many steps."""
+POINTS, STARTS = 16, 1
+"""So many points are priced, and the best of them start a descent."""
+SCOUT_STEPS, SAMPLED_EXPIRIES = 40, 4
+LINEAR_SHARE = 0.1
+"""Of a key's usual size. Beyond it, the search moves the key's logarithm."""
+EXACT_FIT = 1e-7
+HOP = 1.6
+"""The logarithm of the factor by which a key may move in a hop along a valley."""
 
 Vector = NDArray[Any]
 
@@ -47,6 +52,15 @@ class Fit:
     converged: bool
 
 
+@dataclass(frozen=True)
+class Descent:
+    values: Vector
+    slopes: Vector
+    """(quotes, parameters), of the volatilities."""
+    cost: float
+    converged: bool
+
+
 def fit(
     model: TradedModel,
     parameters: list[Parameter],
@@ -56,19 +70,20 @@ def fit(
 ) -> Fit:
     search, found = quick_fit(model, parameters, quotes, seed, progress)
     quoted = quotes.implied_volatility.to_numpy()
-    first, converged = found.x, found.status > 0
+    first, converged = found.values, found.converged
     volatilities, errors, unresolved = search.accurate(first)
     shift = volatilities - search.quick(first)
     if np.mean((search.weights * shift) ** 2) > FOURIER_ERROR**2:
         search.targets = search.targets - shift
         found = search.descend(first, 6)
-        volatilities, errors, unresolved = search.accurate(found.x)
+        volatilities, errors, unresolved = search.accurate(found.values)
     errors, used = np.where(unresolved, 0, errors), search.weights > 0
     residuals, pricing = (search.weights * np.array([volatilities - quoted, errors]))[:, used]
-    spread = standard_errors(parameters, quotes[used], found.jac[used], residuals, pricing)
+    jacobian = (search.weights[:, None] * found.slopes)[used]
+    spread = standard_errors(parameters, quotes[used], jacobian, residuals, pricing)
     # The accurate prices are at least twice as good as the quick ones.
-    spread = np.hypot(spread, (found.x - first) / 2)
-    return Fit(found.x, spread, volatilities, errors, unresolved, ~used, converged)
+    spread = np.hypot(spread, (found.values - first) / 2)
+    return Fit(found.values, spread, volatilities, errors, unresolved, ~used, converged)
 
 
 def quick_fit(
@@ -77,17 +92,18 @@ def quick_fit(
     quotes: pd.DataFrame,
     seed: int,
     progress: Progress,
-) -> tuple["_Search", Any]:
-    """The search with the quickest prices, and SciPy's result."""
+) -> tuple["_Search", Descent]:
+    """The search with the quickest prices, and its end."""
     search = _Search(model, parameters, quotes, seed, progress)
     quoted = quotes.implied_volatility.to_numpy()
-    search.leave_out(outliers(quotes, quoted))
+    search.leave_out(outliers(quotes, quoted - quotes.at_the_money.to_numpy()))
     scouts = _Search(model, parameters, _sample(quotes[search.weights > 0]), seed, progress)
-    found = search.descend((scouts if search.exact else search).race(), MOST_STEPS)
+    found = search.descend((scouts if search.exact else search).scout(), MOST_STEPS)
     for _ in range(SCREENINGS):
-        if not search.leave_out(outliers(quotes, search.quick(found.x) - quoted)):
+        residuals = unpulled(search.quick(found.values) - quoted, found.slopes, search.weights)
+        if not search.leave_out(outliers(quotes, residuals)):
             break
-        found = search.descend(found.x, MOST_STEPS)
+        found = search.descend(found.values, MOST_STEPS)
     return search, found
 
 
@@ -116,7 +132,9 @@ class _Search:
         self.strikes = (quotes.strike / quotes.forward).to_numpy()
         self.horizons, self.weights = quotes.expiry.to_numpy(), quotes.weight.to_numpy()
         self.targets, self.all_weights = quotes.implied_volatility.to_numpy(), self.weights
-        self.known: dict[bytes, Vector] = {}
+        self.units = LINEAR_SHARE * np.array([p.scale for p in parameters])
+        self.bounds = np.transpose([(p.low, p.high) for p in parameters])
+        self.priced: dict[bytes, Vector] = {}
         self.exact, self.steps = model.has_transform, 0
         self.smiles = [np.flatnonzero(self.horizons == t) for t in np.unique(self.horizons)]
         self.nodes = [self._thinned(rows) for rows in self.smiles]
@@ -128,46 +146,80 @@ class _Search:
             self.weights = np.where(rows, 0, self.all_weights)
         return bool((self.weights != before).any())
 
-    def race(self) -> Vector:
-        """From the model's own keys and the most promising of other points, of which fewer go on
-        after each few steps. Simulated prices are too dear for that, and only the best one runs."""
-        own, *others = starts_of(self.parameters, STARTS if self.exact else STARTS // 4)
-        points = [own, *sorted(others, key=self._cost)]
-        for count, steps in HEATS if self.exact else ():
-            points = sorted((self.descend(x, steps).x for x in points[:count]), key=self._cost)
-        return min(points, key=self._cost)
+    def scout(self) -> Vector:
+        """The best end of several descents. Simulated prices are too dear for that, and only the
+        best start is chosen."""
+        own, *others = starts_of(self.parameters, POINTS if self.exact else POINTS // 4)
+        if not self.exact:
+            return min([own, *others], key=self._cost)
+        best = self.descend(own, SCOUT_STEPS)
+
+        def better(starts: list[Vector], best: Descent) -> Descent:
+            for start in starts:
+                if best.cost > EXACT_FIT**2:
+                    found = self.descend(start, SCOUT_STEPS, best)
+                    best = found if found.cost < (1 - 1e-3) * best.cost else best
+            return best
+
+        best = better(sorted(others, key=self._cost)[:STARTS], best)
+        # False minima lie in the same valley as the true one, and catch most descents.
+        while (found := better(self._hops(best), best)) is not best:
+            best = found
+        return best.values
+
+    def _hops(self, end: Descent) -> list[Vector]:
+        """Either way along the two directions that the quotes tell least, in the logarithms."""
+        # A key that has all but vanished has no slope to bring it back.
+        least = np.copysign(self.units, end.values) * (abs(end.values) < self.units / 10)
+        values = end.values + least
+        directions = np.linalg.svd(self.weights[:, None] * end.slopes * values, False)[2][:-3:-1]
+        factors = np.exp(HOP * directions / abs(directions).max(1, keepdims=True))
+        return [np.clip(values * f**sign, *self.bounds) for f in factors for sign in (1, -1)]
 
     def _cost(self, values: Vector) -> float:
-        """Exact fits tie, so that keys which do not matter stay near the model's own."""
-        return max(float(np.mean(self._residuals(values) ** 2)), FOURIER_ERROR**2)
+        return float(np.mean(self._residuals(values) ** 2))
 
     def _residuals(self, values: Vector) -> Vector:
         return np.asarray(self.weights * (self.quick(values) - self.targets))
 
-    def descend(self, start: Vector, most_steps: int) -> Any:
-        def jacobian(values: Vector) -> Vector:
+    def descend(self, start: Vector, most_steps: int, known: Descent | None = None) -> Descent:
+        """It ends early if it comes close to a minimum that is `known`."""
+
+        # In logarithms, but for values near zero, the valleys of the sum of squares are straighter.
+        units, slopes = self.units, np.empty((len(self.targets), len(start)))
+
+        def values_of(places: Vector) -> Vector:
+            return np.asarray(np.clip(units * np.sinh(places), *self.bounds))
+
+        def jacobian(places: Vector) -> Vector:
+            values = values_of(places)
+            if known and abs(places - np.arcsinh(known.values / units)).max() < 0.1:
+                raise StopIteration
             self.steps += 1
             self.progress("fitting", self.steps / (self.steps + 10))
-            base = self.quick(values)
-            slopes = [self._slope(values, base, n) for n in range(len(values))]
-            return np.asarray(self.weights[:, None] * np.transpose(slopes))
+            slopes[:] = np.transpose([self._slope(values, n) for n in range(len(values))])
+            return np.asarray(self.weights[:, None] * slopes * np.hypot(values, units))
 
-        bounds = np.transpose([(p.low, p.high) for p in self.parameters])
-        scales = [p.scale for p in self.parameters]
         tolerance = 1e-6 if self.exact else 1e-4
-        return least_squares(
-            *(self._residuals, start, jacobian, bounds),
-            x_scale=scales,
-            ftol=tolerance,
-            xtol=tolerance,
-            gtol=1e-15,
-            max_nfev=most_steps,
-        )
+        try:
+            found = least_squares(
+                lambda places: self._residuals(values_of(places)),
+                *(np.arcsinh(start / units), jacobian, np.arcsinh(self.bounds / units)),
+                ftol=tolerance,
+                xtol=tolerance,
+                gtol=1e-15,
+                max_nfev=most_steps,
+            )
+        except StopIteration:
+            assert known
+            return known
+        values = values_of(found.x)
+        return Descent(values, slopes, self._cost(values), found.status > 0)
 
     def quick(self, values: Vector) -> Vector:
-        if (key := values.tobytes()) not in self.known:
-            self.known[key] = self._quick(values, 0)
-        return self.known[key]
+        if (key := values.tobytes()) not in self.priced:
+            self.priced[key] = self._quick(values, 0)
+        return self.priced[key]
 
     def _quick(self, values: Vector, after: float) -> Vector:
         """The model's volatility at each quote that expires `after` a time, and else NaN."""
@@ -200,12 +252,13 @@ class _Search:
         prices = np.nan_to_num(prices).clip(LEAST_VALUE, 0.999999 * np.minimum(strikes, 1))
         return implied_volatility(prices, 1, strikes, horizons, call=strikes >= 1)
 
-    def _slope(self, values: Vector, base: Vector, place: int) -> Vector:
+    def _slope(self, values: Vector, place: int) -> Vector:
         parameter, moved = self.parameters[place], values.copy()
         step = (1e-5 if self.exact else 3e-3) * max(abs(values[place]), parameter.scale)
         step *= 1 if values[place] + step <= parameter.high else -1
         moved[place] += step
-        change = self._quick(moved, parameter.piece[0] if parameter.piece else 0) - base
+        change = self._quick(moved, parameter.piece[0] if parameter.piece else 0)
+        change -= self.quick(values)
         return np.asarray(np.nan_to_num(change) / step)
 
     def _thinned(self, rows: Vector) -> Vector:

@@ -16,9 +16,10 @@ STALENESS = 0.005
 LEAST_SLOPE = 0.01
 """A price's slope in the strike is a chance of exercise. Near the money it is far above this."""
 NEIGHBOURS, LEAST_NEIGHBOURS = 6, 4
+REWEIGHTINGS = 20
 FAR = 7.5
 """In median distances. For normal noise that is five standard deviations."""
-NEAR = 0.01
+NEAR = 0.005
 """A quote within this share of its neighbours' volatility is no outlier, however exact they are."""
 
 Vector = NDArray[Any]
@@ -33,9 +34,20 @@ def median_line(x: Vector, y: Vector) -> tuple[Vector, Vector]:
     return slope, np.median(y - slope[..., None] * x, -1)
 
 
+def unpulled(residuals: Vector, slopes: Vector, weights: Vector) -> Vector:
+    """To first order, the residuals of least absolute deviations. Least squares bend towards a bad
+    quote, and would hide it among its neighbours."""
+    found = residuals
+    for _ in range(REWEIGHTINGS):
+        roots = weights / np.sqrt(abs(weights * found) + 1e-7)
+        step = np.linalg.lstsq(roots[:, None] * slopes, roots * residuals, rcond=1e-6)[0]
+        found = residuals - slopes @ step
+    return found
+
+
 def outliers(quotes: pd.DataFrame, residuals: Vector) -> Vector:
     """Whether each residual is far from the line through those of the nearest strikes: beyond its
-    spread, their own scatter, and what is usual in the chain.
+    bid or ask, their own scatter, and what the model usually misses by.
 
     A model that misses a smile misses it smoothly, so a poor fit makes no outliers.
     """
@@ -57,8 +69,9 @@ def outliers(quotes: pd.DataFrame, residuals: Vector) -> Vector:
         reach = 1 + (abs(x).min(1) / np.maximum(np.ptp(x, axis=1) / count, 1e-9)) ** 2 / 4
         scatter[rows] = np.sort(misses)[:, count // 2] * np.where(np.ptp(np.sign(x), 1), 1, reach)
     weights = quotes.weight.to_numpy()
-    scatter = np.maximum(scatter, np.median(weights * distances) / weights)
-    allowed = np.maximum(quotes.ask - quotes.bid, NEAR * quotes.implied_volatility)
+    usual = max(np.median(weights * distances), np.median(weights * abs(residuals)))
+    scatter = np.maximum(scatter, usual / weights)
+    allowed = np.maximum((quotes.ask - quotes.bid) / 2, NEAR * quotes.implied_volatility)
     return np.asarray(distances > np.maximum(FAR * scatter, allowed))
 
 

@@ -16,7 +16,7 @@ from sigcli.calibration.parameters import Parameter
 
 RATIOS = np.geomspace(0.03, 3000, 26)
 """Of the noise that an expiry shares to a quote's own."""
-USUAL_RATIO = 0.5
+USUAL_RATIO = 1.0
 """The scale of their half-Cauchy prior, which decides only where the quotes cannot."""
 LEAST_FREEDOM = 4
 

@@ -224,7 +224,9 @@ class Composer:
 def job_config(config: DictConfig) -> dict[str, Any]:
     """The job's part of a composed config, as plain data."""
     with one_line():
-        keys = [str(key) for key in config if key not in ("hydra", *PLAN_KEYS)]
+        # A command that reads a file has the file's `layout`, and not that of a table.
+        shared = {"hydra", *PLAN_KEYS} - ({"layout"} if "file" in config else set())
+        keys = [str(key) for key in config if key not in shared]
         values = {key: config[key] for key in keys}
         return {
             key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
