@@ -72,7 +72,7 @@ def spoil(quotes: pd.DataFrame, random: Random) -> pd.DataFrame:
     return quotes.assign(bid=(quotes.bid + shifts).clip(lower=0), ask=quotes.ask + shifts)
 
 
-def american_prices(model: sigcli.TradedModel, options: pd.DataFrame, fineness: int = 1) -> Any:
+def american_prices(model: sigcli.TradedModel, options: pd.DataFrame) -> Any:
     """By QuantLib's finite differences, for `gbm` or `heston` with curves and cash dividends."""
     ql.Settings.instance().evaluationDate, count = TODAY, ql.Actual365Fixed()
 
@@ -98,15 +98,13 @@ def american_prices(model: sigcli.TradedModel, options: pd.DataFrame, fineness: 
         if isinstance(model, sigcli.Heston):
             keys = model.v0, model.kappa, model.theta, model.vol_of_vol, model.rho
             heston = ql.HestonModel(ql.HestonProcess(rate, paid, spot, *keys))
-            engine = ql.FdHestonVanillaEngine(
-                heston, cash, 60 * fineness, 120 * fineness, 24 * fineness
-            )
+            engine = ql.FdHestonVanillaEngine(heston, cash, 60, 120, 24)
         else:
             flat = ql.BlackConstantVol(TODAY, ql.NullCalendar(), model.volatility, count)
             process = ql.BlackScholesMertonProcess(
                 spot, paid, rate, ql.BlackVolTermStructureHandle(flat)
             )
-            engine = ql.FdBlackScholesVanillaEngine(process, cash, 300 * fineness, 400 * fineness)
+            engine = ql.FdBlackScholesVanillaEngine(process, cash, 300, 400)
         side = ql.Option.Call if row.type == "call" else ql.Option.Put
         exercise = ql.AmericanExercise(TODAY, TODAY + int(row.days))
         option = ql.VanillaOption(ql.PlainVanillaPayoff(side, float(row.strike)), exercise)

@@ -33,9 +33,10 @@ POINTS, STARTS = 16, 1
 SCOUT_STEPS, SAMPLED_EXPIRIES = 40, 4
 LINEAR_SHARE = 0.1
 """Of a key's usual size. Beyond it, the search moves the key's logarithm."""
+FIRST_STEP = 0.3
 EXACT_FIT = 1e-7
-HOP = 1.6
-"""The logarithm of the factor by which a key may move in a hop along a valley."""
+HOPS, HELD_STEPS = (0.8, -0.8, 1.8, -1.8), 4
+"""The logarithms of the factors by which a key moves in a hop along a valley."""
 
 Vector = NDArray[Any]
 
@@ -163,18 +164,24 @@ class _Search:
 
         best = better(sorted(others, key=self._cost)[:STARTS], best)
         # False minima lie in the same valley as the true one, and catch most descents.
-        while (found := better(self._hops(best), best)) is not best:
+        while best.cost > EXACT_FIT**2 and (found := better(self._hops(best), best)) is not best:
             best = found
         return best.values
 
     def _hops(self, end: Descent) -> list[Vector]:
-        """Either way along the two directions that the quotes tell least, in the logarithms."""
+        """The key that the quotes tell least is held above and below its value, while the others
+        follow it along the valley."""
         # A key that has all but vanished has no slope to bring it back.
-        least = np.copysign(self.units, end.values) * (abs(end.values) < self.units / 10)
-        values = end.values + least
-        directions = np.linalg.svd(self.weights[:, None] * end.slopes * values, False)[2][:-3:-1]
-        factors = np.exp(HOP * directions / abs(directions).max(1, keepdims=True))
-        return [np.clip(values * f**sign, *self.bounds) for f in factors for sign in (1, -1)]
+        gone = abs(end.values) < self.units
+        values = np.where(gone, np.copysign(self.units, end.values), end.values)
+        if gone.all():
+            return [np.clip(values, *self.bounds)]
+        direction = np.zeros(len(values))
+        jacobian = self.weights[:, None] * end.slopes * values
+        direction[~gone] = np.linalg.svd(jacobian[:, ~gone], False)[2][-1]
+        held = int(abs(direction).argmax())
+        ends = (values * np.exp(hop * direction / direction[held]) for hop in HOPS)
+        return [self.descend(np.clip(x, *self.bounds), HELD_STEPS, held=held).values for x in ends]
 
     def _cost(self, values: Vector) -> float:
         return float(np.mean(self._residuals(values) ** 2))
@@ -182,29 +189,38 @@ class _Search:
     def _residuals(self, values: Vector) -> Vector:
         return np.asarray(self.weights * (self.quick(values) - self.targets))
 
-    def descend(self, start: Vector, most_steps: int, known: Descent | None = None) -> Descent:
-        """It ends early if it comes close to a minimum that is `known`."""
+    def descend(
+        self, start: Vector, most_steps: int, known: Descent | None = None, held: int | None = None
+    ) -> Descent:
+        """It ends early if it comes close to a minimum that is `known`. One key may be `held`."""
 
         # In logarithms, but for values near zero, the valleys of the sum of squares are straighter.
         units, slopes = self.units, np.empty((len(self.targets), len(start)))
 
+        # SciPy's first step is as long as the start is far from zero, and could leap a minimum.
+        origin = np.arcsinh(start / units) - FIRST_STEP / len(start) ** 0.5
+
+        def places_of(values: Vector) -> Vector:
+            return np.asarray(np.arcsinh(values / units) - origin)
+
         def values_of(places: Vector) -> Vector:
-            return np.asarray(np.clip(units * np.sinh(places), *self.bounds))
+            return np.asarray(np.clip(units * np.sinh(places + origin), *self.bounds))
 
         def jacobian(places: Vector) -> Vector:
             values = values_of(places)
-            if known and abs(places - np.arcsinh(known.values / units)).max() < 0.1:
+            if known and abs(places - places_of(known.values)).max() < 0.1:
                 raise StopIteration
             self.steps += 1
             self.progress("fitting", self.steps / (self.steps + 10))
             slopes[:] = np.transpose([self._slope(values, n) for n in range(len(values))])
-            return np.asarray(self.weights[:, None] * slopes * np.hypot(values, units))
+            free = np.arange(len(values)) != held
+            return np.asarray(self.weights[:, None] * slopes * free * np.hypot(values, units))
 
         tolerance = 1e-6 if self.exact else 1e-4
         try:
             found = least_squares(
                 lambda places: self._residuals(values_of(places)),
-                *(np.arcsinh(start / units), jacobian, np.arcsinh(self.bounds / units)),
+                *(places_of(start), jacobian, places_of(self.bounds)),
                 ftol=tolerance,
                 xtol=tolerance,
                 gtol=1e-15,

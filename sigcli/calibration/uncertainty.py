@@ -42,11 +42,11 @@ def standard_errors(
     tilts = shifts * quotes.deviations.to_numpy()[:, None]
     tilts -= shifts * (shifts * tilts).sum(0) / (shifts**2).sum(0)
 
-    noise = max(_own_variance(np.c_[basis, shifts, tilts], residuals, freedom), least)
+    noise = max(_own_variance(np.c_[basis, shifts, tilts], residuals, freedom), FOURIER_ERROR**2)
     (shifted, first), (tilted, second) = (
         _shared_noise(shapes, basis, effects, residuals / noise**0.5) for shapes in (shifts, tilts)
     )
-    variances = noise * ((effects**2).sum(0) + shifted[:, None] + tilted)
+    variances = max(noise, least) * (effects**2).sum(0) + noise * (shifted[:, None] + tilted)
     mixed = _half_reach(
         np.sqrt(variances).reshape(-1, len(widest)), np.outer(first, second).ravel()
     )

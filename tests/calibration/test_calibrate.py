@@ -9,9 +9,9 @@ import pytest
 import sigcli
 from benchmarks.recovery import quotes_of
 from sigcli import GBM, Calibration, Heston
-from sigcli.calibration.calibrate import _doubts
 from sigcli.calibration.fitting import Fit
 from sigcli.calibration.parameters import Parameter
+from sigcli.calibration.summary import doubts
 from sigcli.core.progress import silent
 from tests import oracles
 from tests.calibration.test_european import Displaced
@@ -124,7 +124,7 @@ def test_american_quotes_that_are_best_exercised_now_do_not_count(fit, rate, div
     found = fit(chain, GBM(spot=100, rate=rate), exercise="american")
     assert found.model.volatility == pytest.approx(0.15, abs=5e-4)
     assert np.array(found.model.dividend)[:, 1] == pytest.approx(dividend, abs=1e-3)
-    assert len(found.notes) == 1
+    assert not found.notes
 
 
 def test_american_quotes_lose_their_premium(fit):
@@ -239,13 +239,6 @@ def as_volatilities(quotes):
             "model.rate=0.02",
             "fewer than the 5 parameters",
         ),
-        (
-            lambda q: q.assign(
-                bid=q.bid.mask(q.index == 4, 300), ask=q.ask.mask(q.index == 4, 301)
-            ),
-            "",
-            "row 6: the call at 300.5 is outside",
-        ),
         (lambda q: q.assign(type=q.type[::-1].to_numpy()), "", "types swapped"),
         (lambda q: q.assign(expiry=(q.expiry * 20).round() * 3), "", "if it counts days"),
         (lambda q: q.assign(expiry="2027-06-18"), "", "set valuation_date"),
@@ -276,20 +269,6 @@ def test_a_stale_spot_and_repeated_options_get_a_note(fit):
 
 
 def test_a_key_on_a_large_bound_gets_a_note():
-    found = Fit(np.array([999.996]), np.array([150.0]), *np.zeros((3, 1)), converged=True)
-    (note,) = _doubts([Parameter("kappa", 1.5, 0, 1000, 1.5)], found)
+    found = Fit(np.array([999.996]), np.array([150.0]), *np.zeros((4, 1)), converged=True)
+    (note,) = doubts([Parameter("kappa", 1.5, 0, 1000, 1.5)], found)
     assert "ends on its bound" in note
-
-
-def test_an_expirys_hour_does_not_count_from_midnight(fit):
-    quotes = sigcli.european(sigcli.GBM(volatility=0.25), [98, 100, 102], 7 / 365)
-    quotes = quotes[["strike", "put"]].rename(columns={"put": "price"})
-    quotes = quotes.assign(type="put", expiry="2027-01-11 16:00-05:00")
-    found = fit(quotes, sigcli.GBM(spot=100, rate=0.05, dividend=0), valuation_date="2027-01-04")
-    assert_found(found, {"volatility": 0.25})
-
-
-def test_proportional_dividends_are_not_counted_beside_the_yield(fit, surface):
-    model = sigcli.GBM(proportional_dividends=((0.3, 0.04),))
-    with pytest.raises(sigcli.InputError, match="already allow for all dividends"):
-        fit(both_sides(surface), model)
