@@ -92,7 +92,7 @@ class Calibration(Study):
             model_error=found.pricing_errors,
             residual=found.volatilities - smiles.quotes.implied_volatility,
             resolved=~found.unresolved,
-            left_out=np.where(found.outliers, OUTLIER, None),
+            left_out=pd.Series(OUTLIER, smiles.quotes.index).where(found.outliers),
         )
         quotes = table[~found.outliers]
         table = pd.concat([table, smiles.broken.assign(resolved=False, left_out=ARBITRAGE)])

@@ -140,7 +140,7 @@ def _lumps(market: GBM, forwards: pd.Series, american: bool) -> dict[str, Any]:
     """A dividend between each two expiries whose forwards are too far apart for a yield. European
     quotes tell neither its day nor its kind, and a proportional one leaves their fit exact."""
     times = forwards.index.to_numpy()
-    drops = np.diff(_grown(market.dividend, times))
+    drops = np.diff(_grown(market.dividends[0], times))
     steep = drops > np.diff(times)
     # `run` needs dividends on whole days.
     days = np.ceil(np.round(times[:-1] * YEAR, 6)) / YEAR

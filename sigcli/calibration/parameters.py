@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ START_REACH = 8
 """The factor by which the start of a positive key may lie below its usual size."""
 MARKET_KEYS = ("spot", "rate", "dividend")
 DATED_DIVIDENDS = ("cash_dividends", "proportional_dividends")
+
+ModelT = TypeVar("ModelT", bound=TradedModel)
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def starts_of(parameters: list[Parameter], count: int) -> list[NDArray[Any]]:
     return list(np.transpose(columns))
 
 
-def with_values(model: TradedModel, parameters: list[Parameter], values: Any) -> TradedModel:
+def with_values(model: ModelT, parameters: list[Parameter], values: Any) -> ModelT:
     pairs = list(zip(parameters, map(float, values), strict=True))
     keys: dict[str, Any] = {p.name: value for p, value in pairs if not p.piece}
     curve = tuple((p.piece[1], value) for p, value in pairs if p.piece)

@@ -1,5 +1,6 @@
 """Which quotes are bad, and whether so many are that the cause must lie elsewhere."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,10 @@ def median_line(x: Vector, y: Vector) -> tuple[Vector, Vector]:
     """The slope and intercept of Siegel's repeated medians along the last axis. No minority of the
     points can move that line."""
     runs, rises = (v[..., None] - v[..., None, :] for v in (x, y))
-    slopes = np.ma.median(np.ma.divide(rises, runs), -1)
-    slope = np.ma.filled(np.ma.median(slopes, -1), 0)
+    # A point has no slope to itself, nor to another at its place.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        slopes = np.nanmedian(rises / np.where(runs, runs, np.nan), -1)
+        slope = np.nan_to_num(np.nanmedian(slopes, -1))
     return slope, np.median(y - slope[..., None] * x, -1)
 
 

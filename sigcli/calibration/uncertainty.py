@@ -72,15 +72,19 @@ def _shared_noise(
     norms, absorbed = (shapes**2).sum(0), basis.T @ shapes
     strengths, patterns = np.linalg.eigh(np.diag(norms) - absorbed.T @ absorbed)
     seen = strengths > 1e-9 * max(norms.max(), 1)
+    added = ((shapes.T @ effects) ** 2).sum(0)
+    if not seen.any():
+        # The keys absorb all of it, so only the far tail of the prior would speak.
+        return USUAL_RATIO**2 * added[None], np.ones(1)
     strengths, patterns = strengths[seen], patterns[:, seen]
     squares = (residuals @ shapes @ patterns) ** 2 / strengths
     # A pattern counts by the share of it that the keys leave. Where they leave little, the least
     # misfit of the model would pass for huge noise.
     shares = strengths / (norms @ patterns**2)
     growth = 1 + np.outer(RATIOS**2, strengths)
-    logs = -(np.log(growth) + squares / growth) @ shares / (2 * shares.max(initial=1e-9))
+    logs = -(np.log(growth) + squares / growth) @ shares / (2 * shares.max())
     chances = np.exp(logs - logs.max()) * RATIOS / (1 + (RATIOS / USUAL_RATIO) ** 2)
-    return np.outer(RATIOS**2, ((shapes.T @ effects) ** 2).sum(0)), chances / chances.sum()
+    return np.outer(RATIOS**2, added), chances / chances.sum()
 
 
 def _half_reach(deviations: Vector, chances: Vector) -> Vector:

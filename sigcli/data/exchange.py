@@ -65,7 +65,7 @@ def settlements(days: NDArray[Any], roots: pd.Series) -> NDArray[Any]:
     """When the options of each root that expire on each day get their value."""
     _, closes = _sessions(days.min() - 14, days.max() + 1)
     ends = pd.Series(days).map(pd.Series(closes, np.floor(closes))).fillna(pd.Series(days + CLOSE))
-    return np.where(roots.isin(SETTLED_AT_THE_OPEN), days + OPEN, ends)
+    return np.asarray(np.where(roots.isin(SETTLED_AT_THE_OPEN), days + OPEN, ends))
 
 
 def _sessions(first: float, last: float) -> tuple[NDArray[Any], NDArray[Any]]:
