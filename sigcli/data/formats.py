@@ -82,10 +82,12 @@ def _from_text(file: Path, store: IO[bytes], schema: Schema, dialect: Dialect) -
     opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
     with opener(file, "rt", encoding="utf-8-sig") as text:
         layout = layout_of(str(file), list(islice(text, HEAD_ROWS)), dialect)
+        # Unless told, pandas miscounts the empty lines above a table if a return alone ends them.
+        terminator = "\r" if text.newlines == "\r" else None
     mark = layout.decimal
     parts: list[list[Part]] = [[] for _ in range(layout.width)]
     indexes = []
-    for frame in _frames(file, layout):
+    for frame in _frames(file, layout, terminator):
         if not mark and (mark := _decimal_mark(frame)) == ",":
             # The numbers so far were parsed with a decimal point.
             settled = replace(dialect, delimiter=layout.separator, decimal=mark)
@@ -113,13 +115,14 @@ def _from_text(file: Path, store: IO[bytes], schema: Schema, dialect: Dialect) -
     return Sheet(str(file), _tidied(columns, frame), schema, dialect, layout.heading, layout.start)
 
 
-def _frames(file: Path, layout: Layout) -> Iterator[pd.DataFrame]:
+def _frames(file: Path, layout: Layout, terminator: str | None) -> Iterator[pd.DataFrame]:
     """The rows that are not empty, by their numbers in the file."""
     is_wide = layout.width > WIDE_COLUMNS
     parsed = pd.read_csv(
         file,
         sep=r"\s+" if layout.separator == " " else layout.separator,
         decimal=layout.decimal or ".",
+        lineterminator=terminator,
         header=None,
         names=range(layout.width),
         skiprows=layout.start - 1,

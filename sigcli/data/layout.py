@@ -14,7 +14,7 @@ from sigcli.data.clock import ROUNDED_TIME, Clock
 from sigcli.data.schema import PATH, PATHS, TIME, Dialect
 from sigcli.data.spelling import LIKE_A_DATE, MISSING
 
-KNOWN_HEADERS = {*PATHS, *PATH.headers, *TIME.headers, "price"}
+KNOWN_HEADERS = {*PATHS, *PATH.headers, *TIME.headers, "price", "bid", "ask"}
 SEPARATORS = ("\t", ";", "|", ",", " ")
 
 

@@ -374,3 +374,17 @@ def test_errors_cover_noise_that_an_expiry_shares():
         found.append(fitted(quotes.assign(iv=0.2 + noise), GBM(**MARKET)).estimates["volatility"])
     assert np.mean([abs(e.value - 0.2) < 2 * e.stderr for e in found]) >= 0.9
     assert 1 < np.median([e.stderr for e in found]) / np.hypot(0.002 / 2, 0.001 / 6) < 2
+
+
+def test_no_row_is_lost_to_old_line_ends_or_an_empty_first_bid(tmp_path):
+    lines = [
+        "",
+        "A title",
+        "bid,ask,strike,days",
+        ",0.21,90,73",
+        "0.19,0.21,95,73",
+        "0.19,0.21,99,73",
+    ]
+    (file := tmp_path / "quotes.csv").write_bytes("\r".join(lines).encode())
+    found = Calibration(file=file, model=GBM(**MARKET), quoted="volatility").run(silent)
+    assert found.statement["dropped"] == "1 one-sided" and found.residuals.row.tolist() == [5, 6]
