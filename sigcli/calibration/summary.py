@@ -14,7 +14,7 @@ from sigcli.core.figures import Panel, Series
 POOR_FIT = 0.05
 """The share of the volatility past which the typical residual gets a note."""
 SHORT_DAYS = 91
-NAMED_ROWS = 2
+NAMED_ROWS = 3
 """In a panel's title."""
 
 
@@ -99,7 +99,9 @@ def smile_panels(quotes: pd.DataFrame, bad: pd.DataFrame, two_sided: bool) -> li
             heights = own.implied_volatility.fillna(smile.bid.min()).to_numpy()
             series.append(Series("crosses", own.strike.to_numpy(), 100 * heights, "left out", 3))
             rows = _rows(own)
-            title += f", not row {', '.join(rows[:NAMED_ROWS])}{', …' * (len(rows) > NAMED_ROWS)}"
+            title += (
+                f"\nwithout row {', '.join(rows[:NAMED_ROWS])}{', …' * (len(rows) > NAMED_ROWS)}"
+            )
         panels.append(Panel("strike", "implied volatility (%)", series, title))
     return panels
 

@@ -43,11 +43,8 @@ def standard_errors(
     tilts -= shifts * (shifts * tilts).sum(0) / (shifts**2).sum(0)
 
     noise = max(_own_variance(np.c_[basis, shifts, tilts], residuals, freedom), FOURIER_ERROR**2)
-    # What the model's own error explains is added below, and is no sign of noise in the quotes.
-    unseen = USUAL_RATIO**2 * max(1 - least / noise, 0)
     (shifted, first), (tilted, second) = (
-        _shared_noise(shapes, basis, effects, residuals / noise**0.5, unseen)
-        for shapes in (shifts, tilts)
+        _shared_noise(shapes, basis, effects, residuals / noise**0.5) for shapes in (shifts, tilts)
     )
     variances = max(noise, least) * (effects**2).sum(0) + noise * (shifted[:, None] + tilted)
     mixed = _half_reach(
@@ -68,17 +65,17 @@ def _own_variance(shapes: Vector, residuals: Vector, freedom: int) -> float:
 
 
 def _shared_noise(
-    shapes: Vector, basis: Vector, effects: Vector, residuals: Vector, unseen: float
+    shapes: Vector, basis: Vector, effects: Vector, residuals: Vector
 ) -> tuple[Vector, Vector]:
     """For each of the `RATIOS`: what noise of these shapes adds to each key's variance, and its
-    posterior chance. The keys absorb what lies along `basis`. If that is all of it, the squared
-    ratio is taken to be `unseen`."""
+    posterior chance. The keys absorb what lies along `basis`."""
     norms, absorbed = (shapes**2).sum(0), basis.T @ shapes
     strengths, patterns = np.linalg.eigh(np.diag(norms) - absorbed.T @ absorbed)
     seen = strengths > 1e-9 * max(norms.max(), 1)
     added = ((shapes.T @ effects) ** 2).sum(0)
     if not seen.any():
-        return unseen * added[None], np.ones(1)
+        # The keys absorb all of it, so only the far tail of the prior would speak.
+        return USUAL_RATIO**2 * added[None], np.ones(1)
     strengths, patterns = strengths[seen], patterns[:, seen]
     squares = (residuals @ shapes @ patterns) ** 2 / strengths
     # A pattern counts by the share of it that the keys leave. Where they leave little, the least

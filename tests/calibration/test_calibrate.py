@@ -93,7 +93,7 @@ def test_rough_bergomi_gets_its_curve(fit):
 
 
 def test_a_users_model_is_fitted(fit):
-    quotes = quotes_of(Displaced(volatility=0.08), np.array([0.3]))[
+    quotes = quotes_of(Displaced(volatility=0.08), np.array([0.1, 0.2, 0.3]))[
         ["expiry", "strike", "implied_volatility"]
     ]
     found = fit(quotes, Displaced(spot=100, rate=0.05)).estimates["volatility"]

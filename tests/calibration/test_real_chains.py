@@ -152,7 +152,7 @@ def test_a_bad_quote_is_named_and_moves_nothing(full, strike, quote, reason):
     bad = found.residuals.dropna(subset="left_out")
     assert bad[["row", "left_out"]].to_numpy().tolist() == [[row + 2, reason]]
     assert f"1 {reason}" in found.statement["dropped"] and f"in row {row + 2};" in found.notes[-1]
-    assert found.figures["smiles"][1].title == f"91 days, not row {row + 2}"
+    assert found.figures["smiles"][1].title == f"91 days\nwithout row {row + 2}"
 
 
 def test_one_quote_in_twenty_may_be_spoilt():
