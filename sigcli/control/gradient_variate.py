@@ -80,7 +80,11 @@ class StepVariate:
     def noise(self, batch: Batch) -> Tensor:
         """(steps, sources, paths)"""
         assert batch.innovations is not None
-        return batch.innovations.unflatten(0, (-1, self._substeps)).sum(1).double()
+        return (
+            batch.innovations.reshape(-1, self._substeps, *batch.innovations.shape[1:])
+            .sum(1)
+            .double()
+        )
 
     def follow(self, noise: Tensor, gradient: Tensor) -> Tensor:
         """As `GradientVariate.follow`. All steps share the slopes."""

@@ -8,6 +8,7 @@ from sigcli.control.dynamics import Dynamics
 from sigcli.control.linearised import costs_near
 from sigcli.control.quadratic import Quadratic
 from sigcli.core.noise import Stream
+from sigcli.solving.steered import allowed_only
 
 GENERATORS = torch.tensor([[[0, 1.0], [-1, 0]], [[0.5, 0], [1, -0.5]]], dtype=torch.float64)
 

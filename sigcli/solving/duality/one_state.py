@@ -2,7 +2,7 @@
 
 The quantities are the values to come after a control has aimed the state at each of some knots.
 Along a path, the least value comes from dynamic programming over the states that can be reached
-on it. That is done on two grids, and what the finer one gains over the other is subtracted once more.
+on it. That is done on two meshes, and what the finer one gains is subtracted once more.
 """
 
 import math
@@ -201,7 +201,8 @@ class OneState(Hindsight):
 
     def _at_knots(self, quantities: Tensor) -> Tensor:
         """(steps, paths, knots, probes)"""
-        return (quantities.movedim(0, 2) @ self._sums).unflatten(2, (KNOTS, -1))
+        sums: Tensor = quantities.movedim(0, 2) @ self._sums
+        return sums.view(*sums.shape[:2], KNOTS, -1)
 
     def _charges(self, means: Tensor, surprises: Tensor) -> Tensor:
         """(steps, paths, powers, knots): the penalty's polynomial at each knot."""
