@@ -25,6 +25,12 @@ def assert_brackets(found, price, rounding=5e-5):
     assert price <= upper.value + 4 * upper.stderr + rounding, (upper, price)
 
 
+def assert_between(found, optimum, name="cost"):
+    low, high = found["bound"], found[name]
+    assert low.value - 4 * low.stderr <= optimum <= high.value + 4 * high.stderr, (low, high)
+    assert math.isclose(found["gap"].value, high.value - low.value, abs_tol=1e-12)
+
+
 def assert_close(estimate, value, slack=0.0):
     assert abs(estimate.value - value) <= 4 * estimate.stderr + slack, (estimate, value)
 

@@ -110,7 +110,9 @@ def _premiums(
     moves = NODES_A_DEVIATION**2 * variances.levels
     # The scheme is stable while a step makes less than one move.
     steps = max(LEAST_STEPS, math.ceil(1.1 * (moves + variances.up + variances.down).max()))
-    times = np.union1d(np.linspace(0, horizon, steps + 1), market.event_times(horizon))
+    even, events = np.linspace(0, horizon, steps + 1), np.array(market.event_times(horizon))
+    # A node that rounding puts just after a dividend would still be taken to have it.
+    times = np.union1d(even[(abs(even[:, None] - events) > 1e-5 * horizon).all(1)], events)
     forwards, discounts = forwards_and_discounts(market, times)
     cash = np.zeros(len(times))
     for time, amount in market.payments(horizon):

@@ -8,6 +8,9 @@ from sigcli.core.batch import Batch
 from sigcli.solving.duality.hindsight import Followed
 from sigcli.solving.duality.one_state import OneState, Stage
 
+LINEAR_SHARE = 0.01
+"""Below this share of its usual size, a state that is seen by its logarithm is seen as it is."""
+
 
 class ControlledState(OneState):
     """The context is the time, all the states before and after the step, and the step's move."""
@@ -16,6 +19,8 @@ class ControlledState(OneState):
         self.policy, self.dynamics, self.index = policy, policy.dynamics, index
         payoff = self.dynamics.payoff
         degree = 2 if payoff.steers_noise else int(self.dynamics.noise_sees_state)
+        self._is_wealth = payoff.steers_noise and self.dynamics.noise_sees_state
+        self._unit: float | None = None
         super().__init__(self.dynamics.controls, payoff.control_ends, degree, aversion)
 
     def follow(self, batch: Batch) -> Followed:
@@ -24,18 +29,21 @@ class ControlledState(OneState):
         times = self.dynamics.grid.times()[:-1, None].expand(1, *moves.shape[1:])
         context = torch.cat([times, states[:, :-1], states[:, 1:], moves])
         known = torch.cat([states[: self.index], states[self.index + 1 :]])[:, :-1].transpose(0, 1)
-        return Followed(known, known[:, :0], (states[self.index], controls, context))
+        if self._is_wealth and self._unit is None:
+            self._unit = LINEAR_SHARE * float(states[self.index].abs().mean()) or 1.0
+        return Followed(known, known[:, :0], (self._seen(states[self.index]), controls, context))
 
     def stage(self, context: Tensor, states: Tensor, controls: Tensor) -> Stage:
         dynamics, index = self.dynamics, self.index
         state, moves = self._state(context[1:], states), self._moves(context)
         every = held, tried, seen = _broadcast(state, controls, moves)
         known = dynamics.running_costs(held, tried, seen, context[0])
-        aimed = states.add(dynamics.drift(*every)[index], alpha=dynamics.grid.dt)
+        aimed = state[index].add(dynamics.drift(*every)[index], alpha=dynamics.grid.dt)
         if not dynamics.payoff.steers_noise:
             # The Taylor scheme is costly, and here the same for all the choices.
             every = _broadcast(state, controls[..., :1], moves)
-        return Stage(known, aimed, known.new_zeros(()), aimed + dynamics.noise(*every)[index])
+        following = aimed + dynamics.noise(*every)[index]
+        return Stage(known, self._seen(aimed), known.new_zeros(()), self._seen(following))
 
     def terminal(self, context: Tensor, states: Tensor) -> Tensor:
         state = self._state(context[1 + self.dynamics.states :], states)
@@ -50,12 +58,16 @@ class ControlledState(OneState):
     def typical_control(self, controls: Tensor) -> tuple[Tensor, Tensor]:
         return controls.mean((1, 2)), self.policy.typical_size(controls)
 
+    def _seen(self, states: Tensor) -> Tensor:
+        """A state that the control can scale, as it does a wealth, is best seen by its logarithm."""
+        return (states / self._unit).asinh_() if self._unit else states
+
     def _moves(self, context: Tensor) -> Tensor:
         return context[1 + 2 * self.dynamics.states :]
 
     def _state(self, rows: Tensor, controlled: Tensor) -> Tensor:
         parts = [*rows[: self.dynamics.states]]
-        parts[self.index] = controlled
+        parts[self.index] = self._unit * controlled.sinh() if self._unit else controlled
         return torch.stack(torch.broadcast_tensors(*parts, rows[0])[:-1])
 
 

@@ -46,6 +46,8 @@ def parse_expiries(
     times = clock.readings[0][0][places]
     if len(clock.readings) > 1:
         refuse(0, f"and the other dates {AMBIGUOUS_DATES}")
+    if clock.dated and (is_month := spelling.lacks_day(cells)).any():
+        refuse(int(is_month.argmax()), "has no day of the month; write it as 2027-02-19")
     # Whole years are rare past ten, or without the first.
     longest = LONGEST_YEARS if (times % 1).any() else 10 if 1 in times else 6
     if not clock.dated and times.max() > longest:
@@ -56,20 +58,22 @@ def parse_expiries(
 def terms_of(
     sheet: Sheet, expiries: Expiries, roots: pd.Series | None, today: date | None
 ) -> Terms:
-    """Times of day count only if both today and the expiry have one. A root gives the expiry's."""
+    """Times of day count only if both today and the expiry have one. A root gives the expiry's,
+    by New York's clocks, whatever the zone of the file."""
     if not expiries.dated:
         return Terms(expiries.times)
     now, timed, origin = _now(sheet, today)
     ends = np.round(expiries.times * MINUTES) / MINUTES
     if timed and roots is not None:
-        ends = np.where(ends % 1, ends, exchange.settlements(np.floor(ends), roots))
+        ends = exchange.settlements(np.floor(ends), roots)
     counts = timed & (ends % 1 > 0)
     days = np.where(counts, np.round((ends - now) * MINUTES) / MINUTES, ends // 1 - now // 1)
     if not counts.any():
         return Terms(days / YEAR, f"whole days from {_moment(now):%Y-%m-%d}{origin}")
     hours = listed(sorted({f"{_moment(end):%H:%M}" for end in np.unique(ends[counts])}))
+    zone = ", by one clock" if roots is None else " in New York"
     rest = "" if counts.all() else ", or whole days where it has no time"
-    clock = f"from {_moment(now):%Y-%m-%d %H:%M}{origin} to each expiry at {hours}{rest}"
+    clock = f"from {_moment(now):%Y-%m-%d %H:%M}{origin} to each expiry at {hours}{zone}{rest}"
     return Terms(days / YEAR, clock)
 
 

@@ -250,10 +250,12 @@ class History(DataSet):
         )
 
     def _check_positive(self, series: "TimeSeries") -> None:
-        if self.rebase == "ratio" and (low := series.values[:, : self.underlyings].min()) <= 0:
+        lows = series.values[:, : self.underlyings].min(1)
+        if self.rebase == "ratio" and lows.min() <= 0:
             raise InputError(
                 f"model.rebase=ratio: needs positive prices, and {series.source} goes down to "
-                f"{low:g}; for a spread, fit with model.rebase=difference or none"
+                f"{lows.min():g} at {series.times[lows.argmin()]}; correct that row, or for a "
+                "spread, fit with model.rebase=difference or none"
             )
 
     def _first_window(self, counts: Sequence[int], stream: Stream) -> int:

@@ -120,6 +120,12 @@ def date_readings(cells: Iterable[Any]) -> list[NDArray[Any]]:
     return [_local(dates + written, dates + universal) for dates in readings]
 
 
+def lacks_day(dates: pd.Index) -> NDArray[Any]:
+    """Which of these dates name only a month, and so are read as its first day."""
+    pattern = r"\d{6}(\.0)?|\d{1,4}\W\d{1,4}|[A-Za-z]{3,9}\W*\d{2,4}"
+    return np.asarray(dates.astype(str).str.strip().str.fullmatch(pattern))
+
+
 def _local(written: NDArray[Any], universal: NDArray[Any]) -> NDArray[Any]:
     """A close belongs to its local date and hour. Rows within a day keep the time that passed
     between them when the clocks change, so they stay in the zone of the first."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from sigcli.core.dates import YEAR
@@ -30,6 +31,8 @@ LEAST_ROWS = 250
 MOST_MISSING = 0.1
 JOINED = 5
 """The rows on either side of a gap whose means are made to meet."""
+BREAK = math.log(80)
+"""A variance that changes by more in one step, and stays there, has changed its unit."""
 OUTLIER, SPIKE = 3, 5
 """In usual changes of the log-variance. The first is left out, since even a few bend the spectrum.
 The second is a factor of 20 to 100 in daily data, which suggests a fault in the file."""
@@ -89,10 +92,28 @@ def read_variances(sheet: Sheet) -> Variances:
     if np.mean(np.diff(logs) == 0) > 0.2:
         raise InputError(f"{sheet.source}: its variance mostly repeats; each row needs its own")
     pace, cycle, span = _calendar(timeline, kept, logs)
+    rows = np.asarray(sheet.rows)[timeline.order[kept]]
+    _refuse_breaks(sheet, cycle.removed_from(logs), rows, pace.gaps)
     empty = len(sheet.rows) - skipped - len(kept)
     dropped = f", without {empty:,} empty or zero" if empty else ""
     description = f"{len(logs):,} variances from {origin}{dropped}, {span}"
-    return Variances(logs, np.asarray(sheet.rows)[timeline.order[kept]], pace, cycle, description)
+    return Variances(logs, rows, pace, cycle, description)
+
+
+def _refuse_breaks(
+    sheet: Sheet, logs: NDArray[Any], rows: NDArray[Any], gaps: tuple[int, ...]
+) -> None:
+    medians = np.median(sliding_window_view(logs, 4 * JOINED), 1)
+    lasting = np.pad(medians[4 * JOINED :] - medians[: -4 * JOINED], (4 * JOINED, 4 * JOINED - 1))
+    sudden = np.diff(logs, prepend=logs[0]) * np.sign(lasting)
+    is_break = (abs(lasting) > BREAK) & (sudden > BREAK / 2)
+    is_break[list(gaps)] = False
+    if is_break.any():
+        place = np.argmax(sudden * is_break)
+        raise InputError(
+            f"{sheet.source}: at row {rows[place]} the variance changes for good, by a factor of "
+            f"about {math.exp(abs(lasting[place])):.0f}; put both parts in the same unit"
+        )
 
 
 def _measured(sheet: Sheet) -> list[str]:

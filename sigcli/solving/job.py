@@ -113,7 +113,7 @@ class Job(Settings):
     """The width of the interval to reach, as a share of the price; for a policy, the gap as a
     share of its cost or risk. The work grows until it is met. Left out, it is fixed."""
     target_gap: Annotated[float, _share("(0, 0.1]")] | None = None
-    """Goes on with the fit until the gap is at most this share of `upper`, or of a policy's cost."""
+    """Fits on until the gap is at most this share of `upper`, or of a policy's cost."""
     sensitivities: tuple[str, ...] = ()
     """Keys of the model, such as [volatility,rate]. The price's derivative in each is estimated."""
     exposure: bool = False

@@ -174,6 +174,10 @@ def test_a_smoothed_variance_gets_a_note(cli, history):
             lambda h: h.to_frame().set_axis(pd.RangeIndex(5000, 0, -1, name="day")),
             "'columns={time:day}'",
         ),
+        (
+            lambda h: h.where(np.arange(len(h)) < 900, 252 * h),
+            "at row 902 the variance changes for good",
+        ),
         (lambda h: h * 0 + 1, "mostly repeats"),
     ],
 )

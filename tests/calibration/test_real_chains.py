@@ -388,3 +388,26 @@ def test_no_row_is_lost_to_old_line_ends_or_an_empty_first_bid(tmp_path):
     (file := tmp_path / "quotes.csv").write_bytes("\r".join(lines).encode())
     found = Calibration(file=file, model=GBM(**MARKET), quoted="volatility").run(silent)
     assert found.statement["dropped"] == "1 one-sided" and found.residuals.row.tolist() == [5, 6]
+
+
+def test_a_dividend_may_fall_on_a_node_of_the_lattice():
+    market = {"spot": 100, "rate": 0.05, "cash_dividends": [(77 / 365, 1.5)]}
+    quotes = american_chain(GBM(**market, volatility=0.3), (88,), range(85, 116, 5))
+    model = fitted(quotes, GBM(**market), exercise="american").model
+    assert model.volatility == pytest.approx(0.3, abs=2e-4)
+
+
+@pytest.mark.parametrize("month", ["Feb-27", "2027-03", "March 2027", "202703"])
+def test_an_expiry_needs_its_day(flat, month):
+    with pytest.raises(InputError, match="has no day of the month"):
+        fitted(flat[CLEAN].assign(expiry=month), GBM(**MARKET), **DATED)
+
+
+def test_a_symbol_settles_by_new_yorks_clock_whatever_the_files_is():
+    quotes = chain(GBM(rate=0), range(98, 103), np.array([1, 2]) + 0.25)
+    names = map(symbol, ["SPXW"] * len(quotes), quotes.expiry, quotes.type, quotes.strike)
+    quotes = quotes[["price"]].assign(
+        symbol=[*names], expiry=[f"{day}T21:00Z" for day in quotes.expiry]
+    )
+    found = fitted(quotes, GBM(spot=100, rate=0, dividend=0), valuation_date="2027-01-04T10:00")
+    assert found.model.volatility == pytest.approx(0.2, 1e-5)

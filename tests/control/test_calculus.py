@@ -9,7 +9,7 @@ import torch
 
 import sigcli
 from tests.control.problems import Investor
-from tests.helpers import assert_close, gbm_paths, solve
+from tests.helpers import assert_between, assert_close, gbm_paths, solve
 
 QUICK = {"steps": 8, "signature": sigcli.Signature(depth=1), "horizon": 2}
 SOLVER = sigcli.LinearControl(updates=40, learning_rate=0.02)
@@ -20,7 +20,8 @@ def test_a_log_investor_earns_mertons_growth(device):
     result, _ = solve(sigcli.GBM(rate=0.04), Investor(), SOLVER, device, test=2**15, **QUICK)
     assert_close(result.estimates["cost"], -0.02 * 2)
     assert "Itô's integral" in result.problem["method"]
-    assert not result.notes
+    assert_between(result.estimates, -0.02 * 2)
+    assert result.estimates["gap"].value < 0.01
 
 
 def test_on_a_file_of_prices_no_position_sees_its_own_move(tmp_path):
@@ -83,7 +84,7 @@ def test_an_integral_without_a_meaning_is_refused(calculus, message):
 
 def test_a_rule_of_format_2_is_scored_with_the_integral_of_its_fit(cli, repository):
     shutil.copytree(repository / "tests/storage/released/format2/harvest_on_gbm", "old")
-    cli("evaluate old hydra.run.dir=again")
+    cli("evaluate old solver.bound=false hydra.run.dir=again")
     old, again = sigcli.Result.load("old"), sigcli.Result.load("again")
     assert "Stratonovich" in again.problem["method"]
     assert again.estimates["cost"].value == pytest.approx(old.estimates["cost"].value, rel=1e-5)
@@ -110,7 +111,10 @@ class Area(sigcli.ControlProblem):
 
 def test_the_error_covers_the_areas_between_the_steps():
     """Straight lines on four steps miss a quarter of it."""
-    model, solver = sigcli.FBM(hurst=0.5, dimension=2), sigcli.LinearControl(updates=10)
+    model, solver = (
+        sigcli.FBM(hurst=0.5, dimension=2),
+        sigcli.LinearControl(updates=10, bound=False),
+    )
     result, _ = solve(model, Area(), solver, train=256, test=16384, horizon=2, steps=4)
     cost = result.estimates["cost"]
     assert cost.value == pytest.approx(3, rel=0.1)

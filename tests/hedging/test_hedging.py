@@ -10,7 +10,7 @@ from scipy.stats import norm
 import sigcli
 from sigcli.hedging.band import follow
 from tests.dynamic_programme import least_entropic_risk
-from tests.helpers import TINY, assert_close, gbm_paths, solve
+from tests.helpers import TINY, assert_between, assert_close, gbm_paths, solve
 
 MARKET = sigcli.GBM(rate=0.08, dividend=0.03, volatility=0.3)
 
@@ -42,6 +42,8 @@ def test_the_entropic_risk_is_that_of_dynamic_programming(device, bounds):
     found = hedge(sigcli.Put(strike=105), device, updates=100, test=2**16, **keys)[0].estimates
     exact = least_entropic_risk(lambda s: (105 - s).clip(0), 0.01, 0.05, 0.5, 8, 0.3, 0.08, 0.03, bounds)  # fmt: skip
     assert_close(found["risk"], 1.001 * exact, slack=0.001 * exact)
+    assert_between(found, exact, "risk")
+    assert found["gap"].value < 0.01 * exact
     assert found["risk_reduction"].value > 4 * found["risk_reduction"].stderr
 
 
@@ -215,7 +217,8 @@ def test_trading_with_costs_earns_what_dynamic_programming_does(device):
     for _ in range(8):
         kept = moves @ value - np.outer(moves @ prices - prices, held)
         value = (kept[:, None] + 0.005 * prices[:, None, None] * abs(held - held[:, None])).min(2)
-    assert_close(found["cost"], value[200, 1])
+    assert_between(found, value[200, 1])
+    assert found["gap"].value < 0.01 * abs(value[200, 1])
 
 
 def test_the_error_of_a_cvar_on_one_history_covers(tmp_path):
@@ -241,7 +244,11 @@ def test_the_error_of_a_cvar_on_one_history_covers(tmp_path):
 def test_a_trader_who_starts_against_a_bound_learns_to_leave_it(cost):
     """The price falls towards its level, so a long position gains only on a few late paths."""
     model = sigcli.MeanReverting(spot=130, speed=2)
-    problem = model, sigcli.Trading(trading_cost=cost, control_bounds=(0, 1)), sigcli.DeepHedging()
+    problem = (
+        model,
+        sigcli.Trading(trading_cost=cost, control_bounds=(0, 1)),
+        sigcli.DeepHedging(bound=False),
+    )
     keys = {"steps": 8, "approximator": sigcli.MLP(updates=100), "test": 4096}
     for seed in range(4):
         assert solve(*problem, seed=seed, **keys)[0].estimates["risk_reduction"].is_above(0, 4)

@@ -64,7 +64,9 @@ def test_folders_of_released_formats_still_open(cli, folder):
         return
     # Format 1 wrote a huge number where it had no continuation value.
     pd.testing.assert_frame_equal(found, expected.replace(1e30, np.nan), rtol=1e-3, atol=1e-4)
-    cli("evaluate old plots=false hydra.run.dir=new")
+    # A bound would sharpen the cost with further paths.
+    unbounded = "solver.bound=false" * ("cost" in stored.estimates)
+    cli(f"evaluate old plots=false {unbounded} hydra.run.dir=new")
     again = {name: e.value for name, e in sigcli.Result.load(Path("new")).estimates.items()}
     before = {name: e.value for name, e in stored.estimates.items() if name != "delta"}
     if "lower" in before and again["lower"] == again["european"] > before["lower"]:
