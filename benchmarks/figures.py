@@ -125,6 +125,31 @@ HEDGE_FEATURES = [
     f"{PRICE_ALONE} signature.depth=0",
 ]
 
+TRACKING = "payoff=tracking steps=100"
+CLIPPED = f"{TRACKING} solver=deep_control payoff.control_bounds=[-1,1]"
+GAS = "model=mean_reverting model.spot=20 model.level=20 model.speed=4 model.volatility=0.6"
+BOUNDED_HEDGE = (
+    "payoff=hedge model.rate=0 horizon=30/365 objective=entropic payoff.trading_cost=0.005 "
+    "payoff.control_bounds=[0,1]"
+)
+CONTROL_BOUNDS = {
+    f"{TRACKING} solver.bound=true model.hurst=1/16": "0.30219, exact",
+    f"{TRACKING} solver.bound=true model.hurst=1/4": "0.20828, exact",
+    f"{TRACKING} solver.bound=true model.hurst=3/4": "0.07175, exact",
+    CLIPPED: "",
+    f"{CLIPPED} model.dimension=3": "",
+    "payoff=execution solver=deep_control payoff.control_bounds=[0,null]": "TWAP costs −0.99901",
+    "payoff=harvest model.hurst=1/2": "",
+    "payoff=harvest model.hurst=1/4": "",
+    f"{OWN} payoff=tank solver=deep_control {GAS} model.rate=0": "−3.703, dynamic programming",
+}
+HEDGE_BOUNDS = {"steps=30": "2.6309, dynamic programming", "model=rough_heston": ""}
+PORTFOLIOS = {
+    "model=gbm": "1.067159 with continuous trading, Merton",
+    "model=gbm model.assets=5 model.correlation=0.4": "",
+    "model=rough_heston": "",
+}
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -207,6 +232,20 @@ def hedging(bench: Bench) -> Iterator[str]:
     yield bench.runs(HEDGE_FEATURES, risks, ROUGH_HEDGE)
 
 
+def control_bounds(bench: Bench) -> Iterator[str]:
+    yield bench.runs(CONTROL_BOUNDS, ["cost", "bound", "gap"])
+    yield bench.runs(HEDGE_BOUNDS, ["risk", "bound", "gap"], BOUNDED_HEDGE)
+    equivalents = ["certainty_equivalent", "certainty_equivalent_bound"]
+    yield bench.runs(PORTFOLIOS, equivalents, "payoff=portfolio")
+
+
+def quotes(bench: Bench) -> Iterator[str]:
+    yield bench.script("quotes starts 100 1 merton heston", "starts 1 1 merton")
+    yield bench.script("quotes spoilt 40 1 gbm merton heston", "spoilt 1 1 gbm")
+    yield bench.script("quotes errors 50 1 gbm heston", "errors 1 1 gbm")
+    yield bench.script("quotes american 8 1 gbm heston", "american 1 1 gbm")
+
+
 def calibration(bench: Bench) -> Iterator[str]:
     yield bench.script("recovery 20 0 gbm merton heston rough_heston rough_bergomi", "1 0 gbm")
     yield bench.script("recovery 100 1 history", "1 1 history")
@@ -230,6 +269,9 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "table1": lambda bench: [bench.sweep("table1", "distance.png", ONE_CELL_A_BLOCK)],
     "table2": lambda bench: [bench.sweep("table2", "distance.png", ONE_CELL_A_BLOCK)],
     "hedging": hedging,
+    "control_bounds": control_bounds,
+    "patterns": lambda bench: [bench.script("patterns 25 1", "1 1")],
+    "quotes": quotes,
     "histories": lambda bench: [bench.script("histories", "2 2")],
     "calibration": calibration,
     "signatures": lambda bench: [bench.script("signatures --busy", "--busy --shapes 2,3")],

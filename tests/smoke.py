@@ -19,6 +19,7 @@ COMMANDS = [
     "-m solver=primal,dual approximator=linear,mlp payoff=note,storage,take_or_pay model=gbm,heston steps=50 payoff.exercise_dates=50",
     "-m solver=linear_control payoff=tracking,execution,harvest solver.time_varying=false,true solver.closed_loop=false,true steps=10",
     "-m solver=deep_control payoff=tracking,execution,harvest approximator=mlp,resnet solver.closed_loop=false,true steps=10",
+    "-m payoff=portfolio solver=linear_control,deep_control model=gbm,rough_heston,rough_bergomi,merton,mean_reverting steps=4",
     "-m payoff=hedge claim=call,lookback_put payoff.trading_cost=0.01 objective=cvar,entropic steps=4",
     "-m payoff=trading model=gbm,mean_reverting approximator=linear,mlp,resnet payoff.trading_cost=0,0.01 steps=4",
     "-m solver=expected_signature payoff=tracking,execution model=fbm,gbm,heston steps=10 signature.depth=2",

@@ -42,15 +42,14 @@ class Course(NamedTuple):
 
 
 class Convex(Hindsight):
-    remedy = "split any control that has a kink in its cost, as into buying and selling"
-
     def __init__(self, policy: Policy, controlled: list[int], aversion: float) -> None:
         self.policy, self.controlled, self.aversion = policy, controlled, aversion
         self.dynamics = policy.dynamics.without_limits()
         """The inner problem keeps to limits by multipliers, since to cut back is not convex."""
         self.size = 1 + len(controlled) + self.dynamics.controls
+        if not self.dynamics.payoff.linear_quadratic:
+            self.remedy = "split any control with a kink in its cost, as into buying and selling"
         self.footprint = 16 + 2 * self.size**2
-        self._is_affine = not self.dynamics.integrable
 
     def follow(self, batch: Batch) -> Followed:
         policy, dynamics, rows = self.policy, self.dynamics, self.controlled
@@ -132,7 +131,7 @@ class Convex(Hindsight):
         problem = value, course.controls, self.scale, dynamics.payoff, limits
         # A loop over the steps is slow, and affine dynamics need none.
         trial = dynamics.admissible(course.controls + self.scale * course.moves[:1].sign())
-        if self._is_affine and _agree(affine_states(trial), true_states(trial)):
+        if not dynamics.integrable and _agree(affine_states(trial), true_states(trial)):
             least, controls = lowest_value(affine_states, *problem)
             if _agree(affine_states(controls), true_states(controls)):
                 return ours, least

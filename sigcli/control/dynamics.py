@@ -288,6 +288,9 @@ class Dynamics:
         if not on_channels:
             trials = ((state * sizes, present), (0 * state, present))
         first, second = (self.payoff.call(method, self._now(n), y, *other) for y, n in trials)
+        if on_channels:
+            # A trial state may lie outside the domain.
+            first, second = first.nan_to_num(), second.nan_to_num()
         return not torch.equal(first, second)
 
     def _scheme_order(self, hurst: float) -> int:

@@ -72,6 +72,12 @@ def completed(setup: ControlSetup, policy: Policy, found: Evaluation) -> Evaluat
         found = _with_scheme_error(setup, policy, found)
         if policy.dynamics.drivers > 1 and isinstance(setup.model, Model):
             found = _with_area_error(setup, policy, found)
+    if (bound := found.estimates.get("bound")) and "cost" in found.plausible:
+        lowest = (
+            bound.value - IMPOSSIBLE_ERRORS * bound.stderr - OPTIMUM_ROUNDING * abs(bound.value)
+        )
+        plausible = found.plausible | {"cost": (lowest, found.plausible["cost"][1])}
+        found = replace(found, plausible=plausible)
     found = _with_equivalents(setup, found)
     if policy.scale.any():
         return found

@@ -88,7 +88,7 @@ class Portfolio(ControlProblem):
         """All shares fall by one amount, each at most to its bound, until their sum is allowed."""
         low, high = self.control_ends
         if control.ndim and len(control) > 1 and high < math.inf:
-            kept = torch.arange(1, len(control) + 1).to(control).view(-1, *[1] * (control.ndim - 1))
+            kept = torch.ones_like(control).cumsum(0)
             excess = control.sort(0, descending=True).values.cumsum(0) - high
             if low > -math.inf:
                 control = control - ((excess + (len(control) - kept) * low) / kept).amax(0).relu()

@@ -10,6 +10,7 @@ from sigcli.control.dynamics import Dynamics
 from sigcli.control.policies import Policy
 from sigcli.control.problem import ControlSetup
 from sigcli.control.stages import ControlledState
+from sigcli.control.tangents import not_convex
 from sigcli.core.errors import InputError
 from sigcli.solving.duality.hindsight import Hindsight
 from sigcli.solving.duality.one_state import MOST_CONTROLS
@@ -54,10 +55,7 @@ def check_claims(setup: ControlSetup) -> None:
     trials = Trials(setup)
     trials.check_limits()
     if payoff.convex and not trials.is_convex:
-        raise InputError(
-            f"payoff={payoff.label()}: declares convex, but the mean of two controls "
-            "costs more than the mean of their costs"
-        )
+        raise not_convex(payoff)
 
 
 class Trials:

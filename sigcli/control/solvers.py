@@ -152,8 +152,8 @@ class ControlSolver(PolicySolver):
 
 class FeedbackSolver(ControlSolver):
     closed_loop: bool | None = None
-    """Whether the policy also sees the controlled state. Left out, it does if that has limits, or
-    if it takes that to reach an `accuracy`."""
+    """Whether the policy also sees the controlled state. Left out, it does where bounds or limits
+    make the best control depend on it, or if it takes that to reach an `accuracy`."""
 
     def richer(self, stated: Job, rule: ControlRule) -> Job:
         assert rule.setup.job
@@ -163,7 +163,18 @@ class FeedbackSolver(ControlSolver):
         return rule.setup.job
 
     def _is_closed(self, setup: ControlSetup) -> bool:
-        return setup.payoff.has_limits if self.closed_loop is None else self.closed_loop
+        return bool(getattr(setup.job and setup.job.solver, "closed_loop", self.closed_loop))
+
+    def _setup(self, job: Job, approximator: Approximator, signature: Signature) -> ControlSetup:
+        setup = super()._setup(job, approximator, signature)
+        if self.closed_loop is not None:
+            return setup
+        # Whoever sets a depth gets the paper's open loop, and a Taylor scheme makes a closed one slow.
+        payoff, is_open = setup.payoff, job.signature.depth is None and Dynamics(setup).order == 1
+        is_closed = payoff.has_limits or (
+            is_open and payoff.control_bounds and not payoff.memoryless
+        )
+        return replace(setup, job=with_solver(job, closed_loop=bool(is_closed)))
 
 
 class LinearControl(FeedbackSolver):

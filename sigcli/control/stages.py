@@ -59,7 +59,7 @@ class ControlledState(OneState):
         return controls.mean((1, 2)), self.policy.typical_size(controls)
 
     def _seen(self, states: Tensor) -> Tensor:
-        """A state that the control can scale, as it does a wealth, is best seen by its logarithm."""
+        """A state that the control scales, as it does a wealth, is best seen by its logarithm."""
         return (states / self._unit).asinh_() if self._unit else states
 
     def _moves(self, context: Tensor) -> Tensor:

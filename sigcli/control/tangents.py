@@ -18,9 +18,16 @@ ROUND, MOST_ROUNDS = 10, 40
 """The steps between two looks at the progress."""
 ENOUGH = 0.01
 """It stops once the search can narrow the gap by no more than this share, or no longer does."""
-FAR = 8.0
+FAR = 100.0
 """An open range is cut at this multiple of a typical size plus the way that the search has come."""
 ROUNDING = 1e-9
+
+
+def not_convex(payoff: ControlProblem) -> InputError:
+    return InputError(
+        f"payoff={payoff.label()}: declares convex, but the mean of two controls costs more than "
+        "the mean of their costs"
+    )
 
 
 class Limits(NamedTuple):
@@ -73,7 +80,7 @@ def lowest_value(
     if limits:
         spreads = states_under(start)[limits.states].std((1, 2), keepdim=True) + 1e-12
         stiffness = 1 / (length.median() * spreads**2)
-    history = [-math.inf] * 2
+    history, gone = [(math.inf, math.inf)] * 2, scale
     for _ in range(MOST_ROUNDS):
         ceiling = value
         for _ in range(ROUND):
@@ -85,7 +92,9 @@ def lowest_value(
                 shortfall
                 > ROUNDING * (value.abs() + first.abs() + 1e3 * (first - value).abs()) + 1e-12
             ).any():
-                raise InputError(f"payoff={payoff.label()}: declares convex, and its cost is not")
+                if payoff.convex:
+                    raise not_convex(payoff)
+                return torch.full_like(value, -math.inf), controls
             # The values may rise for a while, which such steps need in order to be fast.
             good = (new_value <= ceiling) & new_slope.sum((0, 1)).isfinite()
             bend, size = _inner(move, new_slope - slope), _inner(move / scale, move / scale)
@@ -95,9 +104,16 @@ def lowest_value(
             value = new_value.where(good, value)
             ceiling = ceiling.lerp(value, 0.15)
             least = least.maximum(floor(controls, value, slope))
-        history.append(float(least.mean()))
-        tolerance = ENOUGH * float((first - least).mean()) + ROUNDING * float(first.abs().mean())
-        if history[-1] - history[-3] <= tolerance:
+        if payoff.control_range == math.inf:
+            # A floor says nothing of controls beyond its own cut, which the search may have passed.
+            before, gone = gone, scale + (controls - start).abs().amax(1, keepdim=True)
+            least = least.where((gone < 2 * before).all(0)[0], floor(controls, value, slope))
+        history.append((float(least.mean()), float(value.mean())))
+        tolerance = ENOUGH * float((first - value).mean()) + ROUNDING * float(first.abs().mean())
+        if (
+            max(abs(now - then) for now, then in zip(history[-1], history[-3], strict=True))
+            <= tolerance
+        ):
             break
         if limits:
             multipliers = (multipliers + stiffness * limits.excess(states_under(controls))).relu()

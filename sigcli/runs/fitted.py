@@ -41,7 +41,8 @@ if TYPE_CHECKING:
 RANGE = "training_range"
 RECORD = "seen"
 SCORING_KEYS = (
-    *("model", "seed", "tolerance", "accuracy", "sensitivities", "exposure", "plots", "hardware"),
+    *("model", "seed", "tolerance", "accuracy", "target_gap", "sensitivities", "exposure"),
+    *("plots", "hardware"),
     *(
         "paths.test",
         "paths.max_test",
@@ -169,6 +170,9 @@ class FittedRule:
         is_other = (job.model, job.accuracy) != (self.job.model, self.job.accuracy)
         if job.accuracy and is_other and job.paths.test == self.job.paths.test:
             job = job.model_copy(update={"paths": job.paths.model_copy(update={"test": None})})
+        if job.solver.has_gap and (job.model, job.solver) != (self.job.model, self.job.solver):
+            # A policy's targets were for its fit, and there may be no bound now.
+            job = job.model_copy(update={"accuracy": None, "target_gap": None})
         if not self._is_new_file(job):
             return job
         model, seen = job.model, self._seen(job)

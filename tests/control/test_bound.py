@@ -93,6 +93,24 @@ def test_a_rough_inner_solution_does_not_lift_the_bound(payoff, dimension):
     assert dimension > 1 or found["bound"].value > 2 / 3 * least
 
 
+class Unloading(sigcli.Execution):
+    """Not known to be convex."""
+
+    def terminal_cost(self, state):
+        return super().terminal_cost(state)
+
+
+@pytest.mark.parametrize("payoff", [sigcli.Execution(), Unloading()])
+@pytest.mark.parametrize("updates", [0, 40])
+def test_the_bound_holds_where_the_best_control_is_far_larger_than_the_policys(payoff, updates):
+    solver = sigcli.LinearControl(bound=True, penalty_updates=updates, updates=5)
+    rule = solve(sigcli.FBM(hurst=0.5, start=1, scale=0.02), payoff, solver, **QUICK)[1]
+    wild = sigcli.FBM(hurst=0.1, start=1, scale=3)
+    least = solve(wild, sigcli.Execution(), sigcli.LinearControl(), **QUICK)[0].references["cost"]
+    found = sigcli.solve(rule.job.model_copy(update={"model": wild}), rule=rule)[0]
+    assert_between(found.estimates, least)
+
+
 class DoubleWell(sigcli.Tracking):
     convex = True
 
@@ -274,6 +292,7 @@ def test_a_target_closes_the_loop_and_its_folder_scores_the_same(cli):
     cli(f"run {job} hydra.run.dir=plain")
     cli(f"run {job} target_gap=0.5% hydra.run.dir=aimed")
     cli("evaluate aimed hydra.run.dir=again")
+    assert "gap" not in cli("evaluate aimed solver.bound=false hydra.run.dir=plainly").out
     plain, aimed, again = map(sigcli.Result.load, ("plain", "aimed", "again"))
     assert aimed.share("gap").value < 0.5 < plain.share("gap").value
     assert aimed.config["solver"]["closed_loop"]

@@ -23,7 +23,7 @@ EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 OWN = f"--config-dir {EXAMPLES}"
 TINY = "paths.train=128 paths.validation=64 paths.test=128 plots=false"
 SHRUNK = {"steps": 4, "payoff.exercise_dates": 4, "payoff.window": 2}
-SHRUNK |= {"approximator.updates": 6, "solver.updates": 6}
+SHRUNK |= {"approximator.updates": 6, "solver.updates": 6, "solver.penalty_updates": 4}
 """A case gets each of these that its config has, unless it sets the key itself."""
 FILES = {"sigcli.Recorded": "paths.npy", "sigcli.History": "history.csv"}
 TERMS = {"take_or_pay": "payoff.total=[1,3]"}
@@ -64,6 +64,9 @@ FEATURES = [
     "solver=linear_control solver.time_varying=true signature.refinement=2",
     "solver=linear_control solver.closed_loop=true",
     "payoff=harvest solver.closed_loop=true",
+    "payoff=portfolio model.assets=3",
+    "payoff=hedge objective=entropic payoff.control_bounds=[0,1] payoff.trading_cost=0.01",
+    f"{OWN} payoff=tank model=mean_reverting solver=deep_control",
     "payoff=hedge claim=asian_put model=heston payoff.trading_cost=0.005",
     "payoff=hedge claim=basket_call model.assets=2",
     "payoff=hedge claim=put model=history objective=variance",

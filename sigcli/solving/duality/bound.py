@@ -10,7 +10,7 @@ import torch
 from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.noise import BLOCK_PATHS, Stream
-from sigcli.core.progress import Progress
+from sigcli.core.progress import Progress, silent
 from sigcli.core.threads import ahead
 from sigcli.solving.duality.penalty import Penalty
 from sigcli.solving.scoring import Evaluation, Samples, Tally, joined
@@ -19,7 +19,7 @@ from sigcli.solving.setup import Setup
 MINIBATCHES, LEAST_PATHS, MOST_PATHS = 32, 256, 2048
 """A path's gap varies about as much as its mean, so few paths suffice."""
 SHARED = 2**15
-STEADY, LEAST_TRUST = 0.25, 0.01
+STEADY, LEAST_TRUST = 0.1, 0.01
 OFF_CENTRE = 6
 """Standard errors by which a penalty that has mean zero never moves the policy's cost."""
 
@@ -52,23 +52,36 @@ class Dual:
         usual = MINIBATCHES * self.penalty.hindsight.samples // self.setup.grid.steps
         return min(max(usual, LEAST_PATHS), MOST_PATHS, self.setup.paths.count(Stream.TEST))
 
-    def measure(self, stream: Stream, progress: Progress, after: int = 0) -> Gap | None:
-        """On the stream's paths that come `after` so many. None if the bound is not finite.
+    @cached_property
+    def validated(self) -> Gap | None:
+        """The gap on validation paths. It settles the trust, which shrinks for as long as a few
+        paths decide the gap and shrinking narrows it."""
+        hindsight, best = self.penalty.hindsight, self.measure(Stream.VALIDATION, silent)
+        while (trust := hindsight.trust) and trust > LEAST_TRUST:
+            if best and best.gap.stderr <= STEADY * best.gap.value:
+                break
+            hindsight.trust = trust / (2 if best else 4)
+            found = self.measure(Stream.VALIDATION, silent)
+            if best and not (found and found.highest < best.highest):
+                hindsight.trust = trust
+                break
+            best = found
+        return best
 
-        The trust shrinks for as long as a few paths decide the gap, and shrinking narrows it.
-        """
-        hindsight, best = self.penalty.hindsight, None
-        while True:
-            found = self._measure(stream, progress, after)
-            if best and (not found or found.highest > best.highest):
-                return best
-            is_steady = found and found.gap.stderr <= STEADY * found.gap.value
-            if is_steady or not hindsight.trust or hindsight.trust < LEAST_TRUST:
-                return found
-            best, hindsight.trust = found, hindsight.trust / (2 if found else 4)
+    def tested(self, progress: Progress, after: int) -> Gap | None:
+        """The gap on the test paths that come `after` so many."""
+        hindsight = self.penalty.hindsight
+        if hindsight.trust and not self.validated:
+            return None
+        while not (found := self.measure(Stream.TEST, progress, after)):
+            if not hindsight.trust or hindsight.trust <= LEAST_TRUST:
+                break
+            hindsight.trust /= 4
+        return found
 
     @torch.no_grad()
-    def _measure(self, stream: Stream, progress: Progress, after: int) -> Gap | None:
+    def measure(self, stream: Stream, progress: Progress, after: int = 0) -> Gap | None:
+        """None if the bound is not finite."""
         penalty, sampler, hindsight = self.penalty, self.setup.sampler, self.penalty.hindsight
 
         def values(batch: Batch) -> Samples:
@@ -100,9 +113,9 @@ class Dual:
 
 def with_gap(found: Evaluation, gap: Gap | None, is_mean: bool) -> Evaluation | str:
     """With `bound` and `gap`, or the reason why there are none. The gap's paths are others than
-    those of `found`, and sharpen its cost or risk."""
+    those of `found`, and may sharpen its cost."""
     if gap is None:
-        return "the penalty is too poor for a finite one; raise solver.penalty_updates"
+        return "no finite one was found; a higher solver.penalty_updates may give one"
     name = "risk" if "risk" in found.estimates else "cost"
     plain, hedged = found.estimates[name], gap.policy
     noise = math.hypot(plain.stderr, hedged.stderr)
@@ -111,12 +124,14 @@ def with_gap(found: Evaluation, gap: Gap | None, is_mean: bool) -> Evaluation | 
             f"the penalty moves the policy's {name} from {plain} to {hedged}, so the model's "
             "innovations may not have mean zero"
         )
-    weight = (plain.stderr / noise) ** 2 if noise else 0.0
+    # A few paths would miss a risk's tail, and a benchmark's estimate shares the plain one's noise.
+    sharpens = is_mean and noise > 0 and "benchmark_risk" not in found.estimates
+    weight = (plain.stderr / noise) ** 2 if sharpens else 0.0
     value = plain.value + weight * (hedged.value - plain.value)
-    cost = Estimate(value, math.sqrt(weight) * hedged.stderr if noise else 0.0)
+    sharper = Estimate(value, math.sqrt(weight) * hedged.stderr)
+    sharpened = dict.fromkeys([name, "cost"], sharper) if sharpens else {}
     # The two may be correlated, by as much as the gap's paths weigh in the cost.
     error = math.hypot((1 - weight) * plain.stderr, weight * hedged.stderr + gap.gap.stderr)
-    sharpened = dict.fromkeys([name, "cost"] if is_mean else [name], cost)
     bound = Estimate(value - gap.gap.value, error)
     own = found.quantities[name]
     quantities = {

@@ -38,8 +38,8 @@ class Mesh(NamedTuple):
 TRAINING = Mesh(KNOTS, 7, 4), Mesh(KNOTS, 4, 4), Mesh(9, 4, 4)
 FIRST = Mesh(41, 13, 96), Mesh(41, 8, 96), Mesh(21, 8, 96)
 """For one, two and three controls."""
-MOST_ENTRIES = 2**12
-"""States times choices, past which a mesh is not refined."""
+MOST_REACH, MOST_ENTRIES = 1e12, 2**12
+"""Past these, a mesh is not widened or refined. Its entries are its states times its choices."""
 SLACK, NEGLIGIBLE = 0.2, 1e-5
 """It is refined while it costs the bound more than these shares of the gap and of the value."""
 SCOUTING = 5
@@ -137,12 +137,19 @@ class OneState(Hindsight):
         return (misses.flatten(2) @ self._differences).movedim(2, 0)
 
     def tune(self, course: Sample, forecast: Forecast) -> None:
-        """Doubles the states or the choices, whichever costs the bound more."""
+        """Widens an open range for as long as that matters. Then doubles the states or the choices,
+        whichever costs the bound more."""
         charges = self._charges(*forecast)
         ours, solve = self._of_policy(course, charges), cache(partial(self._on, course, charges))
+        while math.inf in map(abs, self.bounds) and (mesh := self._mesh).reach < MOST_REACH:
+            # Meshes of other widths differ in their cells too, but far less than this.
+            gain = (solve(mesh._replace(reach=mesh.reach / 4)) - solve(mesh)).mean()
+            if not gain > SLACK * (ours - solve(mesh)).mean() + NEGLIGIBLE * ours.abs().mean():
+                break
+            self._mesh = mesh._replace(reach=4 * mesh.reach)
         while 2 * self._entries(mesh := self._mesh) <= MOST_ENTRIES:
             by_states, by_choices = (
-                float((solve(mesh._replace(**{axis: _halved(count)})) - solve(mesh)).abs().mean())
+                float((solve(mesh._replace(**{axis: count // 2})) - solve(mesh)).abs().mean())
                 for axis, count in (("states", mesh.states), ("choices", mesh.choices))
             )
             enough = SLACK * (ours - solve(mesh)).mean() + NEGLIGIBLE * ours.abs().mean()
@@ -156,7 +163,7 @@ class OneState(Hindsight):
 
     def values(self, course: Sample, forecast: Forecast) -> tuple[Tensor, Tensor]:
         charges, mesh = self._charges(*forecast), self._mesh
-        coarse = Mesh(_halved(mesh.states), _halved(mesh.choices), mesh.reach / 4)
+        coarse = Mesh(mesh.states // 2, mesh.choices // 2, mesh.reach / 4)
         least = self._on(course, charges, mesh)
         slack = (self._on(course, charges, coarse) - least).relu()
         return self._of_policy(course, charges), least - slack
@@ -290,11 +297,6 @@ class OneState(Hindsight):
         )
         recursion.solve(tables, self.knots, bool(self.aversion), count, values[0, ..., 0])
         return values[0, :, 0, 0]
-
-
-def _halved(count: int) -> int:
-    """At least twice the spacing, with few points in common."""
-    return count // 2
 
 
 def _parts(steps: int, paths: int, size: int) -> list[slice]:

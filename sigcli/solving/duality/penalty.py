@@ -45,7 +45,7 @@ RIDGE = 0.01
 """The network sees no combination of terms with a smaller share of their variance at full size."""
 
 
-class Stage(nn.Module):
+class Correction(nn.Module):
     """A network for what the stages before it have left."""
 
     def __init__(self, network: nn.Module, misses: Tensor) -> None:
@@ -82,7 +82,7 @@ class Penalty:
         self.scaler.fit(inputs, 1e-5 * inputs.abs().mean((0, 2))[:, None])
         self.start = torch.zeros(1 + len(terms), hindsight.size, steps, dtype=torch.float64)
         self.outputs = self.start[..., 0].numel()
-        self.stages: list[Stage] = []
+        self.stages: list[Correction] = []
 
     @torch.no_grad()
     def observe(self, batch: Batch) -> Sample:
@@ -117,9 +117,14 @@ class Penalty:
                 if not self.stages:
                     self._fit_start()
                 self._add_stage(training, range(drawn, drawn := drawn + training.updates * paths))
-                inputs, terms, *course = (part[..., :LEAST_PATHS] for part in self._pilot)
-                hindsight.tune(tuple(course), self.forecast(inputs, terms))
+                self._tune()
             progress("bound", len(self.stages) / len(STAGES))
+        if not self.updates:
+            self._tune()
+
+    def _tune(self) -> None:
+        inputs, terms, *course = (part[..., :LEAST_PATHS] for part in self._pilot)
+        self.hindsight.tune(tuple(course), self.forecast(inputs, terms))
 
     def _add_stage(self, training: Training, paths: range) -> None:
         with torch.random.fork_rng(devices=[]):
@@ -133,7 +138,7 @@ class Penalty:
                 [*network][:-1], self.stages[-1].network.children(), strict=False
             ):
                 layer.load_state_dict(before.state_dict())
-        self.stages.append(stage := Stage(network, self._pilot_misses()))
+        self.stages.append(stage := Correction(network, self._pilot_misses()))
 
         def epoch() -> Iterator[Sample]:
             batches = self.setup.sampler.batches(Stream.TRAIN, self.hindsight.footprint, paths)

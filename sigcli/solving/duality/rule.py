@@ -4,7 +4,6 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, Self
 
-from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.models.base import Model
 from sigcli.solving.duality.advice import advice
@@ -71,7 +70,7 @@ class BoundedRule(Rule[PayoffT, ModuleT]):
             return found
         dual = self.dual(progress)
         if not isinstance(dual, str):
-            gap = dual.measure(Stream.TEST, progress, after=found.paths)
+            gap = dual.tested(progress, after=found.paths)
             both = with_gap(found, gap, not setup.objective or setup.objective.is_mean)
             if not isinstance(both, str):
                 remedies = [*self.remedies()[:1], dual.penalty.hindsight.remedy]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from sigcli.core.errors import InputError
-from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress, silent
 from sigcli.core.settings import within
 from sigcli.solving.approximators.base import Network
@@ -103,6 +102,6 @@ def with_solver(job: Job, **keys: Any) -> Job:
 def _attempt(rule: Any, progress: Progress) -> Attempt:
     curve = rule.setup.job.solver.fit_policy(rule, progress)
     rule.module.eval()
-    if (found := rule.dual(progress).measure(Stream.VALIDATION, progress)) is None:
+    if (found := rule.dual(progress).validated) is None:
         return Attempt(rule, curve, math.inf, 0.0)
     return Attempt(rule, curve, found.highest, abs(found.policy.value))
