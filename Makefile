@@ -48,8 +48,9 @@ figures: $(DEVELOPED) ## Measure the tables of docs/reference/figures.md; ARGS=i
 headlines: $(DEVELOPED) ## Check the manual's gaps and intervals, with the default networks
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 tests/headlines.py
 
-audit: $(DEVELOPED) ## Price each pair of features beside oracles; ARGS="--seed 5 --cases 20 --accuracy 0.005"
+audit: $(DEVELOPED) ## Check prices and control bounds against oracles; ARGS="--seed 5 --cases 20 --accuracy 0.005"
 	$(BIN)/python -m benchmarks.audit $(ARGS)
+	$(BIN)/python -m benchmarks.audit.control $(ARGS)
 
 bench: commands $(if $(AGAINST),,peers) ## Both of the next; with AGAINST=COMMIT, only the first
 

@@ -9,18 +9,7 @@ import numpy as np
 import torch
 
 import sigcli
-
-
-def least_cost(start, states, controls, steps, step, running, terminal):
-    """Dynamic programming over one state. `step(state, control, normal)` is the next state."""
-    normals = np.linspace(-5, 5, 61)
-    chances = np.exp(-(normals**2) / 2) / np.exp(-(normals**2) / 2).sum()
-    following, value = step(states[:, None, None], controls[:, None], normals), terminal(states)
-    for _ in range(steps):
-        value = (
-            running(states[:, None], controls) + np.interp(following, states, value) @ chances
-        ).min(1)
-    return np.interp(start, states, value)
+from benchmarks.oracles.control import least_cost
 
 
 class Store(sigcli.ControlProblem):

@@ -8,8 +8,8 @@ import torch
 from scipy.stats import norm
 
 import sigcli
+from benchmarks.oracles.control import least_hedging_risk
 from sigcli.hedging.band import follow
-from tests.dynamic_programme import least_entropic_risk
 from tests.helpers import TINY, assert_close, gbm_paths, solve
 
 MARKET = sigcli.GBM(rate=0.08, dividend=0.03, volatility=0.3)
@@ -40,7 +40,7 @@ def test_the_band_is_a_clamp_at_each_step_with_its_gradient(device):
 def test_the_entropic_risk_is_that_of_dynamic_programming(device, bounds):
     keys = {"trading_cost": 0.01, "control_bounds": bounds, "objective": sigcli.Entropic(aversion=0.05)}  # fmt: skip
     found = hedge(sigcli.Put(strike=105), device, updates=100, test=2**16, **keys)[0].estimates
-    exact = least_entropic_risk(lambda s: (105 - s).clip(0), 0.01, 0.05, 0.5, 8, 0.3, 0.08, 0.03, bounds)  # fmt: skip
+    exact = least_hedging_risk(dict(MARKET), lambda s: (105 - s).clip(0), 0.01, 0.05, 0.5, 8, bounds)  # fmt: skip
     assert_close(found["risk"], 1.001 * exact, slack=0.001 * exact)
     assert found["risk_reduction"].value > 4 * found["risk_reduction"].stderr
 
@@ -51,7 +51,7 @@ PAYING = sigcli.GBM(rate=0.08, volatility=0.3, cash_dividends=((0.125, 2), (0.37
 def test_with_cash_dividends_the_risk_is_that_of_dynamic_programming(device):
     keys = {"trading_cost": 0.01, "objective": sigcli.Entropic(aversion=0.05), "test": 2**16}
     found = hedge(sigcli.Put(strike=105), device, PAYING, updates=100, **keys)[0].estimates
-    exact = least_entropic_risk(lambda s: (105 - s).clip(0), 0.01, 0.05, 0.5, 8, 0.3, 0.08, cash={2: 2, 6: 4})  # fmt: skip
+    exact = least_hedging_risk(dict(PAYING), lambda s: (105 - s).clip(0), 0.01, 0.05, 0.5, 8, cash={2: 2, 6: 4})  # fmt: skip
     assert_close(found["risk"], 1.001 * exact, slack=0.001 * exact)
 
 
