@@ -36,8 +36,8 @@ def priced(case: Case) -> tuple[list[Quote], list[str]]:
         fit, folder = Path(temporary, "fit"), Path(temporary, "result")
         *fitting, last = case.commands(fit)
         for arguments in fitting:
-            _run(arguments, fit)
-        result = _run([*last, f"hydra.run.dir={folder}"], folder)
+            run_case(arguments, fit)
+        result = run_case([*last, f"hydra.run.dir={folder}"], folder)
     if table := result.tables.get("chain"):
         rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
     else:
@@ -47,7 +47,7 @@ def priced(case: Case) -> tuple[list[Quote], list[str]]:
     return [_quote(row, case.derivatives) for row in rows], result.notes
 
 
-def _run(arguments: list[str], folder: Path) -> Result:
+def run_case(arguments: list[str], folder: Path) -> Result:
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as errors:
         try:
             status = main(arguments)

@@ -11,7 +11,7 @@ from torch import Tensor
 from sigcli.control.display import EQUIVALENTS, quantities
 from sigcli.control.dynamics import MAX_SCHEME_WORDS, Dynamics
 from sigcli.control.policies import Policy
-from sigcli.control.problem import MAX_SCHEME_ORDER, ControlSetup, risk_measure
+from sigcli.control.problem import MAX_SCHEME_ORDER, ControlProblem, ControlSetup, risk_measure
 from sigcli.control.variates import Measure, has_gaussian_variates, with_variates
 from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate, Quantity
@@ -79,6 +79,9 @@ def completed(setup: ControlSetup, policy: Policy, found: Evaluation) -> Evaluat
         plausible = found.plausible | {"cost": (lowest, found.plausible["cost"][1])}
         found = replace(found, plausible=plausible)
     found = _with_equivalents(setup, found)
+    if type(setup.payoff).doubts is not ControlProblem.doubts:
+        some = setup.sampler.sample(Stream.TEST, min(SCHEME_PATHS, found.paths)).channels
+        found = replace(found, notes=found.notes + setup.payoff.doubts(policy(some).states))
     if policy.scale.any():
         return found
     return replace(found, notes=[*found.notes, setup.payoff.no_gain_note])

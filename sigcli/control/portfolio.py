@@ -96,6 +96,15 @@ class Portfolio(ControlProblem):
                 control = control - excess[-1].relu() / len(control)
         return super().admissible(control)
 
+    def doubts(self, states: Tensor) -> list[str]:
+        low, high = self.control_ends
+        if (low >= 0 and high <= 1) or states.diff(dim=1).min() > -math.log(2):
+            return []
+        return [
+            "a step can lose over half the wealth, and borrowing can lose all of it, on paths too "
+            "rare for the cost and its error to show; take more steps, or narrower bounds"
+        ]
+
     def hindsight(self, setup: ControlSetup, policy: "Policy") -> "Hindsight | str | None":
         from sigcli.control.shares import Shares
 

@@ -140,6 +140,10 @@ class ControlProblem(Steered):
     def has_limits(self) -> bool:
         return any(self.state_limits(torch.zeros(()), 1.0) or ())
 
+    def doubts(self, states: Tensor) -> list[str]:
+        """Notes for the summary, from the (states, steps + 1, paths) of some test paths."""
+        return []
+
     def hindsight(self, setup: "ControlSetup", policy: "Policy") -> "Hindsight | str | None":
         """A problem's own way to its least cost on a known path, or the reason why it has none."""
         return None

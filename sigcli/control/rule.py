@@ -47,7 +47,7 @@ class ControlRule(BoundedRule[ControlProblem, Policy]):
             "fit a policy on this model": policy.features.model != setup.model,
             "use solver.time_varying=true": self.has_exact_optimum and not policy.whitens,
             "use solver.closed_loop=true": not policy.closed_loop and policy.is_stepwise,
-            "use signature.fading=true": not setup.signature.fading,
+            "use signature.fading=true": not (setup.signature.fading or setup.payoff.memoryless),
             "use solver=deep_control": not is_deep,
             "raise approximator.updates": is_deep,
         }

@@ -169,7 +169,7 @@ class FeedbackSolver(ControlSolver):
         setup = super()._setup(job, approximator, signature)
         if self.closed_loop is not None:
             return setup
-        # Whoever sets a depth gets the paper's open loop, and a Taylor scheme makes a closed one slow.
+        # Whoever sets a depth gets the paper's open loop. A Taylor scheme makes a closed one slow.
         payoff, is_open = setup.payoff, job.signature.depth is None and Dynamics(setup).order == 1
         is_closed = payoff.has_limits or (
             is_open and payoff.control_bounds and not payoff.memoryless

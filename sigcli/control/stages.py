@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sigcli.control.policies import Policy
 from sigcli.core.batch import Batch
-from sigcli.solving.duality.hindsight import Followed
+from sigcli.solving.duality.hindsight import Followed, NoBound
 from sigcli.solving.duality.one_state import OneState, Stage
 
 LINEAR_SHARE = 0.01
@@ -38,11 +38,11 @@ class ControlledState(OneState):
         state, moves = self._state(context[1:], states), self._moves(context)
         every = held, tried, seen = _broadcast(state, controls, moves)
         known = dynamics.running_costs(held, tried, seen, context[0])
-        aimed = state[index].add(dynamics.drift(*every)[index], alpha=dynamics.grid.dt)
+        aimed = state[index].add(self._own(dynamics.drift(*every)), alpha=dynamics.grid.dt)
         if not dynamics.payoff.steers_noise:
             # The Taylor scheme is costly, and here the same for all the choices.
             every = _broadcast(state, controls[..., :1], moves)
-        following = aimed + dynamics.noise(*every)[index]
+        following = aimed + self._own(dynamics.noise(*every))
         return Stage(known, self._seen(aimed), known.new_zeros(()), self._seen(following))
 
     def terminal(self, context: Tensor, states: Tensor) -> Tensor:
@@ -57,6 +57,16 @@ class ControlledState(OneState):
 
     def typical_control(self, controls: Tensor) -> tuple[Tensor, Tensor]:
         return controls.mean((1, 2)), self.policy.typical_size(controls)
+
+    def _own(self, changes: Tensor) -> Tensor:
+        """That of the controlled state. Trial controls may have missed a rare effect on another."""
+        for other, change in enumerate(changes):
+            if other != self.index and (change - change[..., :1, :1]).abs_().gt_(0).any():
+                raise NoBound(
+                    f"the control moves both state {self.index + 1} and state {other + 1}; that "
+                    "needs a problem that declares convex = True"
+                )
+        return changes[self.index]
 
     def _seen(self, states: Tensor) -> Tensor:
         """A state that the control scales, as it does a wealth, is best seen by its logarithm."""

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sigcli.control.problem import ControlProblem
 from sigcli.core.errors import InputError
+from sigcli.solving.duality.hindsight import NoBound
 
 ROUND, MOST_ROUNDS = 10, 40
 """The steps between two looks at the progress."""
@@ -92,9 +93,7 @@ def lowest_value(
                 shortfall
                 > ROUNDING * (value.abs() + first.abs() + 1e3 * (first - value).abs()) + 1e-12
             ).any():
-                if payoff.convex:
-                    raise not_convex(payoff)
-                return torch.full_like(value, -math.inf), controls
+                raise not_convex(payoff) if payoff.convex else NoBound("its cost is not convex")
             # The values may rise for a while, which such steps need in order to be fast.
             good = (new_value <= ceiling) & new_slope.sum((0, 1)).isfinite()
             bend, size = _inner(move, new_slope - slope), _inner(move / scale, move / scale)

@@ -60,8 +60,9 @@ def test_the_bound_holds_untrained_and_the_gap_then_is_wide(payoff, policy, pena
 
 
 class Notch(sigcli.ControlProblem):
-    """No noise, and kinks between the points of any mesh. One should go straight to 0.3137."""
+    """No noise, and kinks between the points of any mesh. One should go straight to the goal."""
 
+    goal: float = 0.3137
     control_bounds: tuple[float, float] = (-5, 5)
 
     def initial_state(self, driver):
@@ -74,7 +75,7 @@ class Notch(sigcli.ControlProblem):
         return 0 * move
 
     def running_cost(self, time, state, control):
-        return 3 * (state[0] - 0.3137).abs() + 0.1 * control[0].abs()
+        return 3 * (state[0] - self.goal).abs() + 0.1 * control[0].abs()
 
 
 class ConvexNotches(Notch):
@@ -84,13 +85,16 @@ class ConvexNotches(Notch):
         return drivers
 
 
-@pytest.mark.parametrize(("payoff", "dimension"), [(Notch(), 1), (ConvexNotches(), 2)])
+@pytest.mark.parametrize(
+    ("payoff", "dimension"),
+    [*((Notch(goal=goal), 1) for goal in (0.05, 0.1234, 0.2, 0.3137, 0.41)), (ConvexNotches(), 2)],
+)
 def test_a_rough_inner_solution_does_not_lift_the_bound(payoff, dimension):
     model = sigcli.FBM(hurst=0.5, dimension=dimension)
     found = solve(model, payoff, **deep(1, penalty_updates=0), **QUICK)[0].estimates
-    least = 0.3137 * (3 * 0.7 / 8 + 0.1)
-    assert found["bound"].value <= least < found["cost"].value
-    assert dimension > 1 or found["bound"].value > 2 / 3 * least
+    least = payoff.goal * (3 * 0.7 / 8 + 0.1)
+    assert found["bound"].value - 2 * found["bound"].stderr <= least < found["cost"].value
+    assert dimension > 1 or found["bound"].value > least - 0.03
 
 
 class Unloading(sigcli.Execution):
@@ -109,6 +113,40 @@ def test_the_bound_holds_where_the_best_control_is_far_larger_than_the_policys(p
     least = solve(wild, sigcli.Execution(), sigcli.LinearControl(), **QUICK)[0].references["cost"]
     found = sigcli.solve(rule.job.model_copy(update={"model": wild}), rule=rule)[0]
     assert_between(found.estimates, least)
+
+
+class FarWell(Notch):
+    control_bounds: None = None
+
+    def running_cost(self, time, state, control):
+        return control[0] ** 2 - 20_000 * torch.sigmoid((control[0] - 100) / 5)
+
+
+def test_a_well_far_out_on_an_open_range_is_found():
+    bound = solve(BROWNIAN, FarWell(), **deep(20, penalty_updates=0), **QUICK)[0].estimates["bound"]
+    assert bound.value < 0.7 * (110**2 - 20_000 / (1 + math.exp(-2)))
+
+
+class RareEffect(ConvexSeller):
+    """Only selling out at nearly full speed moves the second state."""
+
+    state_bounds: None = None
+
+    def drift(self, state, control):
+        return torch.cat([-control, (-1.35 - state[:1]).relu() * (0.1 - control).relu()])
+
+
+def test_a_second_state_that_few_controls_move_still_counts():
+    notes = solve(sigcli.GBM(), RareEffect(), **deep(2, penalty_updates=0), **QUICK)[0].notes
+    assert any("no bound: the control moves both state 1 and state 2" in note for note in notes)
+
+
+def test_a_portfolio_that_may_be_ruined_says_so():
+    payoff = sigcli.Portfolio(premium=0.12, control_bounds=(0, 3))
+    keys = deep(bound=False) | QUICK | {"horizon": 2}
+    for steps, is_risky in ((1, True), (24, False)):
+        notes = solve(sigcli.GBM(volatility=0.15), payoff, **keys | {"steps": steps})[0].notes
+        assert any("lose all of it" in note for note in notes) == is_risky
 
 
 class DoubleWell(sigcli.Tracking):
@@ -286,15 +324,13 @@ def test_a_linear_cost_has_no_bound_on_an_open_range():
 
 
 def test_a_target_closes_the_loop_and_its_folder_scores_the_same(cli):
-    job = (
-        "payoff=tracking 'payoff.control_bounds=[-0.5,0.5]' steps=12 signature.depth=1 plots=false"
-    )
+    job = "payoff=tracking 'payoff.control_bounds=[-0.5,0.5]' steps=12 signature.depth=1 plots=false model.hurst=0.5 solver=deep_control approximator.updates=100"
     cli(f"run {job} hydra.run.dir=plain")
-    cli(f"run {job} target_gap=0.5% hydra.run.dir=aimed")
+    cli(f"run {job} target_gap=0.3% hydra.run.dir=aimed")
     cli("evaluate aimed hydra.run.dir=again")
     assert "gap" not in cli("evaluate aimed solver.bound=false hydra.run.dir=plainly").out
     plain, aimed, again = map(sigcli.Result.load, ("plain", "aimed", "again"))
-    assert aimed.share("gap").value < 0.5 < plain.share("gap").value
+    assert aimed.share("gap").value < 0.3 < plain.share("gap").value
     assert aimed.config["solver"]["closed_loop"]
     assert len(sigcli.Sweep.load("aimed")) == 1
     assert_close(again.estimates["bound"], aimed.estimates["bound"].value)

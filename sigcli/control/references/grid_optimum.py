@@ -6,7 +6,7 @@ linear in those normals, and the problem splits into one deterministic problem f
 one factorisation serves all of them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -30,10 +30,10 @@ class GridOptimum:
 
 def grid_optimum(setup: ControlSetup, normals: Tensor | None) -> GridOptimum | None:
     """`normals` are those of a few paths, as (simulated steps, drivers, paths)."""
-    payoff = setup.payoff.model_copy(update={"control_bounds": None, "state_bounds": None})
-    if payoff.has_limits or not has_exact_optimum(setup) or (law := setup.gaussian_law()) is None:
+    if not has_exact_optimum(setup) or (law := setup.gaussian_law()) is None:
         return None
-    dynamics = Dynamics(replace(setup, payoff=payoff))
+    dynamics = Dynamics(setup).without_limits()
+    dynamics.payoff = payoff = setup.payoff.model_copy(update={"control_bounds": None})
     steps, fine_steps = setup.grid.steps, setup.fine_grid.steps
     size = steps * dynamics.controls
     # Reversing time turns the upper triangular factor into Cholesky's lower one.

@@ -12,6 +12,7 @@ from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.noise import BLOCK_PATHS, Stream
 from sigcli.core.progress import Progress, silent
 from sigcli.core.threads import ahead
+from sigcli.solving.duality.hindsight import NoBound
 from sigcli.solving.duality.penalty import Penalty
 from sigcli.solving.scoring import Evaluation, Samples, Tally, joined
 from sigcli.solving.setup import Setup
@@ -111,16 +112,15 @@ class Dual:
         return Gap(**tally.estimates())
 
 
-def with_gap(found: Evaluation, gap: Gap | None, is_mean: bool) -> Evaluation | str:
-    """With `bound` and `gap`, or the reason why there are none. The gap's paths are others than
-    those of `found`, and may sharpen its cost."""
+def with_gap(found: Evaluation, gap: Gap | None, is_mean: bool) -> Evaluation:
+    """With `bound` and `gap`. Their paths are others than those of `found`."""
     if gap is None:
-        return "no finite one was found; a higher solver.penalty_updates may give one"
+        raise NoBound("no finite one was found; a higher solver.penalty_updates may give one")
     name = "risk" if "risk" in found.estimates else "cost"
     plain, hedged = found.estimates[name], gap.policy
     noise = math.hypot(plain.stderr, hedged.stderr)
     if abs(plain.value - hedged.value) > OFF_CENTRE * noise + 1e-5 * abs(plain.value):
-        return (
+        raise NoBound(
             f"the penalty moves the policy's {name} from {plain} to {hedged}, so the model's "
             "innovations may not have mean zero"
         )

@@ -9,9 +9,14 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.errors import InputError
 from sigcli.core.traits import behaves_as
 from sigcli.solving.approximators.training import Sample
 from sigcli.solving.objectives import Entropic, Objective
+
+
+class NoBound(InputError):
+    """Its text is the reason, which shows only once the paths are solved."""
 
 
 class Followed(NamedTuple):

@@ -43,6 +43,9 @@ MOST_REACH, MOST_ENTRIES = 1e12, 2**12
 SLACK, NEGLIGIBLE = 0.2, 1e-5
 """It is refined while it costs the bound more than these shares of the gap and of the value."""
 SCOUTING = 5
+NO_SHIFT = torch.zeros(1, dtype=torch.float64)
+WIDENINGS, LOOKOUTS = 5, 100
+"""An open range is also tried at 4, 16, … times its width, with so many choices in all."""
 LEAST_RATIO = 0.1
 """In a fit, no value counts as less than this share of its forecast."""
 
@@ -128,7 +131,10 @@ class OneState(Hindsight):
         charges = self._charges(*forecast)
         for part in _parts(steps, paths, self._entries(self._training)):
             found = asked[:, part].flatten(2)
-            self._least(context[:, :, part], nodes, charges[:, part], self._training, found)
+            choices = self._choices(context[:, :, part], nodes[..., None], self._training)
+            self._solved(
+                context[:, :, part], nodes, choices, charges[:, part], self._training, found
+            )
         if self.aversion:
             ratios = asked * self.unit(later - means) - surprises
             misses = (self.aversion * ratios).clamp_(min=LEAST_RATIO).log_() / self.aversion
@@ -142,11 +148,16 @@ class OneState(Hindsight):
         charges = self._charges(*forecast)
         ours, solve = self._of_policy(course, charges), cache(partial(self._on, course, charges))
         while math.inf in map(abs, self.bounds) and (mesh := self._mesh).reach < MOST_REACH:
+            dense = mesh._replace(choices=max(int(LOOKOUTS ** (1 / self.controls)), mesh.choices))
+            narrower = solve(dense._replace(reach=mesh.reach / 4))
             # Meshes of other widths differ in their cells too, but far less than this.
-            gain = (solve(mesh._replace(reach=mesh.reach / 4)) - solve(mesh)).mean()
-            if not gain > SLACK * (ours - solve(mesh)).mean() + NEGLIGIBLE * ours.abs().mean():
+            enough = (ours - narrower).mean().abs() + NEGLIGIBLE * ours.abs().mean()
+            wider = (dense._replace(reach=mesh.reach * 4**power) for power in range(WIDENINGS))
+            if not (
+                found := next((m for m in wider if (narrower - solve(m)).mean() > enough), None)
+            ):
                 break
-            self._mesh = mesh._replace(reach=4 * mesh.reach)
+            self._mesh = found._replace(reach=4 * found.reach)
         while 2 * self._entries(mesh := self._mesh) <= MOST_ENTRIES:
             by_states, by_choices = (
                 float((solve(mesh._replace(**{axis: count // 2})) - solve(mesh)).abs().mean())
@@ -172,9 +183,16 @@ class OneState(Hindsight):
         """Each path's least value on a mesh over the states that it can reach."""
         context, found = course[2][..., None, None], []
         low, high = self._reachable(course, mesh.reach)
+        # A kink then lies anywhere in its cell, so that the mean error falls steadily with the cells.
+        shifts = torch.quasirandom.SobolEngine(2, True, mesh.states).draw(
+            len(low[0]), dtype=low.dtype
+        )
+        shifts = 0.98 * (shifts.T[..., None] - 0.5)
         for part in _parts(context.shape[1], context.shape[2], self._entries(mesh)):
-            nodes = _spaced(low[:, part], high[:, part], self.centre, self.spread, mesh.states)
-            found.append(self._least(context[:, :, part], nodes, charges[:, part], mesh))
+            ends, (first, second) = (low[:, part], high[:, part]), shifts[:, part]
+            nodes = _spaced(*ends, self.centre, self.spread, mesh.states, first)
+            choices = self._choices(context[:, :, part], nodes[:-1, ..., None], mesh, second)
+            found.append(self._solved(context[:, :, part], nodes, choices, charges[:, part], mesh))
         return torch.cat(found)
 
     def _entries(self, mesh: Mesh) -> int:
@@ -217,20 +235,29 @@ class OneState(Hindsight):
         polynomials: Tensor = charges @ self._polynomials
         return polynomials.mT
 
-    def _choices(self, context: Tensor, states: Tensor, count: int, reach: float) -> Tensor:
+    def _choices(
+        self, context: Tensor, states: Tensor, mesh: Mesh, shift: Tensor = NO_SHIFT
+    ) -> Tensor:
         """(controls, steps, paths, states, choices), with 0 among them if it is allowed, since
         costs tend to have a kink there."""
-        ends = self.middle + reach * self.scale * states.new_tensor([-1, 1])
+        count = mesh.choices
+        ends = self.middle + mesh.reach * self.scale * states.new_tensor([-1, 1])
         ends = ends.new_tensor(self.bounds).where(ends.new_tensor(self.bounds).isfinite(), ends)
         if self.controls == 1:
             ends = self.allowed(context, states, ends)
         choices = _spaced(
-            ends[..., 0], ends[..., 1], self.middle[..., 0], self.scale[..., 0], count, True
+            ends[..., 0],
+            ends[..., 1],
+            self.middle[..., 0],
+            self.scale[..., 0],
+            count,
+            shift[..., None],
+            True,
         )
         if self.controls == 1:
             return choices
         places = torch.tensor([*product(range(count), repeat=self.controls)]).T
-        choices = choices.gather(4, places[:, None, None, None])
+        choices = choices.take_along_dim(places[:, None, None, None], 4)
         return self.allowed(context, states, choices)
 
     def _reachable(self, course: Sample, reach: float) -> tuple[Tensor, Tensor]:
@@ -241,7 +268,9 @@ class OneState(Hindsight):
             states = torch.lerp(ends[-1][0][:, None, None], ends[-1][1][:, None, None], shares)[
                 None
             ]
-            choices = self._choices(context, states, SCOUTING if self.controls == 1 else 3, reach)
+            choices = self._choices(
+                context, states, Mesh(0, SCOUTING if self.controls == 1 else 3, reach)
+            )
             own, following = course[0][step], self.stage(context, states, choices).following[0]
             following = following.flatten(1).expand(len(own), -1) - own[:, None]
             low, high = following.nan_to_num(0, 0, 0).clamp_(-far, far).aminmax(dim=1)
@@ -251,19 +280,7 @@ class OneState(Hindsight):
 
     def _of_policy(self, course: Sample, charges: Tensor) -> Tensor:
         states, controls, context = (part[..., None, None] for part in course)
-        return self._solved(context, states[..., 0], controls, charges, 1)
-
-    def _least(
-        self,
-        context: Tensor,
-        nodes: Tensor,
-        charges: Tensor,
-        mesh: Mesh,
-        asked: Tensor | None = None,
-    ) -> Tensor:
-        count, states = mesh.choices, (nodes[:-1] if len(nodes) > 1 else nodes)[..., None]
-        choices = self._choices(context, states, count, mesh.reach)
-        return self._solved(context, nodes, choices, charges, count, asked)
+        return self._solved(context, states[..., 0], controls, charges, Mesh(1, 1, 0))
 
     def _solved(
         self,
@@ -271,7 +288,7 @@ class OneState(Hindsight):
         nodes: Tensor,
         choices: Tensor,
         charges: Tensor,
-        count: int,
+        mesh: Mesh,
         asked: Tensor | None = None,
     ) -> Tensor:
         """The value at the first node of the start. `nodes` may have one row for all times. Any
@@ -295,7 +312,7 @@ class OneState(Hindsight):
             charges,
             known.new_empty(steps, paths, 0) if asked is None else asked,
         )
-        recursion.solve(tables, self.knots, bool(self.aversion), count, values[0, ..., 0])
+        recursion.solve(tables, self.knots, bool(self.aversion), mesh.choices, values[0, ..., 0])
         return values[0, :, 0, 0]
 
 
@@ -310,18 +327,21 @@ def _spaced(
     centre: Tensor | float,
     spread: Tensor | float,
     count: int,
+    shift: Tensor = NO_SHIFT,
     with_zero: bool = False,
 ) -> Tensor:
     """Points from `low` to `high` along a new last axis: evenly spaced within a `spread` of the
-    `centre`, and in equal ratios far from it."""
+    `centre`, and in equal ratios far from it. The inner ones are moved by `shift` cells."""
     centre, spread = (torch.as_tensor(x, dtype=low.dtype)[..., None] for x in (centre, spread))
     low, high = low[..., None], high[..., None]
     first, last, zero = (torch.asinh((x - centre) / spread) for x in (low, high, 0))
     places = torch.arange(count, dtype=low.dtype)
-    grown = torch.lerp(first, last, places / (count - 1)).exp_()
+    grown = torch.lerp(first, last, (places + shift) / (count - 1)).exp_()
     points = (grown - 1 / grown).mul_(spread / 2).add_(centre).clamp_(low, high)
     points[..., :1], points[..., -1:] = low, high
     if with_zero:
-        nearest = ((zero - first) / (last - first) * (count - 1)).round_().clamp_(1, count - 2)
+        nearest = (
+            ((zero - first) / (last - first) * (count - 1) - shift).round_().clamp_(1, count - 2)
+        )
         points.masked_fill_(places == nearest.where((low < 0) & (high > 0), -1), 0)
     return points

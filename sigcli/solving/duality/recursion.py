@@ -16,6 +16,8 @@ Array: TypeAlias = NDArray[Any]
 
 unsigned = np.uintp
 """numba tests any other index for being negative."""
+MOST_FACTOR = 3.0
+"""A step's cost scales its penalty only so far, or a huge cost would magnify a small error."""
 Function = TypeVar("Function")
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 
@@ -131,11 +133,6 @@ def _polynomial(knots: Array, pieces: Array, weights: Array, place: float) -> fl
 
 
 @inline
-def _after(cost: float, value: float, multiplies: bool) -> float:
-    return cost * value if multiplies else cost + value
-
-
-@inline
 def _dip(points: Array, totals: Array, best: int, stride: int, count: int) -> float:
     """How much lower the parabolas on either side of the best control reach, along one axis."""
     place, deepest = best // stride % count, 0.0
@@ -181,6 +178,11 @@ def _solve(
             for node in range(size):
                 points[node] = nodes[step + 1, path, node]
             _fit(points, values, pieces[0], False)
+            for cell in range((size - 1) * multiplies):
+                # An exponential that a cell is too wide for must not sag below zero.
+                most = 2 * min(abs(values[cell]), abs(values[cell + 1]))
+                width = points[cell + 1] - points[cell]
+                pieces[0, cell, 4] = min(pieces[0, cell, 4], most / (width * width + 1e-300))
             for number, place in enumerate(asked[step, path]):
                 asked[step, path, number] = _at(pieces[0], place, _cell(points, place))
             for shape in range(len(shapes)):
@@ -191,13 +193,18 @@ def _solve(
                 weights, least, best = shapes[:, step, path, node], np.inf, 0
                 for choice in range(choices):
                     total = _at(pieces[0], ends[choice], _cell(points, ends[choice]))
-                    total = _after(then[choice], total, multiplies)
-                    total -= _polynomial(knots, penalty, weights[:, choice], aims[choice])
-                    totals[choice] = total = _after(now[choice], total, multiplies)
+                    charge = _polynomial(knots, penalty, weights[:, choice], aims[choice])
+                    if multiplies:
+                        total *= now[choice] * then[choice]
+                        total -= min(now[choice], MOST_FACTOR) * charge
+                    else:
+                        total += now[choice] + then[choice] - charge
+                    totals[choice] = total
                     best, least = (choice, total) if total < least else (best, least)
                 stride = 1
                 for axis in range(len(controls) - 1 if count > 3 else -1, -1, -1):
-                    least -= _dip(controls[axis, step, path, node], totals, best, stride, count)
+                    dip = _dip(controls[axis, step, path, node], totals, best, stride, count)
+                    least -= min(dip, abs(least) / 2) if multiplies else dip
                     stride *= count
                 values[node] = least
         final[path, 0] = values[0]

@@ -8,7 +8,7 @@ from sigcli.core.progress import Progress
 from sigcli.models.base import Model
 from sigcli.solving.duality.advice import advice
 from sigcli.solving.duality.bound import Dual, with_gap
-from sigcli.solving.duality.hindsight import Hindsight, aversion_of
+from sigcli.solving.duality.hindsight import Hindsight, NoBound, aversion_of
 from sigcli.solving.duality.penalty import MOST_OUTPUTS, Penalty
 from sigcli.solving.rule import ModuleT, PayoffT, Rule
 from sigcli.solving.scoring import Evaluation
@@ -23,7 +23,7 @@ class BoundedRule(Rule[PayoffT, ModuleT]):
     scored, so that the gap says how far the policy is from the best on that model."""
 
     acts_at_horizon = False
-    _dual: Dual | str | None = None
+    _dual: Dual | None = None
 
     @abstractmethod
     def hindsight(self, aversion: float) -> Hindsight | str:
@@ -48,16 +48,16 @@ class BoundedRule(Rule[PayoffT, ModuleT]):
             return f"its penalty would have more than {MOST_OUTPUTS:,} coefficients a step"
         return hindsight
 
-    def dual(self, progress: Progress) -> Dual | str:
+    def dual(self, progress: Progress) -> Dual:
         """It is fitted once, and always on the CPU."""
         if self._dual is None:
             rule = self.under(self.setup.on_cpu())
             if isinstance(hindsight := rule.inner_problem(), str):
-                return hindsight
+                raise NoBound(hindsight)
             usual = min(hindsight.updates, self.setup.training_paths // PATHS_PER_UPDATE)
             updates = usual if (stated := self._key("penalty_updates")) is None else stated
-            self._dual = Dual(Penalty(rule.setup, hindsight, updates))
-            self._dual.penalty.fit(progress)
+            (penalty := Penalty(rule.setup, hindsight, updates)).fit(progress)
+            self._dual = Dual(penalty)
         return self._dual
 
     def bounded(self, found: Evaluation, progress: Progress) -> Evaluation:
@@ -68,15 +68,13 @@ class BoundedRule(Rule[PayoffT, ModuleT]):
             self.has_exact_optimum and not (wanted or has_target)
         ):
             return found
-        dual = self.dual(progress)
-        if not isinstance(dual, str):
-            gap = dual.tested(progress, after=found.paths)
-            both = with_gap(found, gap, not setup.objective or setup.objective.is_mean)
-            if not isinstance(both, str):
-                remedies = [*self.remedies()[:1], dual.penalty.hindsight.remedy]
-                return replace(both, notes=both.notes + advice(setup, both.estimates, remedies))
-            dual = both
-        return replace(found, notes=[*found.notes, f"there is no bound: {dual}"])
+        try:
+            dual, is_mean = self.dual(progress), not setup.objective or setup.objective.is_mean
+            found = with_gap(found, dual.tested(progress, after=found.paths), is_mean)
+        except NoBound as reason:
+            return replace(found, notes=[*found.notes, f"there is no bound: {reason}"])
+        remedies = [*self.remedies()[:1], dual.penalty.hindsight.remedy]
+        return replace(found, notes=found.notes + advice(setup, found.estimates, remedies))
 
     def under(self, setup: Setup[PayoffT]) -> Self:
         dual, self._dual = self._dual, None

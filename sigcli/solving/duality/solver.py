@@ -10,6 +10,7 @@ from sigcli.core.progress import Progress, silent
 from sigcli.core.settings import within
 from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.training import LearningCurve
+from sigcli.solving.duality.hindsight import NoBound
 from sigcli.solving.duality.rule import BoundedRule
 from sigcli.solving.job import Job, Solver
 from sigcli.solving.setup import Setup
@@ -102,6 +103,11 @@ def with_solver(job: Job, **keys: Any) -> Job:
 def _attempt(rule: Any, progress: Progress) -> Attempt:
     curve = rule.setup.job.solver.fit_policy(rule, progress)
     rule.module.eval()
-    if (found := rule.dual(progress).validated) is None:
+    try:
+        found = rule.dual(progress).validated
+    except NoBound:
+        # No work would help. The summary gives the reason.
+        return Attempt(rule, curve, 0.0, 0.0)
+    if found is None:
         return Attempt(rule, curve, math.inf, 0.0)
     return Attempt(rule, curve, found.highest, abs(found.policy.value))
