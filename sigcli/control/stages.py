@@ -56,7 +56,9 @@ class ControlledState(OneState):
         return self.dynamics.allowed(*_broadcast(state, controls, self._moves(context)))
 
     def typical_control(self, controls: Tensor) -> tuple[Tensor, Tensor]:
-        return controls.mean((1, 2)), self.policy.typical_size(controls)
+        sizes, room = self.policy.typical_size(controls), self.dynamics.payoff.control_range
+        # A poor policy must not leave the far side of a closed range with few choices.
+        return controls.mean((1, 2)), sizes.clamp(min=room / 4 if room < torch.inf else 0)
 
     def _own(self, changes: Tensor) -> Tensor:
         """That of the controlled state. Trial controls may have missed a rare effect on another."""

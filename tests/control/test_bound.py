@@ -127,20 +127,6 @@ def test_a_well_far_out_on_an_open_range_is_found():
     assert bound.value < 0.7 * (110**2 - 20_000 / (1 + math.exp(-2)))
 
 
-class RareEffect(ConvexSeller):
-    """Only selling out at nearly full speed moves the second state."""
-
-    state_bounds: None = None
-
-    def drift(self, state, control):
-        return torch.cat([-control, (-1.35 - state[:1]).relu() * (0.1 - control).relu()])
-
-
-def test_a_second_state_that_few_controls_move_still_counts():
-    notes = solve(sigcli.GBM(), RareEffect(), **deep(2, penalty_updates=0), **QUICK)[0].notes
-    assert any("no bound: the control moves both state 1 and state 2" in note for note in notes)
-
-
 def test_a_portfolio_that_may_be_ruined_says_so():
     payoff = sigcli.Portfolio(premium=0.12, control_bounds=(0, 3))
     keys = deep(bound=False) | QUICK | {"horizon": 2}
@@ -207,6 +193,20 @@ def test_limits_bind_both_the_policy_and_the_bound(device, payoff):
     answers = rule(np.full(9, 100.0)).filter(regex="^state(_1)?$|control").to_numpy()
     assert 0 <= answers[:, 0].min() < 1e-9
     np.testing.assert_allclose(np.diff(answers[:, 0]), -dt * answers[:-1, 1], atol=1e-9)
+
+
+class RareEffect(ConvexSeller):
+    """Only selling out at nearly full speed moves the second state."""
+
+    state_bounds: None = None
+
+    def drift(self, state, control):
+        return torch.cat([-control, (-1.35 - state[:1]).relu() * (0.1 - control).relu()])
+
+
+def test_a_second_state_that_few_controls_move_still_counts():
+    notes = solve(sigcli.GBM(), RareEffect(), **deep(2, penalty_updates=0), **QUICK)[0].notes
+    assert any("no bound: the control moves both state 1 and state 2" in note for note in notes)
 
 
 class Emptying(Seller):

@@ -7,6 +7,7 @@ on it. That is done on two meshes, and what the finer one gains is subtracted on
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
@@ -33,19 +34,26 @@ class Mesh(NamedTuple):
     """For each control."""
     reach: float
     """An open range of controls or of states is cut at this multiple of their typical size."""
+    core: float = 1.0
+    """Choices are evenly spaced up to this multiple, and in equal ratios beyond."""
 
+
+Solve = Callable[[Mesh], Tensor]
 
 TRAINING = Mesh(KNOTS, 7, 4), Mesh(KNOTS, 4, 4), Mesh(9, 4, 4)
 FIRST = Mesh(41, 13, 96), Mesh(41, 8, 96), Mesh(21, 8, 96)
 """For one, two and three controls."""
-MOST_REACH, MOST_ENTRIES = 1e12, 2**12
+MOST_REACH, MOST_ENTRIES = 1e30, 5000
 """Past these, a mesh is not widened or refined. Its entries are its states times its choices."""
 SLACK, NEGLIGIBLE = 0.2, 1e-5
 """It is refined while it costs the bound more than these shares of the gap and of the value."""
 SCOUTING = 5
 NO_SHIFT = torch.zeros(1, dtype=torch.float64)
-WIDENINGS, LOOKOUTS = 5, 100
-"""An open range is also tried at 4, 16, … times its width, with so many choices in all."""
+SAFETY = 1.5
+"""A mesh errs by at most this multiple of what far finer ones gain. Kinks give a third less."""
+WIDENINGS, LOOKOUTS = 4, 100
+"""An open range is also tried at 256, 256², … times its width and its resolution, with
+so many choices in all."""
 LEAST_RATIO = 0.1
 """In a fit, no value counts as less than this share of its forecast."""
 
@@ -75,6 +83,7 @@ class OneState(Hindsight):
     ) -> None:
         """Beside the aimed state, the penalty is a polynomial of this `degree` in the control."""
         self.controls, self.bounds, self.aversion = controls, bounds, aversion
+        self._further_slack = 0.0
         self.starts_neutral = bool(aversion)
         factors = range(controls)
         self._powers = [
@@ -143,47 +152,71 @@ class OneState(Hindsight):
         return (misses.flatten(2) @ self._differences).movedim(2, 0)
 
     def tune(self, course: Sample, forecast: Forecast) -> None:
-        """Widens an open range for as long as that matters. Then doubles the states or the choices,
-        whichever costs the bound more."""
         charges = self._charges(*forecast)
         ours, solve = self._of_policy(course, charges), cache(partial(self._on, course, charges))
-        while math.inf in map(abs, self.bounds) and (mesh := self._mesh).reach < MOST_REACH:
-            dense = mesh._replace(choices=max(int(LOOKOUTS ** (1 / self.controls)), mesh.choices))
+        if math.inf in map(abs, self.bounds):
+            self._widen(ours, solve)
+        self._refine(ours, solve)
+
+    def values(self, course: Sample, forecast: Forecast) -> tuple[Tensor, Tensor]:
+        charges = self._charges(*forecast)
+        least = _less_slack(partial(self._on, course, charges), self._mesh)
+        return self._of_policy(course, charges), least - self._further_slack
+
+    def _widen(self, ours: Tensor, solve: Solve) -> None:
+        """For as long as larger or smaller controls give a clearly lower value."""
+        while (mesh := self._mesh).reach / mesh.core < MOST_REACH:
+            dense = mesh._replace(choices=max(self._many, mesh.choices))
             narrower = solve(dense._replace(reach=mesh.reach / 4))
             # Meshes of other widths differ in their cells too, but far less than this.
             enough = (ours - narrower).mean().abs() + NEGLIGIBLE * ours.abs().mean()
-            wider = (dense._replace(reach=mesh.reach * 4**power) for power in range(WIDENINGS))
-            if not (
-                found := next((m for m in wider if (narrower - solve(m)).mean() > enough), None)
-            ):
-                break
-            self._mesh = found._replace(reach=4 * found.reach)
-        while 2 * self._entries(mesh := self._mesh) <= MOST_ENTRIES:
-            by_states, by_choices = (
-                float((solve(mesh._replace(**{axis: count // 2})) - solve(mesh)).abs().mean())
-                for axis, count in (("states", mesh.states), ("choices", mesh.choices))
+            wider = (
+                dense._replace(reach=mesh.reach * 256**power, core=mesh.core / 256**power)
+                for power in range(WIDENINGS)
             )
-            enough = SLACK * (ours - solve(mesh)).mean() + NEGLIGIBLE * ours.abs().mean()
-            if not by_states + by_choices > enough:
+            found = next((each for each in wider if (narrower - solve(each)).mean() > enough), None)
+            if not found:
                 return
-            if by_states > by_choices or self.controls > 1:
-                self._mesh = mesh._replace(states=2 * mesh.states)
-                self._training = self._training._replace(states=2 * mesh.states // 3)
-            else:
-                self._mesh = mesh._replace(choices=2 * mesh.choices)
+            self._mesh = found._replace(reach=4 * found.reach)
 
-    def values(self, course: Sample, forecast: Forecast) -> tuple[Tensor, Tensor]:
-        charges, mesh = self._charges(*forecast), self._mesh
-        coarse = Mesh(mesh.states // 2, mesh.choices // 2, mesh.reach / 4)
-        least = self._on(course, charges, mesh)
-        slack = (self._on(course, charges, coarse) - least).relu()
-        return self._of_policy(course, charges), least - slack
+    def _refine(self, ours: Tensor, solve: Solve) -> None:
+        """Doubles the states or the choices, whichever cost the bound more. Two coarse meshes can
+        miss a kink alike, so the slack must also cover what far finer ones gain."""
+        while True:
+            mesh = self._mesh
+            finer = (
+                mesh._replace(states=4 * mesh.states),
+                mesh._replace(choices=max(self._many, 3 * mesh.choices // self.controls)),
+            )
+            gains = torch.stack([solve(mesh) - solve(each) for each in finer])
+            by_states, by_choices = (gains.mean(1) + gains.std(1) / len(ours) ** 0.5).tolist()
+            slack = float((solve(mesh) - _less_slack(solve, mesh)).mean())
+            needed = SAFETY * (max(by_states, 0) + max(by_choices, 0))
+            self._further_slack = max(needed - slack, 0)
+            enough = SLACK * (ours - solve(mesh)).mean() + NEGLIGIBLE * ours.abs().mean()
+            # A mesh that is too low costs the bound as well.
+            by_states, by_choices = gains.mean(1).abs().tolist()
+            if by_choices > by_states:
+                mesh = mesh._replace(choices=2 * mesh.choices)
+            else:
+                mesh = mesh._replace(states=2 * mesh.states)
+            if (
+                not max(needed, slack, by_states + by_choices) > enough
+                or self._entries(mesh) > MOST_ENTRIES
+            ):
+                return
+            self._mesh = mesh
+            self._training = self._training._replace(states=max(min(mesh.states // 3, 64), KNOTS))
+
+    @property
+    def _many(self) -> int:
+        return int(LOOKOUTS ** (1 / self.controls))
 
     def _on(self, course: Sample, charges: Tensor, mesh: Mesh) -> Tensor:
         """Each path's least value on a mesh over the states that it can reach."""
         context, found = course[2][..., None, None], []
         low, high = self._reachable(course, mesh.reach)
-        # A kink then lies anywhere in its cell, so that the mean error falls steadily with the cells.
+        # A kink then lies anywhere in its cell, so the mean error falls steadily with the cells.
         shifts = torch.quasirandom.SobolEngine(2, True, mesh.states).draw(
             len(low[0]), dtype=low.dtype
         )
@@ -249,7 +282,7 @@ class OneState(Hindsight):
             ends[..., 0],
             ends[..., 1],
             self.middle[..., 0],
-            self.scale[..., 0],
+            mesh.core * self.scale[..., 0],
             count,
             shift[..., None],
             True,
@@ -314,6 +347,12 @@ class OneState(Hindsight):
         )
         recursion.solve(tables, self.knots, bool(self.aversion), mesh.choices, values[0, ..., 0])
         return values[0, :, 0, 0]
+
+
+def _less_slack(solve: Solve, mesh: Mesh) -> Tensor:
+    least = solve(mesh)
+    coarse = Mesh(mesh.states // 2, mesh.choices // 2, mesh.reach / 4, mesh.core)
+    return least - (solve(coarse) - least).relu()
 
 
 def _parts(steps: int, paths: int, size: int) -> list[slice]:
