@@ -154,6 +154,7 @@ class OneState(Hindsight):
     def tune(self, course: Sample, forecast: Forecast) -> None:
         charges = self._charges(*forecast)
         ours, solve = self._of_policy(course, charges), cache(partial(self._on, course, charges))
+        self._mesh = FIRST[self.controls - 1]
         if math.inf in map(abs, self.bounds):
             self._widen(ours, solve)
         self._refine(ours, solve)
@@ -189,9 +190,9 @@ class OneState(Hindsight):
                 mesh._replace(choices=max(self._many, 3 * mesh.choices // self.controls)),
             )
             gains = torch.stack([solve(mesh) - solve(each) for each in finer])
-            by_states, by_choices = (gains.mean(1) + gains.std(1) / len(ours) ** 0.5).tolist()
+            highest = gains.mean(1) + gains.std(1) / len(ours) ** 0.5
             slack = float((solve(mesh) - _less_slack(solve, mesh)).mean())
-            needed = SAFETY * (max(by_states, 0) + max(by_choices, 0))
+            needed = float(highest.maximum(SAFETY * highest).sum())
             self._further_slack = max(needed - slack, 0)
             enough = SLACK * (ours - solve(mesh)).mean() + NEGLIGIBLE * ours.abs().mean()
             # A mesh that is too low costs the bound as well.
@@ -206,7 +207,9 @@ class OneState(Hindsight):
             ):
                 return
             self._mesh = mesh
-            self._training = self._training._replace(states=max(min(mesh.states // 3, 64), KNOTS))
+            self._training = self._training._replace(
+                states=max(min(mesh.states // 3, 3 * KNOTS), KNOTS)
+            )
 
     @property
     def _many(self) -> int:
