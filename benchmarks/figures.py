@@ -239,6 +239,11 @@ def control_bounds(bench: Bench) -> Iterator[str]:
     yield bench.runs(PORTFOLIOS, equivalents, "payoff=portfolio")
 
 
+def control_audit(bench: Bench) -> Iterator[str]:
+    printed = bench.script(f"audit.control --seed {AUDIT_SEED}", "--cases 2")
+    yield printed.partition("\nEach case is")[0].strip()
+
+
 def quotes(bench: Bench) -> Iterator[str]:
     yield bench.script("quotes starts 100 1 merton heston", "starts 1 1 merton")
     yield bench.script("quotes spoilt 40 1 gbm merton heston", "spoilt 1 1 gbm")
@@ -270,6 +275,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "table2": lambda bench: [bench.sweep("table2", "distance.png", ONE_CELL_A_BLOCK)],
     "hedging": hedging,
     "control_bounds": control_bounds,
+    "control_audit": control_audit,
     "patterns": lambda bench: [bench.script("patterns 25 1", "1 1")],
     "quotes": quotes,
     "histories": lambda bench: [bench.script("histories", "2 2")],

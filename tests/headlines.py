@@ -72,8 +72,10 @@ def test_the_hedge_with_costs_reaches_the_least_entropic_risk(cli):
 def test_a_policy_comes_within_two_percent_of_dynamic_programming(case):
     keys, oracle = getattr(problems, case)()
     job = sigcli.Job(**keys, solver=sigcli.DeepControl(closed_loop=True))
-    cost, least = sigcli.solve(job)[0].estimates["cost"], oracle()
-    assert -4 * cost.stderr < cost.value - least < 0.02 * abs(least)
+    found, least = sigcli.solve(job)[0].estimates, oracle()
+    assert -4 * found["cost"].stderr < found["cost"].value - least < 0.02 * abs(least)
+    if bound := found.get("bound"):
+        assert bound.value < least + 4 * bound.stderr
 
 
 def test_the_heston_hedge_has_the_published_error(cli):

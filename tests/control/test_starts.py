@@ -19,7 +19,8 @@ def planned(case, solver, **keys):
 
 
 def test_a_policy_that_is_beyond_its_bounds_on_every_path_comes_back(device):
-    payoff, solver = sigcli.Tracking(control_bounds=(0, 2)), sigcli.LinearControl()
+    payoff = sigcli.Tracking(control_bounds=(0, 2))
+    solver = sigcli.LinearControl(closed_loop=False)
     keys = {"model": sigcli.FBM(), "payoff": payoff, "hardware": sigcli.Hardware(device=device)}
     curves = []
     for shift in (0, -2):
