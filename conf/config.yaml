@@ -26,6 +26,7 @@ steps: null
 tolerance: null
 accuracy: null
 target_gap: null
+start: null
 sensitivities: []
 exposure: false
 plots: null

@@ -4,6 +4,7 @@
 from .calibration.calibrate import Calibration as Calibration
 from .calibration.estimate import Estimation as Estimation
 from .calibration.european import european as european
+from .cli.python import book as book
 from .cli.python import calibrate as calibrate
 from .cli.python import estimate as estimate
 from .cli.python import run as run
@@ -47,6 +48,7 @@ from .models.hull_white import HullWhite as HullWhite
 from .models.mean_reverting import MeanReverting as MeanReverting
 from .models.merton import Merton as Merton
 from .models.rough_bergomi import RoughBergomi as RoughBergomi
+from .runs.book import Book as Book
 from .runs.fitted import FittedRule as FittedRule
 from .runs.fitted import load as load
 from .runs.plan import Sweep as Sweep

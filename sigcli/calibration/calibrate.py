@@ -1,6 +1,7 @@
 """`sigcli calibrate`: a model fitted to option quotes."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -80,7 +81,7 @@ class Calibration(Study):
     def check(self) -> None:
         self._prepare(None)
 
-    def run(self, progress: Progress) -> Findings:
+    def run(self, progress: Progress, folder: Path = Path()) -> Findings:
         chain, smiles, model, parameters = self._prepare(progress)
         found = fit(model, parameters, smiles.quotes, self.seed, progress)
         model = with_values(model, parameters, found.values)

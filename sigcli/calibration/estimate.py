@@ -1,6 +1,7 @@
 """`sigcli estimate`: the roughness of a history of variances, and how it is shown."""
 
 import math
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -33,7 +34,7 @@ class Estimation(Study):
     def check(self) -> None:
         self._read()
 
-    def run(self, progress: Progress) -> Findings:
+    def run(self, progress: Progress, folder: Path = Path()) -> Findings:
         history, notes = self._read(), []
         pace, cycle, spikes = history.pace, history.cycle, history.spike_rows()
         if self.method == "whittle":

@@ -1,9 +1,9 @@
-"""What `calibrate` and `estimate` share: a file to read, and findings that describe themselves."""
+"""What `calibrate`, `estimate` and `book` share: a file, and findings that describe themselves."""
 
 import hashlib
 from abc import abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,7 +11,7 @@ import pandas as pd
 from pydantic import field_validator
 
 from sigcli.core.errors import suggest
-from sigcli.core.estimate import Estimate, Quantity
+from sigcli.core.estimate import Estimate, Quantity, Table
 from sigcli.core.figures import Figures
 from sigcli.core.hardware import Hardware
 from sigcli.core.progress import Progress
@@ -31,10 +31,12 @@ class Findings:
     figures: Figures
     model: TradedModel | None = None
     residuals: pd.DataFrame | None = None
+    interval: dict[str, float] | None = None
+    tables: dict[str, Table] = field(default_factory=dict)
 
 
 class Study(Settings):
-    """A fit to one file of market data."""
+    """A job on one file of market data or of options."""
 
     meanings: ClassVar[Schema]
 
@@ -76,8 +78,8 @@ class Study(Settings):
         """Read the file, and raise an `InputError` if it cannot be fitted."""
 
     @abstractmethod
-    def run(self, progress: Progress) -> Findings:
-        """Fit."""
+    def run(self, progress: Progress, folder: Path = Path()) -> Findings:
+        """It may keep finished parts in the job's folder."""
 
     def fingerprint(self) -> str:
         with self.file.open("rb") as file:

@@ -44,7 +44,7 @@ def calibrate_command(options: Namespace) -> bool:
     return _run(Composer(options.config_dir, config_name=command), options)
 
 
-estimate_command = calibrate_command
+estimate_command = book_command = calibrate_command
 
 
 def list_command(options: Namespace) -> bool:

@@ -30,7 +30,11 @@ from sigcli.core.errors import InputError, Problems, suggest
 from sigcli.core.numbers import number_or_text
 
 CONFIG_NAME = "config"
-STUDY_GROUPS = {"calibrate": ("model", "hardware"), "estimate": ("hardware",)}
+STUDY_GROUPS = {
+    "calibrate": ("model", "hardware"),
+    "estimate": ("hardware",),
+    "book": ("model", "approximator", "hardware"),
+}
 """The commands with a config of their own, and the groups of each."""
 PLAN_KEYS = ("sweeps", "layout", "labels", "panels")
 """Keys of an experiment that describe the whole run, and are no part of a job."""

@@ -9,7 +9,7 @@ from sigcli.cli.composer import one_line
 from sigcli.core.errors import InputError, suggest
 
 SECTIONS = {"job": "Job", "paths": "Paths", "signature": "Signature"}
-SECTIONS |= {"calibrate": "Calibration", "estimate": "Estimation"}
+SECTIONS |= {"calibrate": "Calibration", "estimate": "Estimation", "book": "Book"}
 
 
 def listing(catalogue: Catalogue, name: str | None) -> str:

@@ -17,6 +17,7 @@ JOB_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 ABOUT = "Optimal stopping and stochastic control with path signatures."
 COMMANDS = {
     "run": "fit a rule and score it on fresh paths; with -m, a sweep",
+    "book": "price a file of options, with their Greeks and totals",
     "calibrate": "fit a model to option quotes, ready for run",
     "estimate": "take H and the vol-of-vol from a history of variances or prices",
     "list": "show every model, payoff, solver and experiment; with a name, its keys",
@@ -29,6 +30,7 @@ EXAMPLES = """examples:
   sigcli run model=rough_heston payoff.strike=105
   sigcli run -m solver=linear_control model.hurst=1/4,1/2 signature.depth=2,3
   sigcli run experiment=table1
+  sigcli book book.csv model=rough_heston valuation_date=2027-01-04
   sigcli calibrate quotes.csv model=rough_heston
   sigcli list heston                            explains each key of an option
   sigcli run solver=deep_control --cfg job      shows the whole config
@@ -96,11 +98,11 @@ def _command_parser(command: str) -> ArgumentParser:
     add("--config-dir", "-cd", type=Path, help="a folder with your own classes and YAML files")
     if command == "list":
         add("name", nargs="?", help="an option such as heston, a group, or job, paths or signature")
-    elif command in ("calibrate", "estimate"):
+    elif command in ("book", "calibrate", "estimate"):
         add("file", type=Path, help=f"CSV or Parquet; `sigcli list {command}` explains the keys")
     elif command != "run":
         add("folder", type=Path, help="the folder of an earlier run")
-    if command in ("run", "evaluate", "calibrate", "estimate"):
+    if command in ("run", "evaluate", "book", "calibrate", "estimate"):
         add("overrides", nargs="*", metavar="key=value", help="Hydra overrides")
         add("--multirun", "-m", action="store_true", help="sweep over values such as seed=1,2,3")
         add("--cfg", "-c", choices=["job", "hydra", "all"], help="show the config and stop")

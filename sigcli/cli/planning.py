@@ -1,8 +1,9 @@
 """From a command's overrides to a checked plan. Nothing is written until all its jobs are good."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -70,12 +71,26 @@ def plan_run(
     remote = is_sweep and shared.hydra.runtime.choices["hydra/launcher"] == "submitit_slurm"
     for number, job in enumerate(jobs):
         with problems.collected():
+            job = _with_payoffs(job, composer) if composer.config_name == "book" else job
             jobs[number] = settled(job, fitted, plots=not is_sweep, runs_here=not remote)
     problems.check()
     folder = _new_folder(shared if is_sweep else config, is_sweep, jobs)
     run = Run(folder, Plan(jobs, **shown), composer, shared)
     run.plan.save(folder)
     return run
+
+
+def _with_payoffs(job: PlannedJob, composer: Composer) -> PlannedJob:
+    """A book's job, with the config of each payoff that its file names."""
+    from sigcli.runs.studies import study_from
+
+    book: Any = study_from(job.config)
+    of_runs = Composer(composer.catalogue.config_dir)
+    payoffs = {
+        name: job_config(of_runs.compose([f"payoff={name}"]))["payoff"]
+        for name in sorted(book.types(composer.catalogue.files["payoff"]))
+    }
+    return replace(job, config=job.config | {"payoffs": payoffs})
 
 
 def _shared_keys(command: Axes) -> list[str]:

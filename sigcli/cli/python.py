@@ -65,19 +65,7 @@ def calibrate(
     """
     from sigcli.runs.studies import Calibrated
 
-    stored = None
-    if isinstance(model := keys.get("model"), Settings):
-        from sigcli.calibration.parameters import MARKET_KEYS
-        from sigcli.runs.config import section_of
-
-        stored = {"model": section_of(model)}
-        del keys["model"]
-        # The config clears these, whatever the model, so that they come from the quotes.
-        given = model.model_fields_set.intersection(MARKET_KEYS)
-        keys |= {f"model.{key}": stored["model"][key] for key in given}
-    result = _command(
-        "calibrate", [{"file": _file_of(quotes)}, *overrides, keys], config_dir, quiet, stored
-    )
+    result = _on_file("calibrate", quotes, overrides, keys, config_dir, quiet)
     return Calibrated(**vars(result)) if isinstance(result, Result) else result
 
 
@@ -89,7 +77,43 @@ def estimate(
 ) -> Result | Any:
     """Take H and the vol-of-vol from a history, as the command does. Its arguments are as those
     of `calibrate`."""
-    return _command("estimate", [{"file": _file_of(history)}, *overrides, keys], None, quiet)
+    return _on_file("estimate", history, overrides, keys, None, quiet)
+
+
+def book(
+    options: "str | Path | pd.DataFrame",
+    *overrides: Overrides,
+    config_dir: str | Path | None = None,
+    quiet: bool = True,
+    **keys: object,
+) -> Result | Any:
+    """Price a file of options, as the command does. Its arguments are as those of `calibrate`.
+
+    The result has the totals, and `pandas.DataFrame(result.tables["book"])` is a row an option.
+    """
+    return _on_file("book", options, overrides, keys, config_dir, quiet)
+
+
+def _on_file(
+    command: str,
+    data: Any,
+    overrides: Sequence[Overrides],
+    keys: dict[str, object],
+    config_dir: str | Path | None,
+    quiet: bool,
+) -> Result | Sweep:
+    stored = None
+    if isinstance(model := keys.get("model"), Settings):
+        from sigcli.calibration.parameters import MARKET_KEYS
+        from sigcli.runs.config import section_of
+
+        stored = {"model": section_of(model)}
+        del keys["model"]
+        # The config of `calibrate` clears these, so that they come from the quotes.
+        given = model.model_fields_set.intersection(MARKET_KEYS)
+        keys |= {f"model.{key}": stored["model"][key] for key in given}
+    texts = [{"file": _file_of(data)}, *overrides, keys]
+    return _command(command, texts, config_dir, quiet, stored)
 
 
 def _file_of(data: Any) -> Path:

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 Z_95 = 1.96
 
-Table = dict[str, list[float | None]]
-"""Columns by name. `x_stderr` is the error of `x`, and None is an empty cell."""
+Table = dict[str, list[Any]]
+"""Columns of numbers or texts, by name. `x_stderr` is the error of `x`, and None is an empty cell."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from functools import cached_property
 
 import pandas as pd
 
+from sigcli.runs.tables import defused
+
 from sigcli.report.latex import latex
 
 LINE_WIDTH = 100
@@ -131,12 +133,6 @@ class TextTable:
 
 
 def csv_text(frame: pd.DataFrame, float_format: str | None = None) -> str:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-
-    def defused(value: object) -> object:
-        risky = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
-        return f"'{value}" if risky else value
-
     safe = frame.map(defused).rename(columns=defused)
     return str(safe.to_csv(index=False, lineterminator="\n", float_format=float_format))
 

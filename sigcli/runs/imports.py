@@ -23,7 +23,7 @@ def make_importable(config_dir: Path | None) -> None:
 
 def check_allowed(file: Path, config: dict[str, Any], config_dir: Path | None) -> None:
     """Importing runs code, so the modules that a stored config names must be the user's choice."""
-    for group, section in config.items():
+    for group, section in [*config.items(), *(config.get("payoffs") or {}).items()]:
         target = section.get("_target_") if isinstance(section, dict) else None
         module = str(target or "").rpartition(".")[0]
         if not module or module in sys.modules:

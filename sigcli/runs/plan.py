@@ -61,7 +61,7 @@ class PlannedJob:
 
     @property
     def is_study(self) -> bool:
-        """Whether it is a job of `calibrate` or `estimate`, which fits no rule."""
+        """Whether it is a job of `calibrate`, `estimate` or `book`, which has no rule."""
         return "command" in self.config
 
     @property

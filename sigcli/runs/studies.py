@@ -1,4 +1,4 @@
-"""A job of `calibrate` or `estimate`, from its config to its folder."""
+"""A job of `calibrate`, `estimate` or `book`, from its config to its folder."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -19,13 +19,14 @@ from sigcli.core.errors import InputError, suggest
 from sigcli.core.progress import Progress
 from sigcli.core.settings import Settings
 from sigcli.models.base import TradedModel
-from sigcli.runs.config import describe_faults, part_from, section_of
+from sigcli.runs.book import Book
+from sigcli.runs.config import GROUPS, SECTIONS, describe_faults, part_from, section_of
 from sigcli.runs.files import write_atomically
 from sigcli.runs.provenance import provenance
 from sigcli.runs.results import Result
 from sigcli.runs.tensors import save_figures
 
-STUDIES: dict[str, type[Study]] = {"calibrate": Calibration, "estimate": Estimation}
+STUDIES: dict[str, type[Study]] = {"calibrate": Calibration, "estimate": Estimation, "book": Book}
 MODEL_FILE, RESIDUALS_FILE = "model/calibrated.yaml", "residuals.csv"
 
 
@@ -51,10 +52,10 @@ def study_from(config: dict[str, Any]) -> Study:
     keys = dict(config)
     if (command := keys.pop("command")) not in STUDIES:
         raise InputError(f"command={command}: {suggest(str(command), STUDIES)}")
-    keys["hardware"] = part_from("hardware", keys.get("hardware") or {})
-    if isinstance(model := keys.get("model"), dict):
-        given = {k: v for k, v in model.items() if not (k in MARKET_KEYS and v is None)}
-        keys["model"] = part_from("model", given)
+    if isinstance(model := keys.get("model"), dict) and command == "calibrate":
+        keys["model"] = {k: v for k, v in model.items() if not (k in MARKET_KEYS and v is None)}
+    for name in (GROUPS | SECTIONS).keys() & STUDIES[command].model_fields.keys():
+        keys[name] = part_from(name, keys.get(name) or {})
     try:
         study = STUDIES[command](**keys)
     except ValidationError as error:
@@ -65,10 +66,11 @@ def study_from(config: dict[str, Any]) -> Study:
 def study_config(study: Study) -> dict[str, Any]:
     """What is left to the quotes stays null."""
     config = {"command": next(name for name, kind in STUDIES.items() if type(study) is kind)}
-    plain = config | study.model_dump(mode="json", exclude={"model"})
+    plain = config | study.model_dump(mode="json", exclude=set(GROUPS))
+    plain |= {name: part and section_of(part) for name, part in study if name in GROUPS}
     if isinstance(study, Calibration):
         unset = [key for key in MARKET_KEYS if key not in study.model.model_fields_set]
-        plain["model"] = section_of(study.model) | dict.fromkeys(unset)
+        plain["model"] |= dict.fromkeys(unset)
     return plain
 
 
@@ -76,13 +78,15 @@ def conduct(study: Study, folder: Path, progress: Progress) -> Result:
     """The result is stored last, so that a folder with a result is whole."""
     start = perf_counter()
     with study.hardware.activate(), torch.no_grad():
-        found = study.run(progress)
+        found = study.run(progress, folder)
         result = Result(
             status="ok",
             problem=found.statement,
             estimates=found.estimates,
             quantities=found.quantities,
+            interval=found.interval,
             notes=found.notes,
+            tables=found.tables,
             provenance=provenance(study),
             config=study_config(study),
             seconds={"total": perf_counter() - start},

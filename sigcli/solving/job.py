@@ -3,10 +3,11 @@
 import math
 import pkgutil
 from abc import abstractmethod
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import torch
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from sigcli.core.checks import blaming
 from sigcli.core.dates import OR_DATE, Date
@@ -36,6 +37,18 @@ MAX_DEFAULT_STEPS = 2000
 
 def _share(interval: str) -> BeforeValidator:
     return BeforeValidator(Range(interval, "a share: 0.1% is 0.001", is_share=True))
+
+
+def _model_keys(keys: Any) -> Any:
+    keys = [keys] if isinstance(keys, str) else () if keys is None else keys
+    if not isinstance(keys, list | tuple):
+        raise ValueError("must be a list of the model's keys, such as [volatility,rate]")
+    return tuple(dict.fromkeys(str(key).removeprefix("model.") for key in keys))
+
+
+Accuracy = Annotated[float, _share("(0, 0.2]")]
+Sensitivities = Annotated[tuple[str, ...], BeforeValidator(_model_keys)]
+Folder = Annotated[Path, AfterValidator(lambda folder: folder.expanduser().resolve())]
 
 
 class Solver(Settings):
@@ -109,25 +122,20 @@ class Job(Settings):
     enough for those and for the model."""
     tolerance: Positive | None = None
     """Adds test paths until the standard errors of the main estimates are below it."""
-    accuracy: Annotated[float, _share("(0, 0.2]")] | None = None
+    accuracy: Accuracy | None = None
     """The width of the interval to reach, as a share of the price; for a policy, the gap as a
     share of its cost or risk. The work grows until it is met. Left out, it is fixed."""
     target_gap: Annotated[float, _share("(0, 0.1]")] | None = None
     """Fits on until the gap is at most this share of `upper`, or of a policy's cost."""
-    sensitivities: tuple[str, ...] = ()
+    start: Folder | None = None
+    """The folder of an earlier job on a nearby problem, whose rule is adapted in place of a new
+    fit. Of the jobs of a sweep or a book, the nearest is taken."""
+    sensitivities: Sensitivities = ()
     """Keys of the model, such as [volatility,rate]. The price's derivative in each is estimated."""
     exposure: bool = False
     """Whether to write what is left of the contract on each step, as a table and a plot."""
     plots: bool | None = None
     """Whether the job draws its plots. Left out, a single run does and a sweep's jobs do not."""
-
-    @field_validator("sensitivities", mode="before")
-    @classmethod
-    def _names_keys(cls, keys: Any) -> Any:
-        keys = [keys] if isinstance(keys, str) else () if keys is None else keys
-        if not isinstance(keys, list | tuple):
-            raise ValueError("must be a list of the model's keys, such as [volatility,rate]")
-        return tuple(dict.fromkeys(str(key).removeprefix("model.") for key in keys))
 
     @model_validator(mode="before")
     @classmethod

@@ -18,14 +18,15 @@ from sigcli.stopping.layout import StoppingSetup
 def chain_table(strikes: tuple[float, ...], prices: list[Price], found: list[Findings]) -> Table:
     rows = []
     for strike, price, own in zip(strikes, prices, found, strict=True):
-        row = {"strike": strike}
+        row: dict[str, Any] = {"strike": strike}
         for name, estimate in own.estimates.items():
             row |= {name: estimate.value, f"{name}_stderr": estimate.stderr}
         if price.scenario.valuer.hedged:
             row |= dict(zip(("low", "high"), price.interval(), strict=True))
         rows.append(row | _smile(price.scenario.setup, own.estimates.get("european")))
     names = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
-    return {name: [row.get(name) for row in rows] for name in names}
+    table: Table = {name: [row.get(name) for row in rows] for name in names}
+    return table | {"notes": [" | ".join(map(str, own.notes)) for own in found]}
 
 
 def chain_notes(strikes: tuple[float, ...], found: list[Findings]) -> Iterator[str]:
