@@ -23,6 +23,7 @@ seed: 0
 horizon: 1.0
 valuation_date: null
 steps: null
+step_times: null
 tolerance: null
 accuracy: null
 target_gap: null

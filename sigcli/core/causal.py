@@ -1,14 +1,14 @@
 """Products with lower triangular matrices, which is how a process remembers its past."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from sigcli.core.linalg import lower_toeplitz
+from sigcli.core.grid import Grid
 from sigcli.core.memory import empty
 
 BLOCK_STEPS = 32
@@ -20,11 +20,26 @@ def block_width(steps: int) -> int:
     return math.ceil(steps / math.ceil(steps / BLOCK_STEPS))
 
 
-def toeplitz_strips(column: Tensor) -> Iterator[Tensor]:
-    """Each block of columns of `lower_toeplitz(column)`, from the diagonal down."""
-    width = block_width(len(column))
-    first = lower_toeplitz(column, width)
-    return (first[:rows, :rows] for rows in range(len(column), 0, -width))
+def times_and_one_more(grid: Grid) -> Tensor:
+    """The grid's times, and the end of a further step like its last."""
+    times = grid.times()
+    return torch.cat([times, times[-1:] + grid.lengths()[-1:]])
+
+
+def lag_strips(function: Callable[[Tensor], Tensor], grid: Grid) -> Iterator[Tensor]:
+    """For each block of steps, function(t_i − t_j), or 0 unless i > j. The columns j are the times
+    that start or end its steps, and the rows i all `times_and_one_more` from its start on."""
+    times, width = times_and_one_more(grid), block_width(grid.steps)
+    # Equal steps have no other lags than their times.
+    shared = None if grid.ends else torch.cat([times[:1], function(times[1:])])
+    for first in range(0, grid.steps, width):
+        rows = torch.arange(first, len(times))
+        columns = rows[:-1][: width + 1]
+        if shared is not None:
+            yield shared[(rows[:, None] - columns).clamp_(min=0)]
+        else:
+            lags, places = (times[rows, None] - times[columns]).relu_().unique(return_inverse=True)
+            yield torch.cat([lags[:1], function(lags[1:])])[places]
 
 
 @dataclass(frozen=True)
@@ -69,10 +84,11 @@ class CausalFilter:
         return padded
 
     @classmethod
-    def geometric(cls, first: float, ratio: float, steps: int) -> Self:
-        """The matrix with entries first · ratio^(i − j). Its last product is all its summary."""
-        weights = torch.tensor([ratio, first], dtype=torch.float64)
-        return cls(weights.repeat(steps, 1, 1, 1), weights.repeat(steps, 1, 1))
+    def recursive(cls, ratios: Tensor, firsts: Tensor) -> Self:
+        """The matrix whose products follow y[j] = ratios[j] · y[j − 1] + firsts[j] · x[j]. The last
+        of them is all its summary."""
+        weights = torch.stack([ratios, firsts], dim=1)
+        return cls(weights[:, None, None], weights[:, None])
 
     def per_observation(self) -> Self:
         """The other matrices, as they multiply the first one's product in place of the series."""

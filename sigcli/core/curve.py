@@ -67,12 +67,11 @@ def value_at(curve: Curve, times: Tensor) -> Tensor:
     return found
 
 
-def step_integrals(curve: Curve, grid: Grid, like: Tensor) -> Tensor | float:
-    """Over each step, shaped to be added to `like`, which has a row a step."""
+def step_integrals(curve: Curve, grid: Grid) -> Tensor:
+    """Over each step, in float64."""
     if not isinstance(curve, tuple):
-        return curve * grid.dt
-    times = grid.times(like.new_empty(0, dtype=torch.float64))
-    return integral(curve, times).diff().to(like.dtype).view(-1, *[1] * (like.ndim - 1))
+        return curve * grid.lengths()
+    return integral(curve, grid.times()).diff()
 
 
 def check_reaches(key: str, curve: Curve, horizon: float, name: str = "horizon") -> None:

@@ -18,6 +18,13 @@ class Source(Component):
     sufficient_state: ClassVar[bool] = trait(False, "simulate", "state")
     """Whether `state` holds all that the past says of the future. If not, planning looks for
     memory in the paths."""
+    uneven_steps: ClassVar[bool] = trait(
+        False,
+        *("simulate", "prices", "state", "check", "extra_innovations", "tempered_innovations"),
+        *("price_shock", "path_discounts", "bond_prices", "hedging_gains", "log_prices"),
+        *("after_dividends", "ex_dividend"),
+    )
+    """Whether its methods take a grid whose steps differ, and so never read `grid.dt`."""
     path_discounts: ClassVar[Any] = None
     """Where interest rates are random, a method of `(channels, grid)`: the (steps + 1, paths)
     factors that take money back to today. `discounts` must then be their mean."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from sigcli.core.batch import Batch
 from sigcli.core.curve import Curve, Pieces, RateCurve, checked, integral, step_integrals
 from sigcli.core.dates import Time
-from sigcli.core.grid import EXACT, Grid
+from sigcli.core.grid import EXACT, Grid, per_step
 from sigcli.core.linalg import running_sum
 from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
@@ -281,10 +281,9 @@ class TradedModel(Model):
         return excess_returns.expm1() * held * self.discounts(grid.times(prices)[:-1, None])
 
     def _grown(self, excess_returns: Tensor, asset: int, grid: Grid) -> Tensor:
-        curves = self.rate, self.dividends[asset]
-        rate, paid = (step_integrals(curve, grid, excess_returns) for curve in curves)
+        carry = step_integrals(self.rate, grid) - step_integrals(self.dividends[asset], grid)
         return (
-            running_sum(excess_returns + (rate - paid))
+            running_sum(excess_returns + per_step(carry, excess_returns))
             .clamp_(min=LEAST_LOG_GROWTH)
             .exp_()
             .mul_(self.spots[asset])

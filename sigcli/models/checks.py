@@ -87,6 +87,14 @@ def _check_claims(model: Model, batch: Batch, grid: Grid) -> None:
             moves = torch.tensordot(law.factor, batch.normals.double(), dims=1)
             if not matches(law.mean[:, None, None] + moves):
                 raise Fault("is not the law of `simulate`")
+    with blaming(model, "uneven_steps"):
+        if model.uneven_steps:
+            noise = Noise(len(batch), 0, Stream.PILOT, 0, batch.channels.dtype)
+            soon = model.simulate(noise, grid.split_first(1e-6)).channels[1, 0].double()
+            if soon.std() > underlying[1, 0].std() / 2 + 1e-6 * soon.abs().max():
+                raise Fault(
+                    "is True, but a short step moves as far as a long one; use `grid.lengths`"
+                )
     with blaming(model, "follows_market"):
         if isinstance(model, TradedModel):
             _check_pays(model, batch, grid)

@@ -13,7 +13,7 @@ from torch import Tensor
 from sigcli.core.batch import Batch
 from sigcli.core.curve import Curve, RateCurve, checked, is_pieces
 from sigcli.core.errors import InputError
-from sigcli.core.grid import Grid
+from sigcli.core.grid import Grid, per_step
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, Positive, Volatility, within
 from sigcli.models.base import TradedModel
@@ -41,7 +41,7 @@ Correlations = Annotated[
 class GBM(TradedModel):
     """dS = (rate − dividend) S dt + volatility · S dW for each asset, simulated exactly."""
 
-    trusted = thread_safe = sufficient_state = True
+    trusted = thread_safe = sufficient_state = uneven_steps = True
     proportional = risk_neutral = assets_apart = follows_market = lognormal = True
     weak_order = None
 
@@ -130,7 +130,8 @@ class GBM(TradedModel):
 
     def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
         assert batch.normals is not None
-        return batch.normals[:, 0], self.volatilities[0] * math.sqrt(grid.dt)
+        normal = batch.normals[:, 0]
+        return normal, per_step(self.volatilities[0] * grid.lengths().sqrt(), normal)
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         return [
@@ -167,8 +168,9 @@ class GBM(TradedModel):
             own = math.sqrt(1 - self.correlation)
             common = math.sqrt(1 + (self.assets - 1) * self.correlation)
             normals = own * normals + (common - own) * normals.mean(1, keepdim=True)
-        deviations = [volatility * math.sqrt(grid.dt) for volatility in self.volatilities]
-        scales, drags = normals.new_tensor([deviations, [d**2 / 2 for d in deviations]])[..., None]
+        roots = grid.lengths().sqrt()
+        deviations = roots.outer(roots.new_tensor(self.volatilities))
+        scales, drags = torch.stack([deviations, deviations**2 / 2]).to(normals)[..., None]
         return torch.mul(scales, normals).sub_(drags)
 
 

@@ -8,9 +8,9 @@ never negative, and the discounted price is an exact martingale.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,9 +19,9 @@ from pydantic import Field
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.causal import CausalFilter, toeplitz_strips
+from sigcli.core.causal import CausalFilter, lag_strips, times_and_one_more
 from sigcli.core.errors import InputError
-from sigcli.core.grid import Grid
+from sigcli.core.grid import Grid, per_step
 from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Correlation, within
@@ -40,7 +40,7 @@ class Heston(TradedModel):
     The `variance` channel is the mean of V over the coming step, given the past.
     """
 
-    trusted = thread_safe = sufficient_state = True
+    trusted = thread_safe = sufficient_state = uneven_steps = True
     proportional = risk_neutral = follows_market = True
     weak_order = (0.6, 1.5)
 
@@ -72,7 +72,7 @@ class Heston(TradedModel):
         return max(least, min(math.ceil(2 * self.kappa * horizon), MAX_DEFAULT_STEPS))
 
     def check(self, grid: Grid) -> None:
-        if self.rho * self._feedback(grid) > 1:
+        if self.rho * self._feedbacks(grid).max() > 1:
             raise InputError(
                 f"steps={grid.steps}: too few for the price to be a martingale with "
                 f"model.rho={self.rho:g} and model.vol_of_vol={self.vol_of_vol:g}; use more steps"
@@ -84,17 +84,18 @@ class Heston(TradedModel):
 
         curve, response = _tables(self, grid, noise.dtype, noise.device)
         draws = noise.normal(grid.steps), noise.uniform(grid.steps)
-        expected, shocks = variance_steps(curve, response, self._feedback(grid), *draws)
+        expected, shocks = variance_steps(curve, response, self._feedbacks(grid).to(curve), *draws)
         realised = self._realised(expected, shocks, grid)
         normals = noise.normal(grid.steps, 1)
         orthogonal = realised.sqrt().mul_(normals[:, 0])
         prices = self.prices(self._excess_returns(shocks, orthogonal, realised), grid)
-        return Batch(stack(prices, expected.div_(grid.dt)), stack(shocks, orthogonal), normals)
+        variance = expected.div_(per_step(_step_integrals(self, grid).lengths, expected))
+        return Batch(stack(prices, variance), stack(shocks, orthogonal), normals)
 
     def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
         assert batch.normals is not None
         assert batch.innovations is not None
-        realised = self._realised(batch.channels[:, 1] * grid.dt, batch.innovations[:, 0], grid)
+        realised = self._realised(self._expected(batch, grid), batch.innovations[:, 0], grid)
         return batch.normals[:, 0], realised.mul_(1 - self.rho**2).sqrt_()
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
@@ -102,13 +103,11 @@ class Heston(TradedModel):
 
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         assert batch.innovations is not None
-        prices, variance = batch.channels.unbind(1)
         shocks, orthogonal = batch.innovations.unbind(1)
-        expected = variance * grid.dt
-        realised = self._realised(expected, shocks, grid)
+        realised = self._realised(self._expected(batch, grid), shocks, grid)
         returns = self._excess_returns(shocks, orthogonal, realised)
         return [
-            self.hedging_gains(prices, returns, grid),
+            self.hedging_gains(batch.channels[:, 0], returns, grid),
             shocks.square() - realised,
             orthogonal.square() - realised,
             shocks * orthogonal,
@@ -118,15 +117,17 @@ class Heston(TradedModel):
         """From the Laplace transform of the step's variance, on several scales."""
         assert batch.innovations is not None
         assert batch.normals is not None
-        (shocks, orthogonal), feedback = batch.innovations.unbind(1), self._feedback(grid)
-        expected = batch.channels[:, 1] * grid.dt
+        (shocks, orthogonal), expected = batch.innovations.unbind(1), self._expected(batch, grid)
         realised, normal = self._realised(expected, shocks, grid), batch.normals[:, 0]
         terms = [orthogonal.abs() - (2 / math.pi * realised).sqrt()]
-        usual = float(_step_integrals(self, grid)[0].mean()) + 1e-30
+        usual = float(_step_integrals(self, grid).variance.mean()) + 1e-30
         for rate in (1 / (usual * size) for size in (0.5, 2, 8, 32)):
             faded = torch.exp(-rate * realised)
-            exponent = 2 * rate / (1 + math.sqrt(1 + 2 * feedback**2 * rate))
-            terms += [faded - torch.exp(-exponent * expected[:-1]), faded * orthogonal]
+            exponent = 2 * rate / (1 + (1 + 2 * self._feedbacks(grid) ** 2 * rate).sqrt())
+            terms += [
+                faded - torch.exp(-per_step(exponent, faded) * expected[:-1]),
+                faded * orthogonal,
+            ]
         return [*terms, faded * realised * (normal.square() - 1)]
 
     def transforms(self, horizons: NDArray[Any], level: int) -> list[Transform]:
@@ -136,12 +137,16 @@ class Heston(TradedModel):
             return [Transform(partial(heston_variance, self, horizon)) for horizon in horizons]
         return [Transform(variance) for variance in rough_variances(self, horizons, level)]
 
-    def _feedback(self, grid: Grid) -> float:
-        """The effect of a shock on the integrated variance of its own step."""
-        return self.vol_of_vol * float(_step_integrals(self, grid)[1][0])
+    def _feedbacks(self, grid: Grid) -> Tensor:
+        """The effect of each step's shock on its own integrated variance."""
+        return self.vol_of_vol * _step_integrals(self, grid).kernel[:-1]
+
+    def _expected(self, batch: Batch, grid: Grid) -> Tensor:
+        variance = batch.channels[:, 1]
+        return variance * per_step(_step_integrals(self, grid).lengths, variance)
 
     def _realised(self, expected: Tensor, shocks: Tensor, grid: Grid) -> Tensor:
-        return expected[:-1].add(shocks, alpha=self._feedback(grid)).clamp_(min=0)
+        return expected[:-1].addcmul(per_step(self._feedbacks(grid), shocks), shocks).clamp_(min=0)
 
     def _excess_returns(self, shocks: Tensor, orthogonal: Tensor, realised: Tensor) -> Tensor:
         returns = (self.rho * shocks).add_(orthogonal, alpha=math.sqrt(1 - self.rho**2))
@@ -151,7 +156,7 @@ class Heston(TradedModel):
 class RoughHeston(Heston):
     """Heston with the variance's drift and diffusion convolved with t^(H−1/2) / Γ(H+1/2)."""
 
-    trusted = thread_safe = sufficient_state = True
+    trusted = thread_safe = sufficient_state = uneven_steps = True
 
     kappa: Annotated[float, within("[0, 1000]")] = 0.3
     """The speed of mean reversion: El Euch and Rosenbaum's λ. Their λν is `vol_of_vol`."""
@@ -177,15 +182,40 @@ class RoughHeston(Heston):
         return [*super().state(channels, grid), *forecasts.unbind(1)]
 
 
+class _Integrals(NamedTuple):
+    """Over each step, and over one more."""
+
+    lengths: Tensor
+    variance: Tensor
+    """Of E[V]."""
+    kernel: Tensor
+    """Of the kernel, from the step's own start."""
+    error: float
+    """That of any integral of the kernel."""
+
+
 @lru_cache(maxsize=KEPT_GRIDS)
-def _step_integrals(model: Heston, grid: Grid) -> tuple[Tensor, Tensor]:
-    """The integrals of E[V] and of the kernel over each step, and over one more."""
-    times = grid.dt * np.arange(1, grid.steps + 2)
-    kernel = _invert_laplace(lambda s: 1 / (s * (s**model.alpha + model.kappa)), times)
-    pull = _invert_laplace(lambda s: 1 / (s**2 * (s**model.alpha + model.kappa)), times)
+def _step_integrals(model: Heston, grid: Grid) -> _Integrals:
+    times, lengths = times_and_one_more(grid)[1:], grid.lengths()
+    lengths = torch.cat([lengths, lengths[-1:]])
+    pull = _integrated_kernel(model, times, 2)
     variance = model.v0 * times + model.kappa * (model.theta - model.v0) * pull
-    curve, weights = torch.from_numpy(np.diff([variance, kernel], prepend=0).clip(min=0))
-    return curve, weights
+    variance = variance.diff(prepend=variance.new_zeros(1)).relu()
+    error = LAPLACE_ERROR * float(_integrated_kernel(model, times[-1:]))
+    return _Integrals(lengths, variance, _integrated_kernel(model, lengths), error)
+
+
+def _integrated_kernel(model: Heston, times: Tensor, order: int = 1) -> Tensor:
+    values = _invert_laplace(
+        lambda s: 1 / (s**order * (s**model.alpha + model.kappa)), times.numpy()
+    )
+    return torch.from_numpy(values)
+
+
+def _responses(model: Heston, grid: Grid) -> Iterator[Tensor]:
+    """Strips of the kernel's integral over step i + 1, from the start of step j."""
+    for integrals in lag_strips(partial(_integrated_kernel, model), grid):
+        yield integrals[1:, :-1].diff(dim=0).relu_().tril_()
 
 
 def _invert_laplace(
@@ -206,14 +236,13 @@ def _tables(
     model: Heston, grid: Grid, dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, CausalFilter]:
     """The mean of each step's integrated variance, and each shock's effect on the steps after."""
-    curve, kernel = _step_integrals(model, grid)
-    kernel = model.vol_of_vol * kernel
+    lengths, curve, kernel, error = _step_integrals(model, grid)
     if model.alpha == 1:
-        decay = math.exp(-model.kappa * grid.dt)
-        response = CausalFilter.geometric(float(kernel[1]), decay, grid.steps)
+        faded = torch.exp(-model.kappa * lengths[:-1]) * kernel[1:]
+        response = CausalFilter.recursive(faded / kernel[:-1], model.vol_of_vol * faded)
     else:
-        strips = (strip[:, None] for strip in toeplitz_strips(kernel[1:]))
-        response = CausalFilter.of(strips, dtype, LAPLACE_ERROR * float(kernel.sum()))
+        strips = (model.vol_of_vol * strip[:, None] for strip in _responses(model, grid))
+        response = CausalFilter.of(strips, dtype, model.vol_of_vol * error)
     return curve.to(device, dtype), response.to(dtype, device)
 
 
@@ -222,12 +251,15 @@ def _forecasts(
     model: RoughHeston, grid: Grid, dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, CausalFilter, Tensor]:
     """The mean variance; and for each window, weights on past surprises and the mean."""
-    integrals, kernel = _step_integrals(model, grid)
-    curve, response = integrals / grid.dt, kernel[1:].clone()
-    # Fast reversion can leave only rounding of a shock after one step, and that must not divide.
-    response[0].clamp_(min=1e-8 * float(kernel[0]))
-    strips = (with_forecasts(strip, model.windows) for strip in toeplitz_strips(response))
-    weights = CausalFilter.of(strips, dtype, LAPLACE_ERROR * float(kernel.sum())).per_observation()
+    lengths, integrals, kernel, error = _step_integrals(model, grid)
+
+    def of_variance(strip: Tensor) -> Tensor:
+        # Fast reversion can leave only rounding of a shock after one step, which must not divide.
+        strip.diagonal().clamp_(min=1e-8 * float(kernel.max()))
+        return with_forecasts(strip * (lengths.min() / lengths[-len(strip) :, None]), model.windows)
+
+    strips = map(of_variance, _responses(model, grid))
+    curve, weights = integrals / lengths, CausalFilter.of(strips, dtype, error).per_observation()
     means = with_forecasts(curve[1:, None], model.windows)[:, 1:]
     means = torch.cat([means[:1], means])
     return curve.to(device, dtype), weights.to(dtype, device), means.to(device, dtype)

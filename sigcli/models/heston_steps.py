@@ -17,22 +17,23 @@ TILE = 256
 
 
 def variance_steps(
-    curve: Tensor, response: CausalFilter, feedback: float, normals: Tensor, uniforms: Tensor
+    curve: Tensor, response: CausalFilter, feedbacks: Tensor, normals: Tensor, uniforms: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Each step's expected integrated variance, and its shock, which overwrites its uniform.
 
-    `curve` is the mean of the first, and `response` each shock's effect on the steps after.
+    `curve` is the mean of the first, `response` each shock's effect on the steps after, and
+    `feedbacks` that on its own.
     """
     expected = empty((len(curve), normals.shape[1]), normals.dtype, normals.device)
     expected[0] = curve[0]
-    arrays = curve, response.outputs[:, :, 0], response.carries, normals, uniforms, expected
+    arrays = curve, response.outputs[:, :, 0], response.carries, feedbacks, normals, uniforms
     tiny = torch.finfo(normals.dtype).tiny
     if normals.is_cpu:
         real = expected.numpy().dtype.type
-        inputs = (array.contiguous().numpy() for array in arrays)
-        compiled_loop(_by_tiles)(*inputs, real(feedback), real(0.5), real(tiny))
+        inputs = (array.contiguous().numpy() for array in (*arrays, expected))
+        compiled_loop(_by_tiles)(*inputs, real(0.5), real(tiny))
     else:
-        _by_rows(*arrays, feedback, 0.5, tiny)
+        _by_rows(*arrays, expected, 0.5, tiny)
     return expected, uniforms
 
 
@@ -58,6 +59,7 @@ def _by_rows(
     curve: Tensor,
     outputs: Tensor,
     carries: Tensor,
+    feedbacks: Tensor,
     normals: Tensor,
     shocks: Tensor,
     expected: Tensor,
@@ -67,7 +69,8 @@ def _by_rows(
     known = shocks.new_zeros(size, shocks.shape[1])
     for step in range(len(shocks)):
         block, row = divmod(step, size - rank)
-        shock = _shock(expected[step], normals[step], shocks[step], torch.sqrt, *constants)
+        draws = normals[step], shocks[step]
+        shock = _shock(expected[step], *draws, torch.sqrt, feedbacks[step], *constants)
         known[rank + row] = shocks[step] = shock
         torch.addmv(curve[step + 1], known.T, outputs[block, row], out=expected[step + 1])
         expected[step + 1].clamp_(min=0)
@@ -79,10 +82,10 @@ def _by_tiles(
     curve: NDArray[Any],
     outputs: NDArray[Any],
     carries: NDArray[Any],
+    feedbacks: NDArray[Any],
     normals: NDArray[Any],
     shocks: NDArray[Any],
     expected: NDArray[Any],
-    feedback: float,
     half: float,
     tiny: float,
 ) -> None:
@@ -94,6 +97,7 @@ def _by_tiles(
         for step in range(steps):
             block, row = divmod(step, size - rank)
             mean, normal, shock = expected[step, tile], normals[step, tile], shocks[step, tile]
+            feedback = feedbacks[step]
             for path in range(count):
                 value = _shock(mean[path], normal[path], shock[path], np.sqrt, feedback, half, tiny)
                 known[rank + row, path] = shock[path] = value

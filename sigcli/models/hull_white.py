@@ -1,6 +1,5 @@
 """Hull and White's short rate."""
 
-import math
 from typing import Annotated
 
 import torch
@@ -22,7 +21,7 @@ class HullWhite(Model):
     grid, and the path of the short rate gives the discount.
     """
 
-    trusted = thread_safe = sufficient_state = True
+    trusted = thread_safe = sufficient_state = uneven_steps = True
     weak_order = None
 
     rate: RateCurve = 0.03
@@ -46,12 +45,13 @@ class HullWhite(Model):
         return [("rate", self.rate)]
 
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
-        normals, dt = noise.normal(grid.steps, 1), torch.tensor(grid.dt, dtype=torch.float64)
-        fading, deviation = math.exp(-self.speed * grid.dt), math.sqrt(self._variance(dt))
+        normals, dt = noise.normal(grid.steps, 1), grid.lengths()
+        fadings, deviations = torch.exp(-self.speed * dt), self._variance(dt).sqrt()
         # This is the law under the forward measure of the step's end.
-        pulls = fading * self._duration(dt) * self._variance(grid.times())
+        pulls = fadings * self._duration(dt) * self._variance(grid.times()[:-1])
         excess = [torch.zeros_like(normals[0])]
-        for normal, pull in zip(normals, pulls.tolist(), strict=False):
+        laws = torch.stack([fadings, pulls, deviations], dim=1).tolist()
+        for normal, (fading, pull, deviation) in zip(normals, laws, strict=True):
             excess.append(fading * excess[-1] + pull + deviation * normal)
         return Batch(torch.stack(excess) + self._forwards(grid, normals)[:, None], normals, normals)
 
@@ -61,7 +61,7 @@ class HullWhite(Model):
 
     def path_discounts(self, channels: Tensor, grid: Grid) -> Tensor:
         times = grid.times()
-        logs = self._log_surprises(channels, grid, torch.full_like(times, grid.dt))
+        logs = self._log_surprises(channels, grid, torch.cat([grid.lengths(), times[:1]]))
         return running_sum(logs[:-1]).exp() * self.discounts(times)[:, None].to(logs)
 
     def bond_prices(self, channels: Tensor, grid: Grid, maturity: float) -> Tensor:

@@ -1,6 +1,5 @@
 """A price that is drawn back to a level, as those of gas and power are."""
 
-import math
 from typing import Annotated, Any, Self
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from sigcli.core.batch import Batch
 from sigcli.core.curve import Curve, RateCurve, checked, value_at
 from sigcli.core.dates import Time
-from sigcli.core.grid import Grid
+from sigcli.core.grid import Grid, per_step
 from sigcli.core.memory import empty
 from sigcli.core.noise import Noise
 from sigcli.core.settings import Positive, Volatility, within
@@ -28,7 +27,7 @@ class MeanReverting(TradedModel):
     This is the law under which prices are taken, so `rate` only discounts.
     """
 
-    trusted = thread_safe = sufficient_state = True
+    trusted = thread_safe = sufficient_state = uneven_steps = True
     restartable = follows_market = True
     weak_order = None
 
@@ -83,17 +82,17 @@ class MeanReverting(TradedModel):
         return self.model_copy(update={"off_curve": factor * self.off_curve})
 
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
-        normals, fading = noise.normal(grid.steps, 1), math.exp(-self.speed * grid.dt)
+        normals = noise.normal(grid.steps, 1)
         shocks = empty((grid.steps + 1, 1, noise.paths), noise.dtype, noise.device)
-        shocks[0], shocks[1:] = 0, self._deviation(grid) * normals
-        for step in range(grid.steps):
+        shocks[0], shocks[1:] = 0, self._deviations(grid, normals) * normals
+        for step, fading in enumerate(torch.exp(-self.speed * grid.lengths()).tolist()):
             shocks[step + 1].add_(shocks[step], alpha=fading)
         prices = shocks.exp_().mul_(self._medians(grid).to(shocks)[:, None, None])
         return Batch(prices, normals, normals)
 
     def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
         assert batch.normals is not None
-        return batch.normals[:, 0], self._deviation(grid)
+        return batch.normals[:, 0], self._deviations(grid, batch.normals[:, 0])
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         if not self.forwards:
@@ -114,6 +113,6 @@ class MeanReverting(TradedModel):
         spans = -torch.expm1(-2 * self.speed * times) / (2 * self.speed) if self.speed else times
         return self.volatility**2 * spans
 
-    def _deviation(self, grid: Grid) -> float:
-        """Of the log-price over one step."""
-        return math.sqrt(self._variance(torch.tensor(grid.dt, dtype=torch.float64)))
+    def _deviations(self, grid: Grid, like: Tensor) -> Tensor:
+        """Of the log-price over each step."""
+        return per_step(self._variance(grid.lengths()).sqrt(), like)

@@ -10,11 +10,11 @@ from pydantic import Field
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.causal import ROUNDING, CausalFilter, toeplitz_strips
+from sigcli.core.causal import ROUNDING, CausalFilter, lag_strips, times_and_one_more
 from sigcli.core.curve import Curve, checked, integral
 from sigcli.core.dates import Time
 from sigcli.core.errors import InputError
-from sigcli.core.grid import Grid
+from sigcli.core.grid import Grid, per_step
 from sigcli.core.linalg import lower_toeplitz, running_sum
 from sigcli.core.memory import stack
 from sigcli.core.noise import Noise
@@ -38,7 +38,7 @@ class RoughBergomi(TradedModel):
     The `brownian` channel is W, which the forecasts of the variance need.
     """
 
-    trusted = thread_safe = sufficient_state = True
+    trusted = thread_safe = sufficient_state = uneven_steps = True
     proportional = risk_neutral = follows_market = True
     variance_curve = "forward_variance"
 
@@ -85,16 +85,16 @@ class RoughBergomi(TradedModel):
         normals = noise.normal(grid.steps, 3)
         response, centre = _tables(self, grid, noise.dtype, noise.device)
         variance = response.apply(normals[:, 0])[:, 0]
-        variance[1:].add_(normals[:, 1], alpha=self._local_size(grid))
+        variance[1:].addcmul_(normals[:, 1], per_step(self._latest(grid)[1], variance))
         variance.add_(centre[:, None]).exp_()
         prices = self.prices(self._excess_returns(variance, normals, grid), grid)
-        brownian = running_sum(normals[:, 0]).mul_(math.sqrt(grid.dt))
+        brownian = running_sum(normals[:, 0] * per_step(grid.lengths().sqrt(), variance))
         return Batch(stack(prices, variance, brownian), normals, normals)
 
     def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
         assert batch.normals is not None
         mixed = self.rho * batch.normals[:, 0] + math.sqrt(1 - self.rho**2) * batch.normals[:, 2]
-        return mixed, (batch.channels[:-1, 1] * grid.dt).sqrt()
+        return mixed, (batch.channels[:-1, 1] * grid.lengths(mixed)).sqrt()
 
     def state(self, channels: Tensor, grid: Grid) -> list[Tensor]:
         """The log-price, the volatility, and the expected exponent over several windows."""
@@ -107,12 +107,11 @@ class RoughBergomi(TradedModel):
         assert batch.normals is not None
         prices, variance, _ = batch.channels.unbind(1)
         returns = self._excess_returns(variance, batch.normals, grid)
-        local = self._local_size(grid)
-        latest = self.eta * math.sqrt(2 * self.hurst) * grid.dt**self.hurst / (self.hurst + 0.5)
+        latest, local = (per_step(sizes, prices) for sizes in self._latest(grid))
         # The next variance over its conditional mean: the value is nearly linear in this.
         surprise = latest * batch.normals[:, 0] + local * batch.normals[:, 1]
         surprise = surprise.sub_((latest**2 + local**2) / 2).expm1_()
-        step_variance = variance[:-1] * grid.dt
+        step_variance = variance[:-1] * grid.lengths(variance)
         return [
             self.hedging_gains(prices, returns, grid),
             (returns + step_variance / 2).square() - step_variance,
@@ -145,26 +144,32 @@ class RoughBergomi(TradedModel):
             driven, free = parts.float() @ roots.square_()
             yield Mixture(noise - driven / 2, free.clamp_(min=1e-20).sqrt_())
 
-    def _local_size(self, grid: Grid) -> float:
-        """The deviation of the latest step's part of eta·Y that its ΔW does not explain."""
-        unexplained = (0.5 - self.hurst) / (0.5 + self.hurst)
-        return self.eta * math.pow(grid.dt, self.hurst) * unexplained
+    def _latest(self, grid: Grid) -> tuple[Tensor, Tensor]:
+        """The deviations of each step's own part of eta·Y: what its ΔW explains, and the rest."""
+        sizes = self.eta * grid.lengths() ** self.hurst / (0.5 + self.hurst)
+        return math.sqrt(2 * self.hurst) * sizes, (0.5 - self.hurst) * sizes
 
     def _excess_returns(self, variance: Tensor, normals: Tensor, grid: Grid) -> Tensor:
-        step_variance = variance[:-1] * grid.dt
+        step_variance = variance[:-1] * grid.lengths(variance)
         mixed = (self.rho * normals[:, 0]).add_(normals[:, 2], alpha=math.sqrt(1 - self.rho**2))
         return mixed.mul_(step_variance.sqrt()).sub_(step_variance, alpha=0.5)
 
     def _curve(self, grid: Grid) -> Tensor:
         """The mean forward variance over each step, and over one more."""
-        times = grid.dt * torch.arange(grid.steps + 2, dtype=torch.float64)
-        return integral(self.forward_variance, times).diff() / grid.dt
+        times = times_and_one_more(grid)
+        return integral(self.forward_variance, times).diff() / times.diff()
 
-    def _kernel(self, grid: Grid) -> Tensor:
-        """The effect of a step's first normal on eta·Y, at each lag."""
-        power = self.hurst + 0.5
-        kernel = (torch.arange(grid.steps + 1, dtype=torch.float64) ** power).diff() / power
-        return kernel.mul_(self.eta * math.sqrt(2 * self.hurst) * grid.dt**self.hurst)
+    def _kernel(self, grid: Grid, scales: Tensor) -> Iterator[Tensor]:
+        """Strips of the effect on eta·Y of each step's ΔW, if that is of the size in `scales`."""
+        power, scales = self.hurst + 0.5, scales / grid.lengths()
+        for powers in lag_strips(lambda lags: lags**power / power, grid):
+            strip = powers[1:-1].diff(dim=1) * (-self.eta * math.sqrt(2 * self.hurst))
+            yield strip * scales[-len(strip) :][: strip.shape[1]]
+
+    def _rounding(self, grid: Grid) -> float:
+        """That of the `_kernel`, whose entries are differences of far larger powers."""
+        largest = math.pow(grid.horizon / grid.lengths().min(), self.hurst + 0.5)
+        return ROUNDING * largest * float(self._latest(grid)[0].min())
 
 
 @lru_cache(maxsize=KEPT_GRIDS)
@@ -172,12 +177,12 @@ def _tables(
     model: RoughBergomi, grid: Grid, dtype: torch.dtype, device: torch.device
 ) -> tuple[CausalFilter, Tensor]:
     """Each normal's effect on eta·Y, and the mean of log V."""
-    kernel = model._kernel(grid)
-    spread = running_sum(kernel.square())
-    spread[1:] += model._local_size(grid) ** 2
-    centre = model._curve(grid).log() - spread / 2
-    strips = (strip[:, None] for strip in toeplitz_strips(kernel))
-    response = CausalFilter.of(strips, dtype, ROUNDING * float(kernel.sum()))
+    roots, centre = grid.lengths().sqrt(), model._curve(grid).log()
+    centre[1:] -= model._latest(grid)[1] ** 2 / 2
+    for strip in model._kernel(grid, roots):
+        centre[-len(strip) :] -= strip.square().sum(1) / 2
+    strips = (strip[:, None] for strip in model._kernel(grid, roots))
+    response = CausalFilter.of(strips, dtype, model._rounding(grid))
     return response.to(dtype, device), centre.to(device, dtype)
 
 
@@ -185,6 +190,6 @@ def _tables(
 def _forecast_weights(
     model: RoughBergomi, grid: Grid, dtype: torch.dtype, device: torch.device
 ) -> CausalFilter:
-    kernel = model._kernel(grid)
-    strips = (with_forecasts(strip, model.windows)[:, 1:] for strip in toeplitz_strips(kernel))
-    return CausalFilter.of(strips, dtype, ROUNDING * float(kernel.sum())).to(dtype, device)
+    kernel = model._kernel(grid, grid.lengths().mean().sqrt())
+    strips = (with_forecasts(strip, model.windows)[:, 1:] for strip in kernel)
+    return CausalFilter.of(strips, dtype, model._rounding(grid)).to(dtype, device)

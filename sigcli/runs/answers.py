@@ -94,7 +94,7 @@ def _padded(
     finite = features(channels).isfinite().all((1, 2))
     finite &= channels[: -1 : features.every].isfinite().all((1, 2))
     if not finite.all() or not channels.isfinite().all():
-        time = int(finite.cumprod(0).sum()) * features.every * grid.dt
+        time = grid.time_at(int(finite.cumprod(0).sum()) * features.every)
         raise InputError(
             f"{source}: at time {time:g} the rule cannot compute its features; values must be "
             "finite, prices positive, and variances not negative"

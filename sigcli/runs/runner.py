@@ -44,8 +44,8 @@ def settle(job: Job) -> tuple[Job, Setup[Any]]:
 
 def _as_run(job: Job, setup: Setup[Any]) -> Job:
     parts = {key: getattr(setup, key) for key in ("approximator", "paths", "claim", "objective")}
-    settled = {"steps": setup.grid.steps, "signature": Signature(**dict(setup.signature))}
-    return job.model_copy(update=parts | settled | {"solver": (setup.job or job).solver})
+    settled = {"signature": Signature(**dict(setup.signature)), "solver": (setup.job or job).solver}
+    return job.on(setup.grid).model_copy(update=parts | settled)
 
 
 def solve(
@@ -168,7 +168,7 @@ def _statement(job: Job, setup: Setup[Any], rule: FittedRule) -> dict[str, str]:
     method = [
         job.solver.describe(setup),
         setup.signature.describe(),
-        f"{setup.grid.steps} steps",
+        f"{setup.grid.steps} {'uneven ' * bool(setup.grid.ends)}steps",
     ]
     terms = {"claim": setup.claim, "objective": setup.objective}
     data = {}

@@ -1,5 +1,6 @@
 """Features from the fading signature, which weighs a path's moves by their age."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -50,6 +51,14 @@ def fading_terms(
     memory_gb: float | None = None,
 ) -> Tensor:
     """The first level of the fading signature: (rows, channels · half-lives, paths)."""
+    if grid.ends:
+        # The signature's kernels fade by the same factor on every step.
+        ages = math.log(2) * grid.lengths()[:, None, None] / torch.tensor(half_lives)[:, None]
+        kept, shares = (part.to(path) for part in (torch.exp(-ages), -torch.expm1(-ages) / ages))
+        terms = [path.new_zeros(path.shape[1], len(half_lives), path.shape[2])]
+        for step, move in enumerate(path.diff(dim=0)):
+            terms.append(kept[step] * terms[-1] + shares[step] * move[:, None])
+        return torch.stack(terms[::every]).flatten(1, 2)
     words = tuple((letter,) for letter in range(path.shape[1]) for _ in half_lives)
     in_steps = tuple(half_life / grid.dt for half_life in half_lives)
     return stream(

@@ -103,7 +103,7 @@ class SettledSignature(Signature):
 def default_half_lives(grid: Grid, channels: int, most: int = HALF_LIVES) -> tuple[float, ...]:
     """From half a step to half the horizon."""
     count = min(max(min(most, FADING_TERMS // channels), 2), grid.steps)
-    return ladder(grid.dt / 2, grid.horizon / 2, count)
+    return ladder(grid.horizon / grid.steps / 2, grid.horizon / 2, count)
 
 
 def powered(values: Tensor, power: float) -> Tensor:

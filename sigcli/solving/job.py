@@ -9,7 +9,8 @@ import torch
 from pydantic import BeforeValidator, field_validator, model_validator
 
 from sigcli.core.checks import blaming
-from sigcli.core.dates import OR_DATE, Date
+from sigcli.core.curve import checked
+from sigcli.core.dates import OR_DATE, Date, Time
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid, fewest_steps
 from sigcli.core.hardware import Hardware
@@ -23,7 +24,7 @@ from sigcli.solving.approximators.base import Approximator
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.features import SettledSignature, Signature
 from sigcli.solving.objectives import Objective
-from sigcli.solving.payoff import Payoff, event_times
+from sigcli.solving.payoff import Payoff, even_steps_for, event_times
 from sigcli.solving.rule import Rule
 from sigcli.solving.sampler import Paths, Sampler
 from sigcli.solving.setup import Setup
@@ -107,6 +108,11 @@ class Job(Settings):
     steps: Steps | None = None
     """The simulation's steps, on which all exercise dates and cash dividends must fall. Left out,
     enough for those and for the model."""
+    step_times: Annotated[tuple[Time, ...], checked("must be a list of times or dates")] | None = (
+        None
+    )
+    """The times at which uneven steps end. Left out, a contract's solver chooses them where equal
+    steps would be wasteful."""
     tolerance: Positive | None = None
     """Adds test paths until the standard errors of the main estimates are below it."""
     accuracy: Annotated[float, _share("(0, 0.2]")] | None = None
@@ -179,11 +185,27 @@ class Job(Settings):
             spots = model.spots if isinstance(model, TradedModel) else ()
         return self.model_copy(update={"payoff": self.payoff.settled(spots, self.horizon)})
 
+    def stated_grid(self) -> Grid | None:
+        """That of `step_times`."""
+        if self.step_times is None:
+            return None
+        grid = Grid.through(self.step_times, self.horizon)
+        if self.steps not in (None, grid.steps):
+            raise InputError(
+                f"steps={self.steps}: step_times has {grid.steps}; leave one of them out"
+            )
+        return grid
+
+    def on(self, grid: Grid) -> "Job":
+        return self.model_copy(update={"steps": grid.steps, "step_times": grid.ends})
+
     def steps_for(self, least: int, multiple: int = 1) -> int:
         """The user's steps, or the file's, or enough for both the model and the solver.
 
         Each exercise date and cash dividend falls on one of them.
         """
+        if grid := self.stated_grid():
+            return grid.steps
         if isinstance(self.model, DataSet):
             return self.steps or max(self.model.steps // self.signature.refinement, 1)
         least = max(least, self.model.least_steps(self.horizon))
@@ -237,7 +259,7 @@ class Job(Settings):
         setup = Setup(
             model=self.model,
             payoff=payoff,
-            grid=Grid(self.horizon, steps),
+            grid=self.stated_grid() or Grid(self.horizon, steps),
             signature=SettledSignature(**dict(signature.model_copy(update={"fading": half_lives}))),
             approximator=approximator,
             paths=self.paths,
@@ -263,8 +285,11 @@ class Job(Settings):
         if not (model.trusted and payoff.trusted):
             if isinstance(model, DataSet):
                 grid = Grid(self.horizon, model.steps)
-            else:
+            elif even_steps_for(model, payoff):
                 grid = Grid(self.horizon, self._meeting_the_times(payoff.trial_steps))
+            else:
+                grid = Grid.through(event_times(model, payoff, self.horizon), self.horizon)
+                grid = grid.refined(math.ceil(payoff.trial_steps / grid.steps)).split_first(0.5)
             payoff.check(model, grid)
             if isinstance(model, Model) and not model.trusted:
                 check_model(model, grid, self.hardware.torch_dtype)

@@ -25,6 +25,18 @@ class Payoff(Component):
     """Names of solvers, each with the `module.Class` that solves this payoff in its place."""
     memoryless: ClassVar[bool] = trait(False, "reward", "path_reward", "rewards", "level", "price")
     """Whether its reward is a function of the present prices alone."""
+    uneven_steps: ClassVar[bool] = trait(
+        False,
+        *("choices", "path_reward", "rewards", "alive", "european", "dates", "schedule"),
+        *("state", "shape_features", "pooled_features", "expected_level", "states_on", "jumps"),
+        *("margins", "check", "describe"),
+    )
+    """Whether its methods take a grid whose steps differ, and so never read `grid.dt`."""
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether its terms would mean something else on steps that differ."""
+        return False
 
     @property
     def trial_steps(self) -> int:
@@ -106,6 +118,13 @@ class Payoff(Component):
                 f"payoff={self.label()}: needs one underlying, and model={model.label()} has "
                 f"{model.underlyings}; `sigcli list` says which payoffs take several"
             )
+
+
+def even_steps_for(model: Source, payoff: Payoff) -> str | None:
+    """The part of a job that needs equal steps, if any does."""
+    if not model.uneven_steps:
+        return f"model={model.label()}"
+    return f"payoff={payoff.label()}" if payoff.counts_steps or not payoff.uneven_steps else None
 
 
 def event_times(model: Source, payoff: Payoff, horizon: float) -> tuple[float, ...]:

@@ -21,7 +21,7 @@ from sigcli.solving.features import (
     default_half_lives,
 )
 from sigcli.solving.objectives import Objective
-from sigcli.solving.payoff import Payoff
+from sigcli.solving.payoff import Payoff, even_steps_for
 from sigcli.solving.sampler import Paths, PathStore, Sampler
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Setup(Generic[PayoffT, LayoutT]):
     @property
     def fine_grid(self) -> Grid:
         """The grid that paths are simulated on."""
-        return Grid(self.grid.horizon, self.grid.steps * self.signature.refinement)
+        return self.grid.refined(self.signature.refinement)
 
     @property
     def sampler(self) -> Sampler:
@@ -93,6 +93,8 @@ class Setup(Generic[PayoffT, LayoutT]):
                     f"{group}={part.label()}: payoff={self.payoff.label()} takes no {group}; "
                     "payoff=hedge does"
                 )
+        if self.grid.ends and (cause := even_steps_for(self.model, self.payoff)):
+            raise InputError(f"step_times: {cause} needs equal steps; fit with `steps` alone")
         self.payoff.check(self.model, self.grid)
         self.signature.check(self.model)
         self.sampler.check_memory(f"steps={self.grid.steps}")

@@ -183,8 +183,8 @@ def _changes(stated: Job, best: Attempt) -> dict[str, tuple[Job, float | None]]:
     else:
         # Other steps change what `apply` needs, so a job without a target takes them only if one
         # doubling can make it usable.
-        update = {"steps": refined.grid.steps}
-        is_open = stated.steps is None and bool(has_target or best.excess < 1.5)
+        update = {"steps": refined.grid.steps, "step_times": refined.grid.ends}
+        is_open = not (stated.steps or stated.step_times) and bool(has_target or best.excess < 1.5)
     if is_open and refined.fine_grid.steps <= MAX_DEFAULT_STEPS:
         for_the_grid["steps"] = job.model_copy(update=update), best.effort
     if best.is_gap:

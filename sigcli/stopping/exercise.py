@@ -140,7 +140,7 @@ def _has_hedge_ratio(scenario: Scenario, channels: Tensor) -> bool:
 def _hedge_ratios(scenario: Scenario, channels: Tensor, decision: Column) -> Column:
     """The slope of the continuation value where the holder holds, and else that of the payoff."""
     grid, layout, steps = scenario.setup.fine_grid, scenario.setup.layout, date_steps(scenario)
-    left = (1 - grid.times(channels) / grid.horizon).clamp(min=1 / grid.steps)
+    left = 1 - grid.times(channels).clamp(max=grid.time_at(grid.steps - 1)) / grid.horizon
     is_positive = (channels[steps, 0] > 0).numpy()
 
     def slope(column: str, bumps: Tensor) -> Column:

@@ -1,6 +1,7 @@
 """Which grids a contract is priced on, and how fast their errors fall."""
 
 import math
+from bisect import bisect
 from dataclasses import replace
 from itertools import pairwise
 
@@ -54,9 +55,11 @@ def missed_carry(setup: StoppingSetup) -> float:
     yields change between two steps."""
     if not setup.payoff.is_american:
         return 0.0
-    changes, dt = carry_changes(setup.model, setup.grid.horizon), setup.grid.dt
-    shares = ((time / dt % 1, change) for time, change in changes)
-    return max((change * share * (1 - share) * dt for share, change in shares), default=0.0)
+    times, losses = setup.grid.times().tolist(), [0.0]
+    for time, change in carry_changes(setup.model, setup.grid.horizon):
+        start, end = times[bisect(times, time) - 1 :][:2]
+        losses.append(change * (time - start) * (end - time) / (end - start))
+    return max(losses)
 
 
 def orders(setup: StoppingSetup) -> list[float]:
@@ -91,7 +94,7 @@ def finer(setup: StoppingSetup) -> StoppingSetup:
     """With twice the simulated steps."""
     if has_own_steps(setup):
         return _refined(setup, 2 * setup.signature.refinement)
-    return replace(setup, grid=Grid(setup.grid.horizon, 2 * setup.grid.steps))
+    return replace(setup, grid=setup.grid.refined(2))
 
 
 def coarser(setup: StoppingSetup, steps: int, *others: Source) -> StoppingSetup | None:
@@ -106,16 +109,23 @@ def coarser(setup: StoppingSetup, steps: int, *others: Source) -> StoppingSetup 
         times = [*event_times(model, setup.payoff, grid.horizon)]
         times += [time for other in others for time in other.event_times(grid.horizon)]
         if setup.payoff.is_american:
-            knots = (time for time, _ in carry_changes(model, grid.horizon))
-            times += [time for time in knots if math.isclose(time / grid.dt, round(time / grid.dt))]
-        unit = fewest_steps(times, grid.horizon) or grid.steps
-        count = max(steps // setup.signature.refinement // unit, 1)
-        found = replace(setup, grid=Grid(grid.horizon, count * unit))
+            times += [time for time, _ in carry_changes(model, grid.horizon) if grid.meets(time)]
+        found = replace(setup, grid=_thinned(grid, times, steps // setup.signature.refinement))
     try:
         model.check(found.fine_grid)
     except InputError:
         return None
     return found if found.fine_grid.steps < setup.fine_grid.steps else None
+
+
+def _thinned(grid: Grid, times: list[float], steps: int) -> Grid:
+    """Uneven steps are joined in groups of one size, so that the error falls alike everywhere."""
+    if not grid.ends:
+        unit = fewest_steps(times, grid.horizon) or grid.steps
+        return Grid(grid.horizon, max(steps // unit, 1) * unit)
+    most = math.gcd(grid.steps, *map(grid.nearest_step, times))
+    size = next((n for n in range(1, most) if most % n == 0 and grid.steps <= n * steps), most)
+    return Grid.through(grid.ends[size - 1 :: size], grid.horizon)
 
 
 def _refined(setup: StoppingSetup, refinement: int) -> StoppingSetup:

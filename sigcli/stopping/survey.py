@@ -94,7 +94,9 @@ def reversion_speed(setup: StoppingSetup) -> float:
     products, squares = (levels[:-1] * levels[1:]).sum(0), levels[:-1].square().sum(0)
     kept = products.sum() / squares.sum()
     error = (products - kept * squares).norm() / squares.sum()
-    return float(-(kept + 3 * error).clamp(min=1e-3).log().nan_to_num(0) / setup.fine_grid.dt)
+    return float(
+        -(kept + 3 * error).clamp(min=1e-3).log().nan_to_num(0) / setup.fine_grid.lengths().mean()
+    )
 
 
 def _without_drops(setup: StoppingSetup) -> Tensor:

@@ -171,13 +171,14 @@ class Terms:
         return [self._places[name] for name in names]
 
     def _steps(self, times: Sequence[float], grid: Grid) -> Array:
-        places = np.asarray(times, float) / grid.dt
+        given, known = np.asarray(times, float), grid.times().numpy()
+        places = np.interp(given, known, np.arange(len(known)))
         steps: Array = np.rint(places).astype(int)
-        if steps[0] < 0 or steps[-1] > grid.steps or (np.diff(places) <= 0).any():
+        if (abs(given / grid.horizon - 0.5) > 0.5 + 1e-9).any() or (np.diff(given) <= 0).any():
             self._refuse(f"the times of a choice must rise within [0, {grid.horizon:g}] years")
-        if len(between := places[abs(places - steps) > 1e-6]):
+        if len(between := given[abs(places - steps) > 1e-6]):
             self._refuse(
-                f"the time {between[0] * grid.dt:g} of a choice falls between two of the "
+                f"the time {between[0]:g} of a choice falls between two of the "
                 f"{grid.steps} steps; list it in the class's further_times"
             )
         return steps

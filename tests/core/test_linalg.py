@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sigcli.core.causal import CausalFilter, toeplitz_strips
+from sigcli.core.causal import CausalFilter, block_width
 from sigcli.core.linalg import (
     conjugate_gradients,
     gram,
@@ -71,13 +71,16 @@ def test_an_exact_preconditioner_meets_the_tolerance_in_one_step(device):
 
 
 def causal(kernels, dtype):
-    strips = zip(*map(toeplitz_strips, kernels), strict=True)
-    return CausalFilter.of((torch.stack(strip, dim=1) for strip in strips), dtype)
+    matrices = torch.stack([*map(lower_toeplitz, kernels)], dim=1)
+    width = block_width(len(matrices))
+    firsts = range(0, len(matrices), width)
+    return CausalFilter.of((matrices[n:, :, n : n + width] for n in firsts), dtype)
 
 
 def test_a_causal_toeplitz_matrix_is_a_convolution(device):
     kernel = 0.5 ** torch.arange(300, dtype=torch.float64)
-    for matrix in causal([kernel], torch.float32), CausalFilter.geometric(1, 0.5, 300):
+    ones = torch.ones_like(kernel)
+    for matrix in causal([kernel], torch.float32), CausalFilter.recursive(ones / 2, ones):
         response = matrix.to(torch.float32, device).apply(torch.ones(300, 2, device=device)).cpu()
         torch.testing.assert_close(response[1:, 0, 1], 2 - kernel.float())
         assert not response[0].any()

@@ -6,11 +6,23 @@ from functools import partial
 import pytest
 import torch
 
-from sigcli import FBM, GBM, Grid, Heston, Merton, Noise, RoughBergomi, RoughHeston
-from sigcli.core.linalg import lower_toeplitz
+from sigcli import (
+    FBM,
+    GBM,
+    Grid,
+    Heston,
+    HullWhite,
+    MeanReverting,
+    Merton,
+    Noise,
+    RoughBergomi,
+    RoughHeston,
+)
 from sigcli.models import heston
+from sigcli.models.checks import check_model
 from tests.helpers import assert_mean
 
+UNEVEN = Grid.through([2 * (step / 70) ** 1.5 for step in range(70)], 2)
 TRADED = [
     GBM(dividend=0.02, volatility=0.4),
     GBM(assets=3, correlation=-0.5),
@@ -35,9 +47,10 @@ def simulate(model, grid, device, paths=40_000):
     return model.simulate(Noise(paths, device=device), grid)
 
 
+@pytest.mark.parametrize("grid", [Grid(1.5, 24), Grid.through([0.01, 1.1], 1.5).refined(8)])
 @pytest.mark.parametrize("model", TRADED, ids=repr)
-def test_discounted_prices_are_positive_martingales(device, model):
-    channels = simulate(model, Grid(1.5, 24), device).channels
+def test_discounted_prices_are_positive_martingales(device, model, grid):
+    channels = simulate(model, grid, device).channels
     assert channels[:, : model.underlyings].min() > 0
     assert_mean(channels[-1, 0] * math.exp(-1.5 * (model.rate - model.dividend)), model.spot, 4.5)
     if "variance" in model.channel_names:
@@ -104,22 +117,47 @@ def test_the_mean_variance(device, model, horizon, mean):
     assert_mean(variance, mean)
 
 
+@pytest.mark.parametrize("grid", [Grid(2, 70), UNEVEN])
 @pytest.mark.parametrize("model", [Heston(vol_of_vol=1), RoughHeston()], ids=repr)
-def test_the_variance_is_its_mean_plus_its_response_to_the_shocks(model, monkeypatch):
+def test_the_variance_is_its_mean_plus_its_response_to_the_shocks(model, grid, monkeypatch):
     """Also by the rows that a GPU takes."""
-    grid, noise = Grid(2, 70), partial(Noise, 300, dtype=torch.float64)
+    noise = partial(Noise, 300, dtype=torch.float64)
     batch = model.simulate(noise(), grid)
-    curve, kernel = heston._step_integrals(model, grid)
-    moves = model.vol_of_vol * lower_toeplitz(kernel[1:]) @ batch.innovations[:, 0]
-    expected = (curve[1:, None] + moves).clamp(min=0) / grid.dt
+    lengths, curve, *_ = heston._step_integrals(model, grid)
+    lags = (lengths.cumsum(0)[:, None] - grid.times()[:-1]).clamp(min=1e-9)
+    kernel = heston._integrated_kernel(model, lags.flatten()).view_as(lags).diff(dim=0).tril()
+    moves = model.vol_of_vol * kernel @ batch.innovations[:, 0]
+    expected = (curve[1:, None] + moves).clamp(min=0) / lengths[1:, None]
     torch.testing.assert_close(batch.channels[1:, 1], expected, rtol=0, atol=1e-9)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     torch.testing.assert_close(model.simulate(noise(), grid).channels, batch.channels)
 
 
-def test_the_bergomi_exponent_has_its_variance(device):
-    variance = simulate(RoughBergomi(eta=1.5, hurst=0.1), Grid(2, 100), device).channels[-1, 1]
+@pytest.mark.parametrize("grid", [Grid(2, 100), UNEVEN])
+def test_the_bergomi_exponent_has_its_variance(device, grid):
+    variance = simulate(RoughBergomi(eta=1.5, hurst=0.1), grid, device).channels[-1, 1]
     assert_mean((variance / 0.04).log().add(1.5**2 * 2**0.2 / 2).square(), 1.5**2 * 2**0.2)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *TRADED[:4],
+        Heston(),
+        RoughHeston(),
+        RoughBergomi(eta=1, rho=-0.5),
+        MeanReverting(speed=3),
+        HullWhite(speed=0.5),
+    ],
+    ids=repr,
+)
+def test_uneven_steps_keep_the_law_and_the_noise_centred(model):
+    check_model(model, UNEVEN, torch.float32)
+    even, uneven = (
+        simulate(model, grid, "cpu", 20_000).channels[-1, 0] for grid in (Grid(2, 70), UNEVEN)
+    )
+    for level in even.quantile(torch.tensor([0.1, 0.5, 0.9])):
+        assert_mean((even - 0.9999 * level).sign() - (uneven.roll(1) - 0.9999 * level).sign(), 0)
 
 
 @pytest.mark.parametrize("model", [FBM(), GBM(), Heston(), RoughHeston(), RoughBergomi()], ids=repr)

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from sigcli.core.checks import Fault, blaming
 from sigcli.core.errors import NumericalError
-from sigcli.core.grid import fewest_steps
 from sigcli.stopping.contracts.instrument import Instrument
 from sigcli.stopping.contracts.moves import Choice, Market, Move
 from sigcli.stopping.machine import StateMachine
@@ -54,13 +53,14 @@ def check_choices(contract: Instrument, market: Market) -> None:
         if contract.nonnegative and cash.nan_to_num(neginf=0).min() < 0:
             raise Fault("has negative cash, though the class says `nonnegative`")
         if not (contract.watches_steps or contract.is_american):
-            horizon = market.grid.horizon
-            stride = machine.steps // (fewest_steps(contract.event_times(horizon), horizon) or 1)
+            grid = market.grid
+            times = 0, *contract.event_times(grid.horizon), grid.horizon
+            seen = [grid.step_at(time) * substeps for time in times]
             between = simulated.roll(1, dims=2)
-            between[::stride] = simulated[::stride]
+            between[seen] = simulated[seen]
             # Random discounts depend on every step, whatever the contract looks at.
             looks_between = not market.model.path_discounts and changes(between).any()
-            if looks_between or (steps % stride).any():
+            if looks_between or not {*dates} <= {*seen}:
                 raise Fault("looks at steps between the dates, though the class says `dates_only`")
 
 

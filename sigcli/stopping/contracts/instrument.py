@@ -173,6 +173,11 @@ class Instrument(Payoff):
         return not self.dates_only
 
     @property
+    def counts_steps(self) -> bool:
+        """An American has a date on each step, so a mean of its prices would favour the short."""
+        return self.watches_steps or (self.is_american and not self.memoryless)
+
+    @property
     def only_exercises(self) -> bool:
         """Whether it is an option that the holder alone ends, and may exercise from the start."""
         return False
@@ -207,7 +212,7 @@ class Instrument(Payoff):
         if isinstance(dates, str):
             return (self.first_exercise,)
         if isinstance(dates, int):
-            return (horizon / dates,)
+            return tuple(horizon * date / dates for date in range(1, dates))
         if not math.isclose(dates[-1], horizon, rel_tol=EXACT):
             raise InputError(
                 f"payoff.exercise_dates: end at {dates[-1]:.12g}, and the last must be "
@@ -256,7 +261,7 @@ class Instrument(Payoff):
             )
 
     def check_dates(self, model: Source, grid: Grid) -> None:
-        if isinstance(self.exercise_dates, int):
+        if isinstance(self.exercise_dates, int) and not grid.ends:
             _check_divides(self.exercise_dates, model, grid)
         grid.check_meets(self.event_times(grid.horizon), self.timed_keys())
         if self.is_american and model.roughness < 0.5:

@@ -122,9 +122,9 @@ class Market:
         is_due = times >= maturity - EXACT * self.grid.horizon
         return torch.where(is_due.to(self.simulated.device), 0, prices.to(self.simulated))
 
-    @property
+    @cached_property
     def _simulated_grid(self) -> Grid:
-        return Grid(self.grid.horizon, len(self.simulated) - 1)
+        return self.grid.refined((len(self.simulated) - 1) // self.grid.steps)
 
     def _on_grid(self, series: Tensor) -> Tensor:
-        return series[:: self._simulated_grid.steps // self.grid.steps]
+        return series[:: (len(self.simulated) - 1) // self.grid.steps]

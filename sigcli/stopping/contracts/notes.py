@@ -29,6 +29,7 @@ class Note(Instrument):
     """
 
     trusted = thread_safe = nonnegative = follows_price = dates_only = many_assets = True
+    uneven_steps = True
     level_name = "worst price (%)"
     price_keys = ("initial_prices",)
 

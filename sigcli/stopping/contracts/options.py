@@ -22,7 +22,7 @@ DORMANT = "not knocked in"
 class Contract(StoppingPayoff):
     """A reward on traded assets that is never negative, and that barriers may start or end."""
 
-    nonnegative = dates_only = usual_choices = True
+    nonnegative = dates_only = usual_choices = uneven_steps = True
     level_name = "price"
     price_keys = ("strike", "knock_out", "knock_in", "past_mean")
 
@@ -128,7 +128,7 @@ def _is_outside(ends: Range, price: Tensor) -> Tensor:
 class Option(Contract):
     """Pays (sign · (level − strike))⁺, where `level` is by default the price."""
 
-    trusted = thread_safe = memoryless = continuous = follows_price = vanilla = True
+    trusted = thread_safe = memoryless = continuous = follows_price = vanilla = uneven_steps = True
     sign: ClassVar[int] = 1
     """1 for a call, and −1 for a put."""
 
@@ -174,7 +174,7 @@ class MaxCall(Option):
     """A call on the dearest of several assets."""
 
     # Its own `price` and features would make these traits lapse.
-    trusted = thread_safe = memoryless = continuous = follows_price = True
+    trusted = thread_safe = memoryless = continuous = follows_price = uneven_steps = True
     scales_with_strike = Option.scales_with_strike
     pooled_features = Option.shape_features
     many_assets = True
@@ -198,7 +198,7 @@ class MaxCall(Option):
 class BasketCall(Option):
     """A call on a weighted sum of several assets."""
 
-    trusted = thread_safe = memoryless = continuous = follows_price = True
+    trusted = thread_safe = memoryless = continuous = follows_price = uneven_steps = True
     scales_with_strike = Option.scales_with_strike
     many_assets = True
     level_name = "basket's value"
@@ -230,5 +230,7 @@ class BasketPut(BasketCall):
 
 def sharpened(distance: Tensor, grid: Grid) -> Tensor:
     """The distance to a kink over the root of the time left: near expiry, the value's own scale."""
-    remaining = 1 + 1 / grid.steps - grid.times(distance) / grid.horizon
+    remaining = (
+        1 + (1 - grid.time_at(grid.steps - 1) / grid.horizon) - grid.times(distance) / grid.horizon
+    )
     return distance * remaining.rsqrt()[:, None]

@@ -16,7 +16,7 @@ from sigcli.stopping.contracts.options import Contract, Option, sharpened
 class AsianCall(Option):
     """A call on the mean of the price today and on each date so far."""
 
-    trusted = thread_safe = continuous = follows_price = True
+    trusted = thread_safe = continuous = follows_price = uneven_steps = True
     date_order = (0.7, 1.2)
     level_name = "mean price"
 
@@ -77,7 +77,7 @@ class AsianPut(AsianCall):
 class LookbackCall(Contract):
     """The price, less the lowest price today and on each date so far."""
 
-    trusted = thread_safe = continuous = follows_price = True
+    trusted = thread_safe = continuous = follows_price = uneven_steps = True
     # Dates miss an extreme by the root of their distance.
     date_order = (0.42, 0.55)
     level_name = "price over its lowest"
@@ -115,7 +115,7 @@ class LookbackPut(LookbackCall):
 class MovingAverage(Contract):
     """(S − the mean of the last `window` prices on the dates)⁺, once there are that many."""
 
-    trusted = thread_safe = continuous = follows_price = True
+    trusted = thread_safe = continuous = follows_price = uneven_steps = True
     level_name = "price less its mean"
 
     window: Steps = 10

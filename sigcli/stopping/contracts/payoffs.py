@@ -25,7 +25,7 @@ class StoppingPayoff(Instrument):
     A subclass defines `reward`, or `path_reward` if it needs the times or the steps between dates.
     """
 
-    dates_only = usual_choices = True
+    dates_only = usual_choices = uneven_steps = True
 
     rights: Steps = 1
     """How many times the holder may exercise, at most once a date. Of several rights, those that
@@ -95,6 +95,11 @@ class StoppingPayoff(Instrument):
     def may_lapse(self) -> bool:
         """Whether the holder never takes a reward of 0 or less, not even at the horizon."""
         return self.nonnegative or self.rights > 1
+
+    @property
+    def counts_steps(self) -> bool:
+        """A wait must end on a step, wherever it starts."""
+        return super().counts_steps or (self.is_american and self.rights > 1)
 
     @property
     def may_hide_a_jump(self) -> bool:
@@ -233,7 +238,7 @@ class StoppingPayoff(Instrument):
 class Identity(StoppingPayoff):
     """The reward is the process itself."""
 
-    trusted = thread_safe = memoryless = continuous = True
+    trusted = thread_safe = memoryless = continuous = uneven_steps = True
 
     exercise_dates: Dates = 100
 

@@ -15,7 +15,7 @@ class Rights:
     dates."""
 
     def __init__(self, schedule: Schedule, rights: int, waiting: float) -> None:
-        steps, least = schedule.steps, waiting / schedule.grid.dt - 1e-6
+        steps, least = schedule.times, waiting - 1e-8 * schedule.grid.horizon
         free = [max(bisect_left(steps, step + least), date + 1) for date, step in enumerate(steps)]
         self.schedule = schedule
         self.room = [0] * (2 * len(steps) + 1)

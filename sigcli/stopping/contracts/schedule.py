@@ -29,11 +29,15 @@ class Schedule:
     def of(cls, grid: Grid, dates: ExerciseDates, first_exercise: float) -> "Schedule":
         if isinstance(dates, tuple):
             steps, first = tuple(sorted({0, *map(grid.step_at, dates)})), int(dates[0] > 0)
+        elif isinstance(dates, str):
+            steps, first = tuple(range(grid.steps + 1)), 0
         else:
-            stride = 1 if isinstance(dates, str) else grid.steps // dates
-            steps, first = tuple(range(0, grid.steps + 1, stride)), 0
-        earliest = (first_exercise / grid.horizon - 1e-9) * grid.steps
-        return cls(grid, steps, max(first, bisect_left(steps, earliest)))
+            steps, first = (
+                tuple(grid.nearest_step(grid.horizon * n / dates) for n in range(dates + 1)),
+                0,
+            )
+        earliest = first_exercise - 1e-9 * grid.horizon
+        return cls(grid, steps, max(first, bisect_left(steps, earliest, key=grid.time_at)))
 
     @property
     def dates(self) -> int:
@@ -42,7 +46,7 @@ class Schedule:
     @property
     def times(self) -> list[float]:
         """The time of each date."""
-        return [self.grid.horizon * (step / self.grid.steps) for step in self.steps]
+        return [*map(self.grid.time_at, self.steps)]
 
     @property
     def stride(self) -> int:
@@ -66,6 +70,6 @@ class Schedule:
 
     def waits(self) -> Tensor:
         """For each step but the last, the share of the time between its two dates that is left."""
-        steps = torch.tensor(self.steps)
-        latest = self.latest_dates(steps)[:-1]
-        return 1 - (torch.arange(self.grid.steps) - steps[latest]) / steps.diff()[latest]
+        times = self.grid.times()
+        dates, latest = self.on_dates(times), self.latest_dates(times)[:-1]
+        return 1 - (times[:-1] - dates[latest]) / dates.diff()[latest]

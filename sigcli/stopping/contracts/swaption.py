@@ -21,7 +21,7 @@ class Swaption(Instrument):
     """The right to enter what is left of a swap of a fixed rate for the floating one, on a notional
     of 100. One curve both sets the floating rate and discounts."""
 
-    trusted = thread_safe = nonnegative = memoryless = continuous = dates_only = True
+    trusted = thread_safe = nonnegative = memoryless = continuous = dates_only = uneven_steps = True
     level_name = "short rate"
 
     exercise_dates: Dates | None = None  # type: ignore[assignment]

@@ -35,7 +35,7 @@ UnitRange = Annotated[
 class Storage(Instrument):
     """A store, which buys and sells whole units at the price, today and on each date."""
 
-    trusted = thread_safe = memoryless = continuous = dates_only = True
+    trusted = thread_safe = memoryless = continuous = dates_only = uneven_steps = True
     state_name, level_name = "stock", "price"
 
     capacity: Units = 12
@@ -103,7 +103,7 @@ class Storage(Instrument):
 class TakeOrPay(Instrument):
     """On each date after today, buy whole units at the strike and sell them at the price."""
 
-    trusted = thread_safe = memoryless = continuous = dates_only = True
+    trusted = thread_safe = memoryless = continuous = dates_only = uneven_steps = True
     state_name, level_name = "total", "price"
 
     strike: Real = 100.0

@@ -72,7 +72,7 @@ def check_smooth(price: Price) -> None:
     scenario, setup = price.scenario, price.scenario.setup
     if not setup.payoff.is_american:
         return
-    move = 1.2 * setup.layout.deviation / math.sqrt(setup.grid.steps)
+    move = 1.2 * setup.layout.deviation * math.sqrt(setup.grid.time_at(1) / setup.grid.horizon)
     channels = setup.sampler.sample(Stream.PILOT, 2).channels
     batch = Batch(channels).scaled(
         channels.new_tensor([-move, move]).exp(), setup.model.underlyings

@@ -99,7 +99,7 @@ def _bump(price: Price, deviation: float) -> float:
     widest = 0.1 * deviation if schedule.is_even else min(0.25 * deviation, 0.15)
     # A mean or an extreme of the prices moves less than they do, so the value bends sooner.
     widest = widest if setup.layout.memoryless else widest / 2
-    return min(widest, 0.6 * deviation * math.sqrt(schedule.steps[1] / setup.grid.steps))
+    return min(widest, 0.6 * deviation * math.sqrt(schedule.times[1] / setup.grid.horizon))
 
 
 def clear_of_barriers(scenario: Scenario, bump: float) -> float:

@@ -32,9 +32,11 @@ class AssetMoves(nn.Module):
         self.register_buffer("correlation", torch.eye(assets))
         self.register_buffer("has_one_factor", torch.tensor(False))
 
-    def fit(self, changes: Tensor, noise: Tensor | None, dt: float) -> None:
-        """From (steps, assets, paths) changes, and any (steps, sources, paths) noise."""
-        moves = _centred(changes)
+    def fit(self, changes: Tensor, noise: Tensor | None, dt: Tensor) -> None:
+        """From (steps, assets, paths) changes, any (steps, sources, paths) noise, and the
+        (steps, 1, 1) lengths of the steps."""
+        drift = changes.mean((0, 2))[:, None] / dt.mean()
+        moves = _centred((changes - drift * dt) / dt.sqrt())
         samples, volatility = moves.shape[1], moves.std(1, keepdim=True)
         volatility = volatility.clamp(min=1e-3 * volatility.max().item() + 1e-12)
         if noise is None:
@@ -54,12 +56,12 @@ class AssetMoves(nn.Module):
             self.has_one_factor.copy_((missed < NEGLIGIBLE) & is_regular)
             loadings = simple if self.has_one_factor else loadings
         loadings = nn.functional.normalize(loadings + 1e-12)
-        drift = changes.mean((0, 2))[:, None]
         if noise is not None:
             # What the noise explains of the mean move is chance.
-            drift = drift - volatility * loadings.to(drift) @ noise.mean((0, 2))[:, None]
-        self.drift.copy_(drift / dt)
-        self.volatility.copy_(volatility / dt**0.5)
+            chance = (noise * dt.sqrt()).mean((0, 2))[:, None] / dt.mean()
+            drift = drift - volatility * loadings.to(drift) @ chance
+        self.drift.copy_(drift)
+        self.volatility.copy_(volatility)
         self.loadings.copy_(loadings)
         self.correlation.copy_(loadings @ loadings.T)
 

@@ -32,7 +32,8 @@ class Step(NamedTuple):
     """(rows, assets, paths) when the step starts."""
     left: Tensor
     """(rows, 1, 1): the time to the horizon."""
-    dt: float
+    dt: Tensor
+    """(rows, 1, 1): the length of the step."""
     shocks: Tensor | None
     """(rows, assets, paths), if the martingale is wanted."""
     barriers: list[Barrier]
@@ -77,14 +78,14 @@ class View(nn.Module, ABC):
         """(rows, 1, paths): what the option's value grows in proportion to, or 1."""
         return torch.ones_like(values[:, :1])
 
-    def fit(self, starts: Tensor, ends: Tensor, noise: Tensor | None, dt: float) -> None:
+    def fit(self, starts: Tensor, ends: Tensor, noise: Tensor | None, dt: Tensor) -> None:
         """From the (steps, assets, paths) values at the two ends of each step."""
         self.moves.fit(self.coordinates(ends) - self.coordinates(starts), noise, dt)
         level, variance = self._level_and_variance(ends[-1:])
         self.origin.copy_(level.median())
-        self.deviation.copy_((variance.median() * dt * len(ends)).sqrt() + 1e-12)
+        self.deviation.copy_((variance.median() * dt.sum()).sqrt() + 1e-12)
 
-    def _gains(self, moves: Tensor, volatility: Tensor, dt: float) -> Tensor:
+    def _gains(self, moves: Tensor, volatility: Tensor, dt: Tensor) -> Tensor:
         """The centred change of each value, for each unit of it if `logarithmic`."""
         if self.logarithmic and self.gaussian:
             return (moves - dt / 2 * volatility.square()).expm1_()
@@ -168,7 +169,7 @@ class Ranking(View):
             return Summary(features, [], [])
 
         shocks = step.shocks.gather(1, order)
-        moves = shocks * sigma * math.sqrt(dt)
+        moves = shocks * sigma * dt.sqrt()
         gains = self._gains(moves * self.sign, sigma, dt)
         gains = gains * behind.exp() if self.grows else gains
         terms = [gains[:, :1], gains[:, 1:] * chance / (0.5 + chance.sum(1, keepdim=True))]
@@ -192,7 +193,7 @@ class Ranking(View):
         for ratio, counts in step.barriers:
             distance = self.sign * ratio.log() if self.logarithmic else top * (ratio - 1)
             means = behind + self.moves.drift.take(order) * dt - distance
-            shifts = (means / (sigma * math.sqrt(dt))).nan_to_num_(-FAR).clamp_(-FAR, FAR)
+            shifts = (means / (sigma * dt.sqrt())).nan_to_num_(-FAR).clamp_(-FAR, FAR)
             terms += [counts * term for term in _crossings(shifts, shocks, normals, unexplained)]
         return Summary(features, terms, normals)
 
@@ -250,7 +251,7 @@ class Basket(View):
         ]
         if step.shocks is None:
             return Summary(features, [], [])
-        gains = self._gains(step.shocks * (volatility * math.sqrt(step.dt)), volatility, step.dt)
+        gains = self._gains(step.shocks * (volatility * step.dt.sqrt()), volatility, step.dt)
         changes = [_dot(slope, step.shocks) for slope in slopes]
         terms = [_dot(amounts, gains), *changes]
         if not self.gaussian:
@@ -259,7 +260,7 @@ class Basket(View):
         terms += [change * normal - mean for change, mean in zip(changes, covaried, strict=True)]
         terms += [risk * normal, risk * (normal.square() - 1)]
         for ratio, counts in step.barriers:
-            deviation = risk * math.sqrt(step.dt)
+            deviation = risk * step.dt.sqrt()
             ahead = _dot(self.weights, step.values) * (1 - ratio) + _dot(amounts, growth) * step.dt
             shift = (ahead / deviation).nan_to_num_(-FAR).clamp_(-FAR, FAR)
             # Prices are convex in their shocks, which moves the normal at which the sum crosses.

@@ -302,7 +302,7 @@ def _clock(setup: StoppingSetup) -> Tensor:
     """(steps, features) of the time, of about unit size. A value moves with the root of the time to
     its next kink. They do not depend on the grid, so that a network suits other grids too."""
     grid = setup.fine_grid
-    elapsed = torch.arange(grid.steps) / grid.steps
+    elapsed = grid.times()[:-1] / grid.horizon
     left, to_date = 1 - elapsed, setup.payoff.schedule(grid).waits()
     columns = [
         3.5 * (left - 0.5),
@@ -317,15 +317,15 @@ def _clock(setup: StoppingSetup) -> Tensor:
         columns.append(2 * (-torch.arange(1, grid.steps + 1) % substeps / substeps).sqrt())
     if times := setup.model.event_times(grid.horizon):
         # What early exercise is worth changes at once with each cash dividend.
-        ends = torch.tensor([*times, grid.horizon]) / grid.horizon
-        passed = torch.bucketize(elapsed - 0.01 / grid.steps, ends)
+        ends = elapsed.new_tensor([*times, grid.horizon]) / grid.horizon
+        passed = torch.bucketize(elapsed - 1e-9, ends)
         to_event = (ends[passed] - elapsed).clamp(min=0) / ends.diff(prepend=0 * ends[:1]).max()
         columns += [
             3 * (passed / len(times) - 0.5),
             2.0 * (passed == len(times)) - 1,
             _root(to_event),
         ]
-    return torch.stack(columns, dim=1)
+    return torch.stack(columns, dim=1).float()
 
 
 def _root(share: Tensor) -> Tensor:

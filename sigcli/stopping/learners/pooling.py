@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
+from sigcli.core.grid import per_step
 from sigcli.core.noise import Stream
 from sigcli.core.source import Source
 from sigcli.models.base import TradedModel
@@ -113,9 +114,8 @@ class PooledEncoder(Encoder):
     def fit(self, sampler: Sampler, batch: Batch) -> None:
         super().fit(sampler, batch)
         starts, ends = self._starts(batch.channels, self.setup.model), batch.channels[1:]
-        self.view.fit(
-            starts, ends[:, : self._assets], self._sources(batch), self.setup.fine_grid.dt
-        )
+        lengths = self.setup.fine_grid.lengths(starts)
+        self.view.fit(starts, ends[:, : self._assets], self._sources(batch), lengths)
 
     def inherit(self, other: Self) -> None:
         super().inherit(other)
@@ -157,7 +157,8 @@ class PooledEncoder(Encoder):
         """The features, the terms and the normals."""
         setup, grid, every = self.setup, self.setup.fine_grid, self.features.every
         values, hedged = self._starts(channels, model)[::every], self.martingale != "none"
-        left = (grid.times(channels)[1:].flip(0))[::every, None, None]
+        left = per_step(grid.horizon - grid.times()[:-1:every], values)
+        lengths = grid.lengths(values)[::every]
         jumps = []
         for jump in self._jumps if hedged else ():
             price = setup.payoff.price(values)[:, None]
@@ -168,7 +169,7 @@ class PooledEncoder(Encoder):
             shocks = torch.zeros_like(values[rows]) if hedged and noise is None else None
             shocks = shocks if noise is None else self.view.moves.shocks(noise[rows])
             barriers = [Barrier(ratios[rows], counts[rows, None]) for ratios, counts in jumps]
-            seen = self.view(Step(values[rows], left[rows], grid.dt, shocks, barriers))
+            seen = self.view(Step(values[rows], left[rows], lengths[rows], shocks, barriers))
             found.append([torch.cat([values[rows, :0], *part], dim=1) for part in seen])
         return [torch.cat(chunks) for chunks in zip(*found, strict=True)]
 
