@@ -197,7 +197,9 @@ class Job(Settings):
         return grid
 
     def on(self, grid: Grid) -> "Job":
-        return self.model_copy(update={"steps": grid.steps, "step_times": grid.ends})
+        """With this grid's keys. Times that were stated stay as they were."""
+        times = self.step_times or grid.ends
+        return self.model_copy(update={"steps": grid.steps, "step_times": times})
 
     def steps_for(self, least: int, multiple: int = 1) -> int:
         """The user's steps, or the file's, or enough for both the model and the solver.
