@@ -7,7 +7,7 @@ from typing import Any
 Z_95 = 1.96
 
 Table = dict[str, list[Any]]
-"""Columns of numbers or texts, by name. `x_stderr` is the error of `x`, and None is an empty cell."""
+"""Columns of numbers or text. `x_stderr` is the error of `x`, and None is an empty cell."""
 
 
 @dataclass(frozen=True)

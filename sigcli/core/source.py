@@ -22,7 +22,7 @@ class Source(Component):
         False,
         *("simulate", "prices", "state", "check", "extra_innovations", "tempered_innovations"),
         *("price_shock", "path_discounts", "bond_prices", "hedging_gains", "log_prices"),
-        *("after_dividends", "ex_dividend"),
+        *("after_dividends", "ex_dividend", "extra_normals"),
     )
     """Whether its methods take a grid whose steps differ, and so never read `grid.dt`."""
     path_discounts: ClassVar[Any] = None

@@ -80,6 +80,15 @@ class Model(Source):
     gaussian_law: ClassVar[Callable[..., GaussianLaw | None] | None] = trait(None, "simulate")
     """An optional method of `(grid)`: the law of the underlying channels in float64, if they are
     independent and Gaussian."""
+    tempered_innovations: ClassVar[Any] = trait(None, "simulate", "extra_innovations")
+    """An optional method in place of `extra_innovations`, for noise with a heavy tail. Its terms
+    grow no faster than the innovations, since a square would overshoot any value there."""
+    extra_normals: ClassVar[Any] = trait(None, "simulate")
+    """An optional method of `(batch, grid)`: a list of (steps, paths) standard normals that rise
+    with the shocks that are not normal. Given the past, they and the batch's `normals` are all
+    independent. A network's martingale can then bend in any direction of the noise."""
+    continuous: ClassVar[bool] = trait(False, "simulate")
+    """Whether its paths never jump, so that none goes far beyond those of a large sample."""
 
     @abstractmethod
     def simulate(self, noise: Noise, grid: Grid) -> Batch:
@@ -88,11 +97,6 @@ class Model(Source):
     def extra_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
         """More functions of each step's noise with conditional mean zero, each (steps, paths)."""
         return []
-
-    def tempered_innovations(self, batch: Batch, grid: Grid) -> list[Tensor]:
-        """Those that a control's bound takes. Where the noise has a heavy tail, they should grow no
-        faster than the innovations, since a square would overshoot any value there."""
-        return self.extra_innovations(batch, grid)
 
     def least_steps(self, horizon: float) -> int:
         """The coarsest grid that is accurate enough to be the default."""

@@ -43,7 +43,7 @@ class GBM(TradedModel):
 
     trusted = thread_safe = sufficient_state = uneven_steps = True
     proportional = risk_neutral = assets_apart = follows_market = lognormal = True
-    weak_order = None
+    continuous, weak_order = True, None
 
     spot: Spots = 100.0  # type: ignore[assignment]
     """Today's price, or a list with each asset's."""

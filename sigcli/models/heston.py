@@ -41,7 +41,7 @@ class Heston(TradedModel):
     """
 
     trusted = thread_safe = sufficient_state = uneven_steps = True
-    proportional = risk_neutral = follows_market = True
+    proportional = risk_neutral = follows_market = continuous = True
     weak_order = (0.6, 1.5)
 
     v0: Variance = 0.04
@@ -90,7 +90,7 @@ class Heston(TradedModel):
         orthogonal = realised.sqrt().mul_(normals[:, 0])
         prices = self.prices(self._excess_returns(shocks, orthogonal, realised), grid)
         variance = expected.div_(per_step(_step_integrals(self, grid).lengths, expected))
-        return Batch(stack(prices, variance), stack(shocks, orthogonal), normals)
+        return Batch(stack(prices, variance), stack(shocks, orthogonal), normals, draws[0][:, None])
 
     def price_shock(self, batch: Batch, grid: Grid) -> tuple[Tensor, Tensor | float]:
         assert batch.normals is not None
@@ -129,6 +129,17 @@ class Heston(TradedModel):
                 faded * orthogonal,
             ]
         return [*terms, faded * realised * (normal.square() - 1)]
+
+    def extra_normals(self, batch: Batch, grid: Grid) -> list[Tensor]:
+        """The step's variance, through its inverse Gaussian distribution function."""
+        assert batch.innovations is not None
+        assert batch.draws is not None
+        size, expected = batch.draws[:, 0].abs(), self._expected(batch, grid)[:-1]
+        root = torch.where(batch.innovations[:, 0] > 0, size, -size).mul_(0.5**0.5)
+        ratio = expected * per_step(2 / (self._feedbacks(grid) ** 2 + 1e-30), expected)
+        skew = torch.special.erfcx(ratio.addcmul_(root, root).sqrt_()) * (-root * root).exp_()
+        edge = 1 - torch.finfo(root.dtype).eps
+        return [skew.add_(root.erf_()).clamp_(-edge, edge).erfinv_().mul_(2**0.5)]
 
     def transforms(self, horizons: NDArray[Any], level: int) -> list[Transform]:
         from sigcli.models.riccati import heston_variance, rough_variances

@@ -28,7 +28,7 @@ class MeanReverting(TradedModel):
     """
 
     trusted = thread_safe = sufficient_state = uneven_steps = True
-    restartable = follows_market = True
+    restartable = follows_market = continuous = True
     weak_order = None
 
     dividend: RateCurve = 0.0

@@ -39,7 +39,7 @@ class RoughBergomi(TradedModel):
     """
 
     trusted = thread_safe = sufficient_state = uneven_steps = True
-    proportional = risk_neutral = follows_market = True
+    proportional = risk_neutral = follows_market = continuous = True
     variance_curve = "forward_variance"
 
     forward_variance: VarianceCurve = 0.04

@@ -8,9 +8,8 @@ from functools import cached_property
 
 import pandas as pd
 
-from sigcli.runs.tables import defused
-
 from sigcli.report.latex import latex
+from sigcli.runs.tables import defused
 
 LINE_WIDTH = 100
 ROWS_ON_A_PAGE = 45

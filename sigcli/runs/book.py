@@ -118,7 +118,9 @@ class Book(Study):
         for number, result in self._shared(price, needs):
             results[number], done = result, done + len(chains[number].positions)
             progress("pricing", done / rows)
-        if failed := [f"{chains[n].rows}: {r.error}" for n, r in sorted(results.items()) if r.error]:
+        if failed := [
+            f"{chains[n].rows}: {r.error}" for n, r in sorted(results.items()) if r.error
+        ]:
             raise NumericalError(f"{'; '.join(failed)}; the other rows are kept in chains/")
         lines = [
             Line(position, f"chains/{number}", results[number], chain.strikes)

@@ -13,6 +13,7 @@ from sigcli.runs.fitted import FittedRule, fingerprint_of, load
 from sigcli.runs.plan import PlannedJob
 from sigcli.runs.results import Result
 from sigcli.runs.runner import settle, solve
+from sigcli.runs.starts import start_of
 from sigcli.solving.job import Job
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ def settled(
         job, setup = settle(rule.adapt(job) if rule else job)
         if rule:
             rule.check_serves(job, setup)
+        elif job.start:
+            start_of(job)
     return replace(planned, config=config_of(job), data=fingerprint_of(job))
 
 

@@ -20,11 +20,12 @@ from sigcli.runs.config import config_of
 from sigcli.runs.fitted import FittedRule, seen_by
 from sigcli.runs.provenance import provenance
 from sigcli.runs.results import Result
+from sigcli.runs.starts import start_of
 from sigcli.runs.tensors import save_figures
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.features import Signature
 from sigcli.solving.job import Job
-from sigcli.solving.rule import References
+from sigcli.solving.rule import References, Rule
 from sigcli.solving.scoring import Evaluation
 from sigcli.solving.setup import Setup
 from sigcli.solving.training_range import TrainingRange
@@ -64,10 +65,10 @@ def solve(
     with job.hardware.activate():
         job, setup = settle(rule.adapt(job) if rule else job)
         curve: LearningCurve = []
-        scored_only = rule is not None
+        scored_only, started = rule is not None, {}
         if rule is None:
             scored = job.solver.new_rule(setup)
-            curve = job.solver.fit_rule(scored, progress)
+            curve, started = _fit(job, scored, progress)
             scored.module.eval()
             job = _as_run(job, setup := scored.setup)
             rule = FittedRule(job, scored, seen_by(job), TrainingRange.of(scored.training_sampler))
@@ -89,7 +90,7 @@ def solve(
         on_reuse = _other_rate(rule, job) + _strangeness(rule, setup) if scored_only else []
         result = Result(
             status="ok",
-            problem=_statement(job, scored.setup, rule),
+            problem=_statement(job, scored.setup, rule) | started,
             estimates=found.estimates,
             quantities={name: found.quantities[name] for name in found.estimates},
             interval=found.interval,
@@ -113,6 +114,21 @@ def solve(
         rule.save(folder)
         result.save(folder)
     return replace(result, folder=folder), rule
+
+
+def _fit(
+    job: Job, rule: Rule[Any, Any], progress: Progress
+) -> tuple[LearningCurve, dict[str, str]]:
+    """With a line on what became of any `start`."""
+    if job.start is None:
+        return job.solver.fit_rule(rule, progress), {}
+    folder, start = start_of(job)
+    stored = start.rule.setup
+    moved = start.rule.under(replace(stored, hardware=job.hardware))
+    if (curve := job.solver.adapt_rule(rule, moved, progress)) is not None:
+        return curve, {"start": f"adapted from {folder}"}
+    unused = f"fitted anew, since only a network with the same features can start from {folder}"
+    return job.solver.fit_rule(rule, progress), {"start": unused}
 
 
 def _references(job: Job, setup: Setup[Any]) -> References:

@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sigcli.core.errors import InputError
+from sigcli.data.dataset import DataSet
+from sigcli.runs.config import config_of
+from sigcli.runs.fitted import FittedRule, load
 from sigcli.runs.plan import flattened
 from sigcli.runs.results import Result
 from sigcli.runs.tensors import RULE_FILE
+from sigcli.solving.job import Job
 
 Name = TypeVar("Name")
 Config = dict[str, Any]
@@ -18,6 +22,18 @@ OTHER_KIND = 100.0
 """Another class is further away than any other number."""
 
 
+def start_of(job: Job) -> tuple[Path, FittedRule]:
+    assert job.start is not None
+    folder = nearest(problem_of(config_of(job)), stored_jobs(job.start))
+    rule = load(folder)
+    if rule.seen and isinstance(job.model, DataSet):
+        raise InputError(
+            f"start={folder}: was fitted on recorded paths, which may be among this job's test "
+            "paths; leave start out"
+        )
+    return folder, rule
+
+
 def stored_jobs(folder: Path) -> dict[Path, Config]:
     """The finished jobs of a run, a sweep or a book, with their configs."""
     own = folder / RULE_FILE
@@ -25,7 +41,9 @@ def stored_jobs(folder: Path) -> dict[Path, Config]:
     results = (Result.load(file.parent) for file in files)
     found = {r.folder: problem_of(r.config) for r in results if r.status == "ok" and r.folder}
     if not found:
-        raise InputError(f"start={folder}: holds no finished job; name the folder of an earlier run")
+        raise InputError(
+            f"start={folder}: holds no finished job; name the folder of an earlier run"
+        )
     return found
 
 

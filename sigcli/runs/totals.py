@@ -29,7 +29,10 @@ class Line:
         if len(self.strikes) > 1:
             place = self.strikes.index(self.position.strike or 0)
             return {name: column[place] for name, column in result.tables["chain"].items()}
-        figures: dict[str, Any] = {"notes": " | ".join(result.notes), **(result.interval or {})}
+        figures: dict[str, Any] = {
+            "notes": " | ".join(result.notes) or None,
+            **(result.interval or {}),
+        }
         for name, estimate in result.estimates.items():
             figures |= {name: estimate.value, f"{name}_stderr": estimate.stderr}
         return figures
@@ -46,7 +49,7 @@ def book_findings(lines: list[Line], statement: dict[str, str], notes: list[str]
             estimates[name], quantities[name] = _total(held, name, name), Quantity(name)
         elif len(lacking) < len(held):
             notes = [*notes, f"there is no total {name}, since it is missing in {_rows(lacking)}"]
-    if noted := [line for line in lines if line.figures["notes"]]:
+    if noted := [line for line in lines if line.figures.get("notes")]:
         notes = [*notes, f"book.csv has notes on {_rows(noted)}"]
     ends = ("low", "high"), ("high", "low")
     interval = {end: _total(held, end, other).value for end, other in ends}

@@ -80,6 +80,10 @@ class Solver(Settings):
     def fit_rule(self, rule: Any, progress: Progress) -> LearningCurve:
         """Fit `rule` in place, on the training and validation paths of its setup."""
 
+    def adapt_rule(self, rule: Any, start: Any, progress: Progress) -> LearningCurve | None:
+        """`fit_rule`, with less work, from the rule of a nearby job. None if that is of no use."""
+        return None
+
     def describe(self, setup: Setup[Any]) -> str:
         """The method, in a few words."""
         return self.label()

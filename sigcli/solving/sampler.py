@@ -104,8 +104,8 @@ class PathStore:
     def kept(self, key: Hashable, simulate: Callable[[], Batch]) -> Batch:
         if (batch := self._batches.get(key)) is None:
             batch = simulate()
-            parts = batch.channels, batch.innovations, batch.normals
-            if (size := sum(part.nbytes for part in parts if part is not None)) <= self._room:
+            size = sum(part.nbytes for part in batch.parts if part is not None)
+            if size <= self._room:
                 self._room, self._batches[key] = self._room - size, batch
         return batch
 
@@ -137,6 +137,8 @@ class Sampler:
     unit_spread: float = 0.0
     """For training: each path is in its own unit of money, whose logarithm is up to so far from 0.
     It needs a `proportional` model."""
+    unit_focus: tuple[float, float] = (0.0, 1.0)
+    """The logarithm around which those units are densest, and how far from it they stay so."""
 
     def check_memory(self, cause: str) -> None:
         steps = self.grid.steps
@@ -155,7 +157,8 @@ class Sampler:
         device, steps = self.hardware.device, self.grid.steps
         budget, block = self.hardware.budget_bytes(), BLOCK_PATHS[device]
         simulated = int(min(SIMULATED[device] / steps, budget / 4 / self._simulation_bytes))
-        simulated = max(simulated // block, 1) * block
+        # Those who share stored paths may ask for other ranges, but meet on whole blocks.
+        simulated = block if self.store.keeps_scored_paths else max(simulated // block, 1) * block
         numbers = steps * max(footprint, 1)
         cached = max(WORKED_ON[device] / numbers, LEAST_WORKED_ON)
         worked_on = max(int(min(cached, budget / 64 / numbers)), 1)
@@ -260,8 +263,7 @@ class Sampler:
             batch = batch.scaled(starts, model.underlyings)
             model.after_dividends(batch.channels[:, : model.underlyings], self.grid)
             if self.unit_spread:
-                units = torch.exp(self.unit_spread * (2 * noise.uniform(1) - 1))
-                return batch.scaled(units, model.underlyings)
+                return batch.scaled(self._units(noise.uniform(1)), model.underlyings)
             return batch
         drawn: dict[Any, Tensor] = {}
         shares = (NoiseShare(noise, part, STARTS, drawn) for part in range(STARTS))
@@ -269,6 +271,11 @@ class Sampler:
         return Batch.interleaved(
             [m.simulate(n, self.grid) for m, n in zip(models, shares, strict=True)]
         )
+
+    def _units(self, uniforms: Tensor) -> Tensor:
+        centre, width = self.unit_focus
+        low, high = (math.asinh((side * self.unit_spread - centre) / width) for side in (-1, 1))
+        return torch.exp(centre + width * torch.sinh(low + (high - low) * uniforms))
 
     @property
     def _simulation_bytes(self) -> int:

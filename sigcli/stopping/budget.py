@@ -6,7 +6,7 @@ are drawn.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sigcli.core.errors import InputError
@@ -36,6 +36,13 @@ FINEST = 3e-5
 """No default job narrows its interval further than this."""
 SAMPLING_SHARE = 0.12
 """Test paths are enough once their error adds this share to the rest of the interval."""
+START_SHARE = 1 / 4
+"""Of a new fit's effort, for one that has a start."""
+NEAR_ENOUGH = 1.5
+"""Times the gap that the start has on its own problem."""
+TEST_WORK = 4
+"""Times the default test paths: they then take about as much work as a default fit."""
+JUDGED_STRIKES = 5
 FIRST_TEST = 2048
 MOST_TEST = 32
 """Times the default."""
@@ -56,13 +63,43 @@ class Attempt:
     """How many times too wide its interval is, at the worst strike."""
     is_gap: bool
     """Whether that is more for the gap than for the grid."""
+    gap: float
 
 
 def fit_within_budget(chain: Chain, plan: Planner, progress: Progress) -> Attempt:
-    """Each further attempt changes one thing in the last one that helped. The best is kept."""
     stated = chain.setup.job
     assert stated is not None
-    best = latest = _attempt(stated, first_effort(chain.setup), chain, None, progress)
+    first = _attempt(stated, first_effort(chain.setup), chain, None, progress)
+    return _improved(stated, first, plan, progress)
+
+
+def adapt_within_budget(
+    chain: Chain, start: Chain, plan: Planner, progress: Progress
+) -> Attempt | None:
+    """With the start's kind of network, unless the job names its own. None if it cannot serve."""
+    stated, network = chain.setup.job, start.setup.approximator
+    assert stated is not None
+    if not isinstance(network, Network):
+        return None
+    network = network.model_copy(update={"updates": None})
+    job = stated.model_copy(update={"approximator": stated.approximator or network})
+    effort = START_SHARE * first_effort(replace(chain.setup, approximator=network))
+    chain = chain.anew(plan(job, effort))
+    if not chain.valuers[0].can_start_from(start.valuers[0]):
+        return None
+    first = _attempt(job, effort, chain, start, progress)
+    if chain.hedged and not (stated.accuracy or stated.target_gap):
+        # Without a target, a start that is not near must not leave a wider gap than a new fit.
+        own = start.scenarios(start.setup)
+        usual = max(_gap(scenario, progress) for scenario in _some(own))
+        if first.gap > NEAR_ENOUGH * max(usual, FINEST):
+            first = _attempt(job, 1, chain.anew(plan(job, 1)), chain, progress)
+    return _improved(stated, first, plan, progress)
+
+
+def _improved(stated: Job, best: Attempt, plan: Planner, progress: Progress) -> Attempt:
+    """Each further attempt changes one thing in the last one that helped. The best is kept."""
+    latest, chain = best, best.chain
     first_steps, exhausted = chain.setup.fine_grid.steps, set[str]()
     work = (MOST_WORK if stated.accuracy or stated.target_gap else DEFAULT_WORK) - best.effort
     while best.excess > 1:
@@ -98,23 +135,21 @@ def fit_within_budget(chain: Chain, plan: Planner, progress: Progress) -> Attemp
     return best
 
 
-def priced_within_budget(pricers: list[Pricer], progress: Progress) -> list[Price]:
-    """All on the same test paths."""
-    setup = pricers[0].scenario.setup
+def priced_within_budget(pricer: Pricer, progress: Progress) -> Price:
+    setup = pricer.scenario.setup
     is_open = setup.job is not None and setup.job.paths.test is None
-    is_open = is_open and pricers[0].scenario.valuer.hedged
+    is_open = is_open and pricer.scenario.valuer.hedged
     usual = setup.paths.count(Stream.TEST)
     most = min(usual * MOST_TEST if setup.accuracy else usual, setup.paths.max_test)
     first = FIRST_TEST if setup.accuracy else max(FIRST_TEST, usual // 4096 * 1024)
     paths, wanted = 0, min(first, most) if is_open else usual
     while paths < wanted:
-        prices = [pricer.price(paths := wanted, progress) for pricer in pricers]
-        wanted = paths_for_tolerance(setup, paths, max(price.error for price in prices))
+        price = pricer.price(paths := wanted, progress)
+        wanted = paths_for_tolerance(setup, paths, price.error)
         if is_open:
             # A small sample says little of its own error, so it grows at most eightfold.
-            enough = (_enough_paths(price, min(most, 8 * paths)) for price in prices)
-            wanted = max(wanted, *enough)
-    return prices
+            wanted = max(wanted, _enough_paths(price, min(most, 8 * paths)))
+    return price
 
 
 def _enough_paths(price: Price, most: int) -> int:
@@ -133,15 +168,32 @@ def _attempt(
     job: Job, effort: float, chain: Chain, start: Chain | None, progress: Progress
 ) -> Attempt:
     curve = chain.fit(progress, start)
-    scenarios = chain.scenarios(chain.setup) if chain.hedged else []
+    scenarios = _some(chain.scenarios(chain.setup)) if chain.hedged else []
     found = [_excess(scenario, effort, progress) for scenario in scenarios]
-    return Attempt(job, effort, chain, curve, *max(found, default=(0.0, True)))
+    excess, is_gap, _ = max(found, default=(0.0, True, 0.0))
+    gap = max((gap for *_, gap in found), default=0.0)
+    return Attempt(job, effort, chain, curve, excess, is_gap, gap)
 
 
-def _excess(scenario: Scenario, effort: float, progress: Progress) -> tuple[float, bool]:
-    setup = scenario.setup
-    paths, usual = (setup.paths.count(stream) for stream in (Stream.VALIDATION, Stream.TEST))
-    price = Pricer(scenario, Stream.VALIDATION, in_the_limit=False).price(paths, progress)
+def _some(scenarios: list[Scenario]) -> list[Scenario]:
+    """Neighbouring strikes of one fit fare alike."""
+    is_shared = scenarios[0].valuer is scenarios[-1].valuer
+    return scenarios[:: math.ceil(len(scenarios) / JUDGED_STRIKES)] if is_shared else scenarios
+
+
+def _gap(scenario: Scenario, progress: Progress) -> float:
+    return _validated(scenario, progress).parts[0]
+
+
+def _validated(scenario: Scenario, progress: Progress) -> Price:
+    paths = scenario.setup.paths.count(Stream.VALIDATION)
+    return Pricer(scenario, Stream.VALIDATION, in_the_limit=False).price(paths, progress)
+
+
+def _excess(scenario: Scenario, effort: float, progress: Progress) -> tuple[float, bool, float]:
+    """The figures of an `Attempt`, for one strike."""
+    setup, price = scenario.setup, _validated(scenario, progress)
+    paths, usual = price.paths, max(effort, first_effort(setup)) * setup.paths.count(Stream.TEST)
     of_gap = price.parts[0] / (setup.accuracy or USABLE_GAP)
     if setup.target_gap:
         noise = 2 * price.estimates["gap"].stderr / price.scale
@@ -150,16 +202,15 @@ def _excess(scenario: Scenario, effort: float, progress: Progress) -> tuple[floa
     if of_gap < 1 and orders(setup):
         pricer = Pricer(scenario, Stream.VALIDATION)
         price = pricer.price(paths, progress)
-        if setup.accuracy:
+        if setup.accuracy and price.width(TEST_WORK * usual) > AIM * setup.accuracy:
             # On fewer paths, the change between the two grids would be lost in their noise.
-            enough = min(paths * (price.parts[2] / setup.accuracy) ** 2, effort * usual)
+            enough = min(paths * (price.parts[2] / setup.accuracy) ** 2, usual)
             price = pricer.price(max(1024 * round(enough / 1024), paths), progress)
     gap, grid, _ = price.parts
-    # The test paths may take as much more work as the fit has.
-    of_width = (
-        price.width(effort * usual) / AIM / setup.accuracy if setup.accuracy else grid / USABLE_GRID
-    )
-    return max(of_gap, of_width), of_gap > of_width or 2 * gap > grid
+    of_width = grid / USABLE_GRID
+    if setup.accuracy:
+        of_width = price.width(TEST_WORK * usual) / AIM / setup.accuracy
+    return max(of_gap, of_width), of_gap > of_width or 2 * gap > grid, gap
 
 
 def _changes(stated: Job, best: Attempt) -> dict[str, tuple[Job, float | None]]:

@@ -66,9 +66,12 @@ class Chain(nn.Module):
         ]
 
     def fit(self, progress: Progress, start: "Chain | None" = None) -> LearningCurve:
-        """Gives the curve of the middle fit. `start` is the same chain with other sizes."""
+        """Gives the curve of the middle fit. `start` is a like chain, of any number of fits."""
         valuers, curves = self.valuers, []
-        starts = start.valuers if start else [None, *valuers[:-1]]
+        starts: list[Valuer | None] = [None, *valuers[:-1]]
+        if start:
+            own = start.valuers
+            starts = [own[n * len(own) // len(valuers)] for n in range(len(valuers))]
         for valuer, earlier in zip(valuers, starts, strict=True):
             curves.append(valuer.fit(progress, earlier))
             _validate(valuer.eval())

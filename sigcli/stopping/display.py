@@ -21,7 +21,7 @@ QUANTITIES = {
 
 
 def chain_figure(table: Table) -> list[Panel]:
-    columns = {name: np.array(column, float) for name, column in table.items()}
+    columns = {name: np.array(column, float) for name, column in table.items() if name != "notes"}
     strikes, name = columns["strike"], "strike 𝐾"
     looks = {"lower": "marked line", "upper": "pale line", "european": "dotted line"}
     prices = [

@@ -13,16 +13,21 @@ from sigcli.core.errors import InputError
 from sigcli.core.noise import Stream
 from sigcli.solving.approximators.base import Basis, Network
 from sigcli.solving.approximators.linear import Linear
+from sigcli.stopping.contracts.instrument import Instrument
 from sigcli.stopping.grids import second_setup
 from sigcli.stopping.layout import Layout, StoppingSetup
 from sigcli.stopping.learners.encoder import Martingale
-from sigcli.stopping.learners.network import ADAPTING_SHARE, COARSE_SHARE, batch_paths, first_setup
+from sigcli.stopping.learners.network import (
+    ADAPTING_SHARE,
+    COARSE_SHARE,
+    UPDATES,
+    batch_paths,
+    first_setup,
+)
 from sigcli.stopping.learners.regression import RegressionValuer
 from sigcli.stopping.learners.valuer import Valuer
 from sigcli.stopping.recursion import ISSUER
 
-UPDATES = 1200
-"""For a value of two variables, with a full martingale."""
 NOISY_UPDATES = 2
 """Times as many without one, since the targets are then noisy."""
 NETWORK_WORK, REGRESSION_WORK = 40e6, 7e6
@@ -52,10 +57,12 @@ def sized(setup: StoppingSetup, martingale: Martingale, effort: float) -> Stoppi
 
 
 def first_effort(setup: StoppingSetup) -> float:
-    """A job with an `accuracy` starts small. A network learns little from fewer updates."""
-    if not setup.accuracy:
+    """A job with an `accuracy` starts small, unless one fit has many strikes to serve. A network
+    learns little from fewer updates."""
+    if not setup.accuracy or not setup.job:
         return 1.0
-    return 1 / 4 if isinstance(setup.approximator, Network) else 1 / 12
+    strikes = max(len(setup.job.payoff_as(Instrument).strikes), 1)
+    return min(strikes / (4 if isinstance(setup.approximator, Network) else 12), 1)
 
 
 def variables(valuer: Valuer) -> int:

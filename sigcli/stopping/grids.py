@@ -11,6 +11,7 @@ from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid, fewest_steps
 from sigcli.core.source import Source
 from sigcli.models.base import Model
+from sigcli.solving.approximators.base import Network
 from sigcli.solving.job import MAX_DEFAULT_STEPS, Job
 from sigcli.solving.payoff import event_times
 from sigcli.stopping.layout import StoppingSetup
@@ -18,6 +19,8 @@ from sigcli.stopping.layout import StoppingSetup
 AMERICAN_STEPS = 100
 """These dates stand in for exercise at any time, and more beyond two years."""
 MOST_AMERICAN_STEPS = 400
+LEAST_STEPS = 24
+"""On fewer, the errors of a grid are far from their order in the limit."""
 SMOOTH_ORDERS = (0.8, 1.2)
 """What dates cost an American falls with the first power of the step."""
 ROUGH_ORDERS = (0.45, 1.2)
@@ -87,7 +90,11 @@ def second_setup(setup: StoppingSetup, *others: Source) -> StoppingSetup | None:
     cheaper, and shows more of the error."""
     if not orders(setup):
         return None
-    return coarser(setup, setup.fine_grid.steps // 2, *others) or finer(setup)
+    steps = setup.fine_grid.steps
+    # Extrapolating multiplies a network's sampling error, and the less so from further away.
+    is_noisy = isinstance(setup.approximator, Network) and not setup.payoff.watches_steps
+    fewer = min(max(steps // 4, LEAST_STEPS), steps // 2) if is_noisy else steps // 2
+    return coarser(setup, fewer, *others) or finer(setup)
 
 
 def finer(setup: StoppingSetup) -> StoppingSetup:

@@ -44,6 +44,8 @@ class ViewLayout:
 class Layout:
     deviation: float = 0.0
     """Of the final log-price, if the model has prices."""
+    reach: float = 1.0
+    """The largest move of a price among some paths, as a share of the spot, if none can jump."""
     positive: bool = False
     """Whether prices are never negative."""
     start_spread: float = 0.0
@@ -64,6 +66,8 @@ class Layout:
     """Up to this number of normals, their products are among the terms."""
     jump_terms: bool = True
     """Whether the contract's `jumps` are among them."""
+    tempered: bool = True
+    """Whether a network takes the model's `tempered_innovations` and `extra_normals`."""
     noise_knots: int = 7
     """Those of a regression's hinges, where a step has one normal."""
     state_rank: int | None = 24

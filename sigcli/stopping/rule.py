@@ -46,13 +46,13 @@ class StoppingRule(Rule[Instrument, Chain]):
         return replace(self.module.valuers[0].sampler, unit_spread=0.0)
 
     def evaluate(self, progress: Progress) -> Evaluation:
-        prices = priced_within_budget([*map(Pricer, self._scenarios)], progress)
+        prices = [priced_within_budget(Pricer(each), progress) for each in self._scenarios]
         found = [_findings(price, progress) for price in prices]
         price, own = prices[len(prices) // 2], found[len(found) // 2]
         evaluation = Evaluation(
             own.estimates,
             own.quantities,
-            price.paths,
+            max(each.paths for each in prices),
             dict(zip(("low", "high"), price.interval(), strict=True))
             if self.module.hedged
             else None,

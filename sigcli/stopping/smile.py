@@ -26,7 +26,8 @@ def chain_table(strikes: tuple[float, ...], prices: list[Price], found: list[Fin
         rows.append(row | _smile(price.scenario.setup, own.estimates.get("european")))
     names = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
     table: Table = {name: [row.get(name) for row in rows] for name in names}
-    return table | {"notes": [" | ".join(map(str, own.notes)) for own in found]}
+    notes = [" | ".join(map(str, own.notes)) or None for own in found]
+    return table | ({"notes": notes} if any(notes) else {})
 
 
 def chain_notes(strikes: tuple[float, ...], found: list[Findings]) -> Iterator[str]:

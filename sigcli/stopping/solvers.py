@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from sigcli.core.errors import InputError
 from sigcli.core.noise import Stream
@@ -17,7 +17,7 @@ from sigcli.solving.approximators.mlp import MLP
 from sigcli.solving.approximators.training import LearningCurve
 from sigcli.solving.job import MAX_DEFAULT_STEPS, Job, Solver
 from sigcli.solving.memory import with_memory
-from sigcli.stopping.budget import fit_within_budget
+from sigcli.stopping.budget import Attempt, adapt_within_budget, fit_within_budget
 from sigcli.stopping.chain import Chain
 from sigcli.stopping.contracts.checks import check_choices
 from sigcli.stopping.contracts.instrument import Instrument
@@ -70,7 +70,15 @@ class StoppingSolver(Solver):
         return StoppingRule(setup, Chain(setup, self.increments))
 
     def fit_rule(self, rule: StoppingRule, progress: Progress) -> LearningCurve:
-        best = fit_within_budget(rule.module, self._plan, progress)
+        return self._keep(rule, fit_within_budget(rule.module, self._plan, progress))
+
+    def adapt_rule(self, rule: Any, start: Any, progress: Progress) -> LearningCurve | None:
+        if not isinstance(start, StoppingRule):
+            return None
+        best = adapt_within_budget(rule.module, start.module, self._plan, progress)
+        return best and self._keep(rule, best)
+
+    def _keep(self, rule: StoppingRule, best: Attempt) -> LearningCurve:
         rule.setup, rule.module = best.chain.setup, best.chain
         rule.features = best.chain.valuers[0].encoder.features
         return best.curve
@@ -78,7 +86,7 @@ class StoppingSolver(Solver):
     def _plan(self, job: Job, effort: float | None) -> StoppingSetup:
         chain, hedged = job.payoff_as(Instrument), self.increments != "none"
         setup = self._surveyed(job.model_copy(update={"payoff": chain.middle()}))
-        effort = effort or first_effort(setup)
+        effort = effort or first_effort(replace(setup, job=job))
         for strike in chain.strikes:
             replace(setup, payoff=chain.at_strike(strike)).check()
         for key in setup.sensitivities:
@@ -101,7 +109,7 @@ class StoppingSolver(Solver):
         share = min(CHAIN_EFFORT / len(chain.strikes), 1)
         setup = sized(setup, self.increments, effort if one_fit else effort * math.sqrt(share))
         test = setup.paths.count(Stream.TEST)
-        if job.paths.test is None and isinstance(job.model, Model):
+        if job.paths.test is None and isinstance(job.model, Model) and not job.accuracy:
             test = math.ceil(share * test / 2048) * 2048
         paths = setup.paths.model_copy(update={"test": test})
         layout = replace(setup.layout, one_fit=one_fit)

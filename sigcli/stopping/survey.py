@@ -42,6 +42,8 @@ def surveyed(setup: StoppingSetup) -> StoppingSetup:
     # A signature sees only a path's changes, so without state features no rule can tell the start.
     spread = spread if setup.signature.with_state else 0.0
     layout = replace(layout, deviation=deviation, start_spread=spread, positive=positive)
+    if model.continuous and positive:
+        layout = replace(layout, reach=min(float((prices / prices[0] - 1).abs().max()), 1))
     if not positive or max(deviation, float((growth.std(1) / growth.mean(1)).max())) < WIDE:
         return replace(setup, layout=layout)
 

@@ -35,6 +35,7 @@ def rule(job: Job, arrays: Stored, old: Stored, channels: list[str]) -> tuple[St
         "normals": old.get("normals", 0),
         "crossed_normals": 5,
         "jump_terms": False,
+        "tempered": False,
         "noise_knots": 7,
         "state_rank": None,
         "clip": old["clip"],
@@ -77,7 +78,7 @@ def _from_paths(job: Job, channels: list[str], counts_noise: bool) -> Stored:
     setup = job.setup(
         contract.middle(), job.steps, job.signature, job.approximator, tuple(channels)
     )
-    setup = replace(setup, layout=Layout(crossed_normals=5, jump_terms=False))
+    setup = replace(setup, layout=Layout(crossed_normals=5, jump_terms=False, tempered=False))
     example = setup.sampler.example()
     found = {
         "innovations": example.sources,

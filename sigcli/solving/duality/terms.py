@@ -30,7 +30,8 @@ def noise_terms(setup: Setup[Any], batch: Batch, own: Tensor, most: int) -> Tens
         return [term for piece in pieces for term in piece.sum(1).unbind(1)]
 
     terms = [*own.to(batch.innovations).unbind(1), *summed(batch.innovations, PARTS)]
-    extras = [summed(e[:, None])[0] for e in model.tempered_innovations(batch, setup.fine_grid)]
+    further = model.tempered_innovations or model.extra_innovations
+    extras = [summed(extra[:, None])[0] for extra in further(batch, setup.fine_grid)]
     normals = [] if batch.normals is None else summed(batch.normals / math.sqrt(substeps))
     few = normals * (len(normals) <= FEW_NORMALS)
     kinds = (

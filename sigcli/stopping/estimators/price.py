@@ -140,11 +140,11 @@ class Price:
     @cached_property
     def unseen_value(self) -> float:
         """What a contract that `rarely_pays` may be worth on paths that no test has drawn."""
-        return (
-            UNSEEN_EVENTS * min(self._limits[1], self.size) / self.paths
-            if self.rarely_pays
-            else 0.0
-        )
+        setup = self.scenario.setup
+        # A reward that is continuous pays little on a path that only just gets there.
+        is_near = setup.payoff.continuous and setup.model == self.scenario.valuer.setup.model
+        stake = min(self._limits[1], self.size * (setup.layout.reach if is_near else 1))
+        return UNSEEN_EVENTS * stake / self.paths if self.rarely_pays else 0.0
 
     @cached_property
     def unseen_jumps(self) -> float:

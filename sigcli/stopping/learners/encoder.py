@@ -131,7 +131,12 @@ def step_noise(
     terms = [*batch.innovations.unbind(1)]
     # The model's own terms grow with the state, which spoils a regression's preconditioner.
     if isinstance(setup.approximator, Network) and isinstance(model, Model):
-        extras = model.extra_innovations(batch, setup.fine_grid)
+        further = setup.layout.tempered and model.tempered_innovations
+        extras = (further or model.extra_innovations)(batch, setup.fine_grid)
+        if setup.layout.tempered and model.extra_normals:
+            normals = torch.stack(
+                [*normals.unbind(1), *model.extra_normals(batch, setup.fine_grid)], 1
+            )
         if setup.encoding.bounded:
             # A share's gain grows with the price, and a bounded value's change does not.
             damping = 1 + batch.channels[:-1, 0] / batch.channels[0, 0]

@@ -1,6 +1,7 @@
 """One network for the continuation values and the martingales on all steps."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -17,7 +18,7 @@ from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.perceptron import fuses
 from sigcli.solving.approximators.soap import OptimiserSettings
 from sigcli.solving.approximators.training import Gradient, LearningCurve, Training, train
-from sigcli.stopping.grids import coarser, has_own_steps
+from sigcli.stopping.grids import LEAST_STEPS, coarser, has_own_steps
 from sigcli.stopping.layout import StoppingSetup
 from sigcli.stopping.learners.encoder import Encoded, Martingale
 from sigcli.stopping.learners.fused import backend_for
@@ -26,13 +27,15 @@ from sigcli.stopping.learners.valuer import Example, Valuer
 from sigcli.stopping.machine import Valuation
 from sigcli.stopping.recursion import CLOSED, HOLDER, ISSUER, Array
 
+UPDATES = 1200
+"""For a value of two variables, with a full martingale."""
 SAMPLES_PER_UPDATE, MOST_SAMPLES = 2**11, 2**16
 LEAST_PATHS = 32
 SCALED_PATHS = 256
 UPDATES_PER_VALIDATION = 200
-COARSER, LEAST_STEPS = 4, 24
-"""The first grid has a quarter of the steps, but no fewer than 24."""
-COARSE_SHARE = 0.7
+COARSER = 4
+"""The first grid has a quarter of the steps."""
+COARSE_SHARE = 0.85
 """The share of the updates that is spent on the first grid."""
 ADAPTING_RATE = 0.4
 """The learning rate that adapts a network to another grid or model, over that of its first fit."""
@@ -46,7 +49,6 @@ NEARLY_NEWTON = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2,
 LEAST_JUMP_TERM = 0.03
 """Of a barrier that few paths cross, a term shows little but its compensator. Scaled up, that would
 be a drift for the network to exploit."""
-MOST_GROWTH = 10
 TWIN_WEIGHT = 0.1
 GROUP_PATHS = 4
 """The errors of a full martingale count by their root mean square over this many paths, so that a
@@ -94,29 +96,38 @@ class NetworkValuer(Valuer):
         assert isinstance(network, Network) and network.updates and network.learning_rate
         optimiser = NEARLY_NEWTON if self.martingale == "full" else OptimiserSettings()
         whole = Training(network.updates, network.learning_rate, 0, optimiser)
-        gentle = replace(whole, learning_rate=whole.learning_rate * ADAPTING_RATE)
-        start = start if self._can_start_from(start) else None
+        start = start if self.can_start_from(start) else None
         if start and is_near:
             updates = max(math.ceil(whole.updates * ADAPTING_SHARE), LEAST_ADAPTING)
-            return self._train(
-                replace(gentle, updates=min(updates, whole.updates)), progress, start
-            )
-        early = math.floor(whole.updates * COARSE_SHARE)
-        coarse = first_setup(self.setup, self.hedged)
+            return self._train(_gentle(whole, min(updates, whole.updates)), progress, start)
+        if start:
+            # Few updates could not make good what long steps would undo of the start.
+            rate = whole.learning_rate * min(whole.updates / UPDATES, 1) ** 0.5
+            whole = replace(whole, learning_rate=rate)
+        early = min(math.floor(whole.updates * COARSE_SHARE), whole.updates - LEAST_ADAPTING)
+        coarse = first_setup(self.setup, self.hedged) if early >= LEAST_ADAPTING else None
         first = coarse and self.made_for(coarse, self.martingale, self.unit_spread)
-        if not (early and first and self._can_start_from(first)):
+        if not (first and self.can_start_from(first)):
             return self._train(whole, progress, start)
         curve = first._train(replace(whole, updates=early), _part(progress, 0, 0.5), start)
-        rest = replace(gentle, updates=whole.updates - early)
-        later = self._train(rest, _part(progress, 0.5, 1), first)
+        later = self._train(_gentle(whole, whole.updates - early), _part(progress, 0.5, 1), first)
         return curve[:-1] + [(curve[-1][0] + update, score) for update, score in later]
 
-    def _can_start_from(self, other: Valuer | None) -> bool:
+    def can_start_from(self, other: Valuer | None) -> bool:
         """A contract's features and states may be as many as the steps in some window."""
-        return isinstance(other, NetworkValuer) and (
-            (other.encoder.size, other.heads.sizes, other.heads.clock.shape[1])
-            == (self.encoder.size, self.heads.sizes, self.heads.clock.shape[1])
-        )
+        return isinstance(other, NetworkValuer) and other._shapes == self._shapes
+
+    @property
+    def _shapes(self) -> list[object]:
+        heads = self.heads
+        weights = [parameter.shape for parameter in heads.network.parameters()]
+        return [
+            type(self.encoder),
+            self.encoder.size,
+            heads.sizes,
+            heads.hinge_start.shape,
+            weights,
+        ]
 
     def _train(self, training: Training, progress: Progress, start: Self | None) -> LearningCurve:
         """On minibatches that suit this grid."""
@@ -144,30 +155,46 @@ class NetworkValuer(Valuer):
 
     @torch.no_grad()
     def _fit_scales(self, batch: Batch, start: Self | None) -> None:
-        """A `start` brings all but what depends on the grid or on the model's noise."""
-        heads = self.heads
-        self.encoder.fit(self.sampler, batch)
-        if start is not None:
-            self.encoder.inherit(start.encoder)
+        """A `start` brings its weights. Its scales come too, unless it is for another problem and
+        those of this one serve it better, as in another unit of money."""
+        heads, encoder = self.heads, self.encoder
+        encoder.fit(self.sampler, batch)
+        if start is None:
+            self._own_scales(batch)
+            return
+        rows = torch.arange(self.machine.rows) * start.machine.rows // self.machine.rows
+        earlier = start.heads.clock.to(heads.clock)
+        varied = torch.where(earlier.diff(dim=0).any(0), 1, NEW_CLOCK_GAIN).to(earlier)
+        own = {
+            "clock": earlier[0].lerp(heads.clock, varied),
+            "log_gains": start.heads.log_gains[rows],
+        }
+        inherited, candidates = start.heads.state_dict() | own, []
+        is_other = _problem(start.setup) != _problem(self.setup)
+        for keeps_scales in (False, True) if is_other else (True,):
+            heads.load_state_dict(inherited)
+            if keeps_scales:
+                encoder.inherit(start.encoder)
+            example = self._term_scales(batch) if keeps_scales else self._own_scales(batch)
+            if is_other:
+                few = Example(*(part[..., :SCALED_PATHS] for part in example))
+                candidates.append((self._shortfall(few).mean(), deepcopy(self.state_dict())))
+                self._backend = None
+        if candidates:
+            self.load_state_dict(min(candidates, key=lambda pair: pair[0])[1])
+
+    def _term_scales(self, batch: Batch) -> Example:
+        """These depend on the grid and on the model's noise."""
         example = self.example(batch)
-        term_sizes = example.terms.double().square().mean((0, 2)).sqrt()
-        term_sizes[len(term_sizes) - self.encoder.jump_term_count :].clamp_(min=LEAST_JUMP_TERM)
-        heads.term_scales[:, 0] = torch.where(term_sizes > 0, 1 / term_sizes, 0)
+        sizes = example.terms.double().square().mean((0, 2)).sqrt()
+        sizes[len(sizes) - self.encoder.jump_term_count :].clamp_(min=LEAST_JUMP_TERM)
+        self.heads.term_scales[:, 0] = torch.where(sizes > 0, 1 / sizes, 0)
+        return example
+
+    def _own_scales(self, batch: Batch) -> Example:
+        heads, example = self.heads, self._term_scales(batch)
         is_option = self.setup.payoff.only_exercises
         centre, size = self._typical_cash(example) if is_option else self._typical_value(example)
-        # A neighbouring strike may be all but worthless, and its scale would hold this fit back.
-        if start is not None and size <= MOST_GROWTH * start.heads.value_scale:
-            rows = torch.arange(self.machine.rows) * start.machine.rows // self.machine.rows
-            earlier = start.heads.clock
-            clock = torch.lerp(
-                earlier[0],
-                heads.clock,
-                torch.where(earlier.diff(dim=0).any(0), 1, NEW_CLOCK_GAIN).to(earlier),
-            )
-            own = {"clock": clock, "term_scales": heads.term_scales}
-            own["log_gains"] = start.heads.log_gains[rows]
-            heads.load_state_dict(start.heads.state_dict() | own)
-            return
         heads.scaler.fit(example.features, self.encoder.resolution(batch.channels).mean(0)[:, None])
         # No path may lie so far out that the network's guess there ruins the martingale.
         clip = self.setup.layout.clip
@@ -175,6 +202,7 @@ class NetworkValuer(Valuer):
         heads.limits[self.encoder.first_word :] = clip
         heads.value_centre.fill_(centre)
         heads.value_scale.fill_(size or 1e-6 * float(self.encoder.features.channel_sizes[0]))
+        return example
 
     def _typical_cash(self, example: Example) -> tuple[float, float]:
         """The mean and the widest spread of what a move pays, net of any shares."""
@@ -292,6 +320,14 @@ def batch_paths(rows: int) -> int:
     """Small minibatches teach most for their cost, as long as they hold some dozens of paths."""
     least = min(LEAST_PATHS, Training.paths_for(MOST_SAMPLES, rows))
     return max(Training.paths_for(SAMPLES_PER_UPDATE, rows), least)
+
+
+def _problem(setup: StoppingSetup) -> tuple[object, ...]:
+    return setup.model, setup.payoff, setup.grid.horizon
+
+
+def _gentle(training: Training, updates: int) -> Training:
+    return replace(training, updates=updates, learning_rate=training.learning_rate * ADAPTING_RATE)
 
 
 def _part(progress: Progress, start: float, end: float) -> Progress:

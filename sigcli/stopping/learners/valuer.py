@@ -1,9 +1,10 @@
 """The fitted part of a stopping rule: an encoder, and either learner on what that gives."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -79,6 +80,10 @@ class Valuer(nn.Module, ABC):
     ) -> LearningCurve:
         """`start` is a fit of a like problem. If it `is_near`, it needs only to be adapted."""
 
+    def can_start_from(self, other: "Valuer | None") -> bool:
+        """Whether that fit saves this one any work."""
+        return False
+
     def has_learnt(self, valuation: Valuation) -> Tensor:
         """(rows, paths): where the continuation values are estimates, and not only a reason to
         hold on."""
@@ -112,7 +117,16 @@ class Valuer(nn.Module, ABC):
             enriched=self.martingale == "full",
             start_spread=self.setup.layout.start_spread,
             unit_spread=self.unit_spread,
+            unit_focus=self._at_the_money if self.unit_spread else (0.0, 1.0),
         )
+
+    @cached_property
+    def _at_the_money(self) -> tuple[float, float]:
+        """The value bends within a few deviations of the strike, and is flat or straight beyond."""
+        setup: Any = self.setup
+        today = float(setup.payoff.price(torch.tensor(setup.model.spots)[None, :, None]))
+        centre = math.log(setup.payoff.strike / today) if today > 0 else 0.0
+        return centre, max(setup.layout.deviation, 1e-3)
 
     def example(self, batch: Batch) -> Example:
         cash = self.cash(self.setup, batch)
