@@ -197,6 +197,7 @@ class FittedRule:
                 f"model={model.label()}: has the channels {listed(model.channel_names)}, and "
                 f"the stored rule needs {listed(names)}"
             )
+        self.rule.setup.grid.check_meets(model.event_times(job.horizon), "the model's dividends")
         self.rule.check_serves(setup)
 
     def _is_new_file(self, job: Job) -> bool:

@@ -3,51 +3,21 @@
 import math
 from bisect import bisect
 from dataclasses import replace
-from itertools import pairwise
 
-from sigcli.core.curve import is_pieces
-from sigcli.core.dates import YEAR
 from sigcli.core.errors import InputError
 from sigcli.core.grid import Grid, fewest_steps
 from sigcli.core.source import Source
 from sigcli.models.base import Model
-from sigcli.solving.job import MAX_DEFAULT_STEPS, Job
 from sigcli.solving.payoff import event_times
 from sigcli.stopping.layout import StoppingSetup
+from sigcli.stopping.steps import carry_changes, halved
 
-AMERICAN_STEPS = 100
-"""These dates stand in for exercise at any time, and more beyond two years."""
-MOST_AMERICAN_STEPS = 400
 SMOOTH_ORDERS = (0.8, 1.2)
 """What dates cost an American falls with the first power of the step."""
 ROUGH_ORDERS = (0.45, 1.2)
 """It falls with the root of the step if the reward jumps, or follows an extreme."""
 BARRIER_ORDERS = (0.35, 1.2)
 """So it does at a barrier, but on usual grids a term of the first order can slow that down."""
-
-
-def american_steps(job: Job, least: int = 0) -> int:
-    """If it takes no more than the limit, each day and each knot of a curve falls on a step."""
-    usual = max(AMERICAN_STEPS, min(round(AMERICAN_STEPS / 2 * job.horizon), MOST_AMERICAN_STEPS))
-    times, multiple = [*event_times(job.model, job.payoff, job.horizon)], 1
-    knots = [time for time, _ in carry_changes(job.model, job.horizon)]
-    # `apply` needs a step for each day's close.
-    days = [1 / YEAR] if job.valuation_date else []
-    for wanted, most in ((knots, MAX_DEFAULT_STEPS), (days, MOST_AMERICAN_STEPS)):
-        if wanted and (unit := fewest_steps(times + wanted, job.horizon)) and unit <= most:
-            times, multiple = times + wanted, unit
-    return job.steps_for(max(usual, least), multiple)
-
-
-def carry_changes(model: Source, horizon: float) -> list[tuple[float, float]]:
-    """When a rate, a yield or a forward changes, and by how much. Exercise may be best then."""
-    return [
-        (until, abs(later - value) / (value if key == "forwards" else 1))
-        for key, curve in model.curves
-        if key in ("rate", "dividend", "forwards") and isinstance(curve, tuple) and is_pieces(curve)
-        for (until, value), (_, later) in pairwise(curve)
-        if 0 < until < horizon and later != value
-    ]
 
 
 def missed_carry(setup: StoppingSetup) -> float:
@@ -94,7 +64,7 @@ def finer(setup: StoppingSetup) -> StoppingSetup:
     """With twice the simulated steps."""
     if has_own_steps(setup):
         return _refined(setup, 2 * setup.signature.refinement)
-    return replace(setup, grid=setup.grid.refined(2))
+    return replace(setup, grid=halved(setup.grid))
 
 
 def coarser(setup: StoppingSetup, steps: int, *others: Source) -> StoppingSetup | None:

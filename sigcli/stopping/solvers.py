@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from sigcli.core.errors import InputError
+from sigcli.core.grid import Grid
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.data.dataset import DataSet
@@ -24,11 +25,12 @@ from sigcli.stopping.contracts.instrument import Instrument
 from sigcli.stopping.contracts.options import Contract
 from sigcli.stopping.effort import NETWORK_STATES, first_effort, sized
 from sigcli.stopping.estimators.sensitivities import bumps
-from sigcli.stopping.grids import american_steps, second_setup
+from sigcli.stopping.grids import second_setup
 from sigcli.stopping.layout import Layout, StoppingSetup, market_of
 from sigcli.stopping.learners.encoder import Martingale, step_noise
 from sigcli.stopping.learners.pooling import view_of
 from sigcli.stopping.rule import StoppingRule
+from sigcli.stopping.steps import planned_grid
 from sigcli.stopping.survey import reversion_speed, surveyed
 
 DEFAULT_DEPTH = 2
@@ -111,11 +113,11 @@ class StoppingSolver(Solver):
         """With its steps, its features and its kind of approximator, from a few of its paths."""
         contract, hedged = job.payoff_as(Instrument), self.increments != "none"
         least = HEDGING_STEPS if hedged or contract.watches_steps else 1
-        steps = self._american_steps(job) if contract.is_american else job.steps_for(least)
+        grid = self._american_grid(job) if contract.is_american else planned_grid(job, least)
         has_view = _needs_a_view(job, contract)
         depth = 0 if has_view else DEFAULT_DEPTH
         signature = job.signature.with_defaults(depth=depth, with_state=True, kind="signature")
-        setup: StoppingSetup = job.setup(contract, steps, signature, Linear())
+        setup: StoppingSetup = job.on(grid).setup(contract, grid.steps, signature, Linear())
         example = setup.sampler.example(16)
         contract.check_start(market_of(setup, example.channels).prices)
         if hedged and example.innovations is None:
@@ -171,22 +173,21 @@ class StoppingSolver(Solver):
         is_simple = setup.features(1, words=()).states == 1 and not setup.signature.fading
         return Linear() if is_simple else MLP()
 
-    def _american_steps(self, job: Job) -> int:
-        if not isinstance(job.model, Model):
-            return job.steps_for(1)
+    def _american_grid(self, job: Job) -> Grid:
+        grid, contract = planned_grid(job, 1), job.payoff_as(Instrument)
         signature = job.signature.with_defaults(depth=0, with_state=True, kind="signature")
-        steps, contract = american_steps(job), job.payoff_as(Instrument)
         # Steps that are too long for the reversion also hide how fast it is.
-        while True:
-            speed = reversion_speed(job.setup(contract, steps, signature, Linear()))
-            if (needed := REVERSION_STEPS * speed * job.horizon) <= steps:
-                return steps
-            if needed > (job.steps or MAX_DEFAULT_STEPS):
+        while isinstance(job.model, Model):
+            speed = reversion_speed(job.on(grid).setup(contract, grid.steps, signature, Linear()))
+            if (needed := REVERSION_STEPS * speed * job.horizon) <= grid.steps:
+                break
+            if job.steps or job.step_times or needed > MAX_DEFAULT_STEPS:
                 raise InputError(
                     "payoff.exercise_dates=american: prices revert between the steps; set steps "
                     f"to at least {math.ceil(needed)}, or give a count or a list of dates"
                 )
-            steps = american_steps(job, math.ceil(1.05 * needed))
+            grid = planned_grid(job, math.ceil(1.05 * needed))
+        return grid
 
 
 def _needs_a_view(job: Job, contract: Instrument) -> bool:

@@ -35,7 +35,7 @@ def test_the_same_seed_gives_the_same_work_and_evaluate_the_same_numbers(tmp_pat
 
 
 def test_steps_grow_where_the_grid_is_what_is_wide(monkeypatch):
-    monkeypatch.setattr("sigcli.stopping.grids.AMERICAN_STEPS", 4)
+    monkeypatch.setattr("sigcli.stopping.steps.AMERICAN_STEPS", 4)
     result = solve(GBM(rate=0.1), Put(exercise_dates="american"), Dual(), accuracy=0.006)[0]
     assert result.config["steps"] > 4
     assert width(result) <= 0.006
