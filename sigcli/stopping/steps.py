@@ -33,18 +33,16 @@ def planned_grid(job: Job, least: int) -> Grid:
     if job.step_times or not isinstance(model, Model):
         return job.stated_grid() or Grid(horizon, job.steps_for(least))
     needed, knots, days = [*event_times(model, contract, horizon)], [], []
+    least = even_least = max(least, model.least_steps(horizon))
     if contract.is_american:
-        least = max(least, _american_steps(job, contract))
+        even_least = max(least, _american_steps(job, contract))
         knots = [time for time, _ in carry_changes(model, horizon)]
         # `apply` answers on each day only if each has a step.
         days = [1 / YEAR] if job.valuation_date else []
-    least = max(least, model.least_steps(horizon))
-    cheap = WASTE * max(least, Grid.through(needed + knots, horizon).steps)
+    cheap = WASTE * max(even_least, Grid.through(needed + knots, horizon).steps)
     times, multiple = needed, 1
-    for wanted, most in (
-        (knots, MAX_DEFAULT_STEPS),
-        (days, cheap if job.accuracy else MOST_AMERICAN_STEPS),
-    ):
+    most_days = cheap if job.accuracy else MOST_AMERICAN_STEPS
+    for wanted, most in ((knots, MAX_DEFAULT_STEPS), (days, most_days)):
         if wanted and (unit := fewest_steps(times + wanted, horizon)) and unit <= most:
             times, multiple = times + wanted, unit
     if job.steps:
@@ -55,8 +53,12 @@ def planned_grid(job: Job, least: int) -> Grid:
         unit = fewest_steps(needed + knots + days * bool(job.accuracy), horizon)
         is_even = (unit or math.inf) <= cheap or any(day in times for day in days)
     if is_even or even_steps_for(model, contract):
-        return Grid(horizon, job.steps_for(least, multiple))
-    return _uneven_grid(job, least, needed, knots)
+        return Grid(horizon, job.steps_for(even_least, multiple))
+    if contract.is_american and (dividends := model.event_times(horizon)):
+        # Steps that crowd after the dividends need to grow with their number, not with the horizon.
+        dates = max(min(even_least, AMERICAN_STEPS), STEPS_PER_DIVIDEND * (len(dividends) + 1))
+        return _uneven_grid(job, max(least, dates), needed, knots, dividends)
+    return _uneven_grid(job, even_least, needed, knots, ())
 
 
 def carry_changes(model: Source, horizon: float) -> list[tuple[float, float]]:
@@ -125,7 +127,9 @@ class _Piece(NamedTuple):
         return [*times, self.end]
 
 
-def _uneven_grid(job: Job, least: int, needed: list[float], knots: list[float]) -> Grid:
+def _uneven_grid(
+    job: Job, least: int, needed: list[float], knots: list[float], dividends: tuple[float, ...]
+) -> Grid:
     """Halved from a coarser one where there is room, which then measures what the steps cost."""
     is_american, horizon = job.payoff_as(Instrument).is_american, job.horizon
     base = Grid.through(needed + knots, horizon)
@@ -136,9 +140,7 @@ def _uneven_grid(job: Job, least: int, needed: list[float], knots: list[float]) 
             f"steps={job.steps}: must be at least {base.steps}, for each time of "
             f"{job.payoff.timed_keys()} and each dated dividend to fall on a step"
         )
-    dividends = job.model.event_times(horizon) if is_american else ()
-    if is_american:
-        least = max(least, 2 * base.steps) + STEPS_PER_DIVIDEND * len(dividends)
+    least = max(least, 2 * base.steps * is_american)
     steps = job.steps or (4 * math.ceil(least / 4) if least > base.steps else base.steps)
     # A network starts on a quarter of the steps, if those still follow each piece well.
     parts = next(
