@@ -34,6 +34,7 @@ PayoffT = TypeVar("PayoffT", bound=Payoff)
 
 MAX_DEFAULT_STEPS = 2000
 """Times that need more steps to be met are more likely rounded than meant."""
+LOOSE = 0.004
 
 
 def _share(interval: str) -> BeforeValidator:
@@ -222,8 +223,15 @@ class Job(Settings):
             return grid.steps
         if isinstance(self.model, DataSet):
             return self.steps or max(self.model.steps // self.signature.refinement, 1)
-        least = max(least, self.model.least_steps(self.horizon))
-        return self.steps or self._meeting_the_times(least, multiple)
+        return self.steps or self._meeting_the_times(max(least, self.model_steps), multiple)
+
+    @property
+    def model_steps(self) -> int:
+        """What the model's scheme needs. A loose `accuracy` for a price starts with half of that,
+        since its budget measures what the steps cost."""
+        assert isinstance(self.model, Model)
+        is_loose = self.solver.gives_both_bounds and (self.accuracy or 0) >= LOOSE
+        return math.ceil(self.model.least_steps(self.horizon) / (2 if is_loose else 1))
 
     def _meeting_the_times(self, least: int, multiple: int = 1) -> int:
         times = event_times(self.model, self.payoff, self.horizon)

@@ -36,7 +36,7 @@ FINEST = 3e-5
 """No default job narrows its interval further than this."""
 SAMPLING_SHARE = 0.12
 """Test paths are enough once their error adds this share to the rest of the interval."""
-START_SHARE = 1 / 4
+START_SHARE = 1 / 8
 """Of a new fit's effort, for one that has a start."""
 NEAR_ENOUGH = 1.5
 """Times the gap that the start has on its own problem."""

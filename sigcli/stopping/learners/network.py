@@ -100,12 +100,12 @@ class NetworkValuer(Valuer):
         if start and is_near:
             updates = max(math.ceil(whole.updates * ADAPTING_SHARE), LEAST_ADAPTING)
             return self._train(_gentle(whole, min(updates, whole.updates)), progress, start)
-        if start:
-            # Few updates could not make good what long steps would undo of the start.
-            rate = whole.learning_rate * min(whole.updates / UPDATES, 1) ** 0.5
-            whole = replace(whole, learning_rate=rate)
+        if start and whole.updates < UPDATES:
+            # Few updates could not make good what long steps, or another grid, would undo of it.
+            rate = whole.learning_rate * math.sqrt(whole.updates / UPDATES)
+            return self._train(replace(whole, learning_rate=rate), progress, start)
         early = min(math.floor(whole.updates * COARSE_SHARE), whole.updates - LEAST_ADAPTING)
-        coarse = first_setup(self.setup, self.hedged) if early >= LEAST_ADAPTING else None
+        coarse = first_setup(self.setup, self.hedged) if early > 0 else None
         first = coarse and self.made_for(coarse, self.martingale, self.unit_spread)
         if not (first and self.can_start_from(first)):
             return self._train(whole, progress, start)
