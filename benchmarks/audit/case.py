@@ -15,6 +15,9 @@ from benchmarks.oracles.terms import date_shares, share_of
 OWN = Path(__file__).parent / "own"
 TICKS = 24
 """Times are whole ticks, so that few steps meet them all."""
+GREEKS = ["delta", "gamma", "theta"]
+NEAR = 0.5
+"""In deviations: how far a strike that is near the money may be from the spot."""
 
 
 @dataclass
@@ -64,9 +67,15 @@ class Case:
     @property
     def derivatives(self) -> list[str]:
         """The estimates that the job must give, or say why it does not."""
-        has_none = isinstance(self.model.get("spot"), list) or self.model["name"] == "hull_white"
-        greeks = [] if has_none else ["delta", "gamma"]
+        greeks = ["theta"] if isinstance(self.model.get("spot"), list) else GREEKS
+        greeks = [] if self.model["name"] == "hull_white" else greeks
         return greeks + [f"d_{key}" for key in self.job.get("sensitivities", ())]
+
+    def is_near_the_money(self, strike: float | None) -> bool:
+        spot = self.priced_model.get("spot", self.spot)
+        if not strike or isinstance(spot, list):
+            return False
+        return abs(math.log(strike / spot)) <= NEAR * self.deviation
 
     def between(self, low: float, high: float) -> float:
         return rounded(self.random.uniform(low, high))

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.audit.case import Case, rounded
 from benchmarks.audit.quotes import Quote, priced
-from benchmarks.oracles.keys import OutOfReachError, sensitivity, truth
+from benchmarks.oracles.keys import OutOfReachError, sensitivity, theta, truth
 from benchmarks.oracles.terms import Figure
 
 OTHER_SEED = 10**9
@@ -54,6 +54,8 @@ def _by_oracle(case: Case, strike: float | None, found: Quote) -> Quote:
     for name in found.derivatives:
         if name.startswith("d_"):
             value, error = sensitivity(*problem, name.removeprefix("d_"))
+        elif name == "theta":
+            value, error = theta(*problem, known)
         else:
             value, error = known.figure(("price", "delta", "gamma").index(name))
         derivatives[name] = Figure(value, error / 3)

@@ -37,6 +37,8 @@ def figures(cases: pd.DataFrame) -> dict[str, str]:
         "Intervals that cover": _share(priced.covered.sum(), priced.intervals.sum()),
         "Worst miss": f"{priced.miss.max():.2f}",
         "Derivatives within three errors": _share(priced.within.sum(), priced.derivatives.sum()),
+        "Gammas near the money within 3%": _share(priced.close_gammas.sum(), priced.gammas.sum()),
+        "Usable thetas": _share(priced.close_thetas.sum(), priced.thetas.sum()),
         "Left out": f"{priced.left_out.sum():.0f}",
         "With no reason": f"{priced.unexplained.sum():.0f}",
     }

@@ -18,6 +18,10 @@ Row = dict[str, Any]
 
 ROUNDING = 1e-8
 """As a share of the spot. Below it, the oracles are only rounding."""
+CLOSE = 0.03
+"""The share of itself that a desk wants gamma or theta within."""
+USABLE = 0.05
+"""A theta may be further off, if it is within three errors of at most this share of it."""
 
 
 def audit(seed: int, keys: dict[str, Any], number: int) -> Row:
@@ -50,6 +54,7 @@ def compared(case: Case, found: list[Quote], notes: list[str], known: list[Quote
     pairs = list(zip(found, known, strict=True))
     misses = [_miss(own, right, ROUNDING * spot) for own, right in pairs]
     given = within = unexplained = 0
+    desk = dict.fromkeys(("gammas", "close_gammas", "thetas", "close_thetas"), 0)
     for strike, (own, right), miss in zip(case.strikes, pairs, misses, strict=True):
         at = f" at strike {strike:g}" if len(pairs) > 1 else ""
         if miss:
@@ -62,11 +67,16 @@ def compared(case: Case, found: list[Quote], notes: list[str], known: list[Quote
                     findings.append(f"{name}{at} is left out with no reason")
             elif name in right.derivatives:
                 (value, error), (true, doubt) = own.derivatives[name], right.derivatives[name]
-                unit = {"delta": 1, "gamma": 1 / spot}.get(name, spot) / min(case.deviation, 1)
-                given += 1
-                if abs(value - true) <= 3 * math.hypot(error, doubt) + ROUNDING * unit:
-                    within += 1
-                else:
+                units = {"delta": 1, "gamma": 1 / spot, "theta": spot / case.horizon}
+                rounding = ROUNDING * units.get(name, spot) / min(case.deviation, 1)
+                is_within = abs(value - true) <= 3 * math.hypot(error, doubt) + rounding
+                given, within = given + 1, within + is_within
+                is_close = abs(value - true) <= CLOSE * abs(true) + 3 * doubt + rounding
+                is_close |= name == "theta" and is_within and error < USABLE * abs(true)
+                if name == "theta" or (name == "gamma" and case.is_near_the_money(strike)):
+                    desk[f"{name}s"] += 1
+                    desk[f"close_{name}s"] += is_close
+                if not is_within:
                     findings.append(
                         f"{name}{at} is {value:.6g} ± {error:.2g}, "
                         f"and should be {true:.6g} ± {doubt:.2g}"
@@ -88,6 +98,7 @@ def compared(case: Case, found: list[Quote], notes: list[str], known: list[Quote
         "within": within,
         "left_out": sum(len(case.derivatives) - len(quote.derivatives) for quote in found),
         "unexplained": unexplained,
+        **desk,
     }
     if accuracy := case.job.get("accuracy"):
         wide = [k for k, width in zip(case.strikes, widths, strict=True) if width > accuracy]

@@ -31,6 +31,11 @@ def slope(model: Any, payoff: Any, horizon: float, key: str, steps: int | None =
     return sensitivity(_keys(model), _keys(payoff), horizon, steps, key).value
 
 
+def theta(model: Any, payoff: Any, horizon: float, steps: int | None = None) -> float:
+    problem = _keys(model), _keys(payoff), horizon, steps
+    return keys.theta(*problem, truth(*problem)).value
+
+
 def exposure(model: Any, payoff: Any, horizon: float, steps: int) -> Array:
     """(steps + 1,): the column `mean` of a Bermudan put's or call's exposure."""
     return keys.exposure(_keys(model), _keys(payoff), horizon, steps)

@@ -54,15 +54,19 @@ def value(model: Mapping[str, Any], terms: Terms, sign: int, strike: float) -> T
         exercise = ql.BermudanExercise([TODAY + int(days * share) for share in dates if share])
     paid = ql.DividendVector([day(time) for time, _ in cash], [amount for _, amount in cash])
 
-    def on_grid(option: ql.VanillaOption, paid: ql.DividendSchedule, finer: int) -> Array:
+    def on_grid(
+        option: ql.VanillaOption, paid: ql.DividendSchedule, finer: int, elapsed: float = 0.0
+    ) -> Array:
         steps, prices, variances = (finer * size for size in SIZES)
         # Exercise on the steps alone costs the first order in time, and all else the second.
         steps *= 2 * finer if terms.is_american else 1
         option.setPricingEngine(ql.FdHestonVanillaEngine(heston, paid, steps, prices, variances))
-        return np.array([option.NPV(), option.delta(), option.gamma()])
+        price = option.NPV() + elapsed / pace * option.theta()
+        return np.array([price, option.delta(), option.gamma()])
 
     option, unpaid = ql.VanillaOption(claim, exercise), ql.DividendVector([], [])
-    premiums = [on_grid(option, paid, n) - on_grid(european, unpaid, n) for n in (1, 2)]
+    elapsed = model.get("elapsed", 0.0)
+    premiums = [on_grid(option, paid, n, elapsed) - on_grid(european, unpaid, n) for n in (1, 2)]
     european.setPricingEngine(ql.AnalyticHestonEngine(heston, 1e-12, 1_000_000))
     deviation = math.sqrt(min(model["v0"], model["theta"]) * min(terms.horizon, 1))
     exact = _with_derivatives(european, spot, 0.003 * deviation * model["spot"])

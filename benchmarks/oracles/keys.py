@@ -22,6 +22,8 @@ MEMORIES = {
 }
 NEGLIGIBLE = 1e-8
 """A strike below this share of the spot counts as 0."""
+MOMENT = 1e-6
+"""A share of the horizon that is far shorter than any step."""
 
 
 class OutOfReachError(Exception):
@@ -46,7 +48,8 @@ def truth(
             raise OutOfReachError
         return heston.value(model, terms, _sign(payoff), payoff["strike"])
     if isinstance(model.get("spot"), Sequence):
-        return lattice.value(*_one_factor(model, payoff, terms), today)
+        process, terms = _one_factor(model, payoff, terms)
+        return lattice.value(replace(process, elapsed=model.get("elapsed", 0.0)), terms, today)
     return lattice.value(process_of(model), terms, today)
 
 
@@ -68,6 +71,13 @@ def sensitivity(model: Keys, payoff: Keys, horizon: float, steps: int | None, ke
     )
     slopes = Truth((up.fine - down.fine) / (2 * bump), (up.coarse - down.coarse) / (2 * bump))
     return slopes.figure(0)
+
+
+def theta(model: Keys, payoff: Keys, horizon: float, steps: int | None, now: Truth) -> Figure:
+    """The change a year of the price `now` as time passes, with the dates and the state fixed."""
+    moment = MOMENT * horizon
+    then = truth({**model, "elapsed": moment}, payoff, horizon, steps)
+    return Truth((then.fine - now.fine) / moment, (then.coarse - now.coarse) / moment).figure(0)
 
 
 def with_initial_prices(model: Keys, payoff: Keys) -> Keys:

@@ -127,7 +127,7 @@ def _induct(process: Process, terms: Terms, count: int, points: float, finer: in
                 missed = grid.inside(terms.knock_in, time)
                 values[:, -1] = missed * values[:, -1] + (1 - missed) * values[:, -2]
             values = terms.rebate + (values - terms.rebate) * grid.inside(terms.barriers, time)
-        start = float(earlier * horizon)
+        start = max(float(earlier * horizon), process.elapsed)
         if by_images:
             values = grid.step_back_watched(values, start, time, terms, levels, earlier >= first)
         else:

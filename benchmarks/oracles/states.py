@@ -126,7 +126,8 @@ def _induct(process: Process, contract: Contract, horizon: float, finer: int) ->
     values = contract.last[:, None] + np.zeros_like(grid.x)
     for share, later in zip(times[::-1], [None, *times[:0:-1]], strict=True):
         if later:
-            values = grid.step_back(values, float(share * horizon), float(later * horizon))
+            start = max(float(share * horizon), process.elapsed)
+            values = grid.step_back(values, start, float(later * horizon))
         if share in drops:
             values = grid.before_drop(values, *drops[share])
         if share in contract.times:

@@ -69,13 +69,16 @@ class Process:
     """If it is given, the log-price reverts to its logarithm, and `rate` only discounts."""
     forwards: Pairs = ()
     """The mean price, of which `spot` and `level` must both be today's."""
+    elapsed: float = 0.0
+    """The process starts at this time, which is before any date but today. Today's moves stay."""
 
     def season(self, time: float) -> float:
         """What `forwards` adds to the log-price."""
         if not self.forwards:
             return 0.0
         ahead = (price for until, price in self.forwards if time < until * (1 - 1e-9))
-        return math.log(next(ahead, self.forwards[-1][1]) / self.spot) - self.variance(0, time) / 2
+        variance = self.variance(self.elapsed, max(time, self.elapsed))
+        return math.log(next(ahead, self.forwards[-1][1]) / self.spot) - variance / 2
 
     def drops(self, horizon: float) -> dict[Fraction, tuple[float, float]]:
         """The cash and the proportional dividend at each share of the horizon before its end."""
@@ -90,7 +93,8 @@ class Process:
         if self.speed:
             kept = math.expm1(-2 * self.speed * (end - start))
             return -(self.volatility**2) * kept / (2 * self.speed)
-        return self.volatility**2 * (end - start) * (1 + self.variance_growth * (start + end) / 2)
+        age = (start + end) / 2 - self.elapsed
+        return self.volatility**2 * (end - start) * (1 + self.variance_growth * age)
 
     def diffusion(self, power: Array, start: float, end: float) -> Array:
         """log E exp(power · move) of the log-price, but for jumps and reversion."""

@@ -1,4 +1,4 @@
-"""Derivatives of the price, from the bounds in neighbouring scenarios on common noise.
+"""Derivatives of the price, from the frozen rule's bounds at neighbouring points on common noise.
 
 The rule answers each bump, so its own error enters only in the second order, and the reward may
 jump. The differences are those of the branches, which are smooth. Today's choice between them adds
@@ -6,24 +6,36 @@ a kink, and is dealt with apart.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate
-from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
-from sigcli.solving.scoring import Samples
+from sigcli.core.vectors import LANES
+from sigcli.solving.scoring import Means, Samples
+from sigcli.solving.variates import ControlVariates
+from sigcli.stopping.estimators.points import Point, valuation
 from sigcli.stopping.estimators.price import Price
-from sigcli.stopping.estimators.scenario import Bounds, Opening, Scenario, on_common_noise
-from sigcli.stopping.recursion import Array
+from sigcli.stopping.estimators.scenario import Opening
+from sigcli.stopping.machine import Valuation
+from sigcli.stopping.recursion import HOLDER, ISSUER, Array
 
-NUDGE = 1e-3
-"""In bumps. Today's cash has no noise, and is differenced over this distance."""
+NUDGES = (-1e-3, 0.0, 1e-3)
+"""In bumps. Today's cash has no noise, and is differenced over these places."""
 JUMP = 0.01
 """A share of the price that no nudge moves it by, unless it jumps."""
+FALL = 3
+"""Each further point of a stencil leaves about this many times less of its error."""
+LEAST_PATHS = 128
+
+Slopes = list[Estimate]
+"""The first derivative, and any higher ones."""
 
 
 class NoDerivativeError(Exception):
@@ -32,136 +44,162 @@ class NoDerivativeError(Exception):
 
 @dataclass(frozen=True)
 class Stencil:
-    """Scenarios at several values of one input."""
+    """Points at several values of one input."""
 
     bump: float
-    places: Sequence[int]
-    """In bumps from the input's own value."""
-    scenarios: Sequence[Scenario]
+    places: Sequence[float]
+    """In bumps from the input's own value. The last two, or the last of three, refine the rest."""
+    points: Sequence[Point]
     span: float
     """In bumps: the distance over which an error in the price can come or go."""
-    todays_cash: Callable[[float], Array]
-    """At any place."""
-    peers: int = 1
-    """How many such stencils share the paths that a job spends on one."""
+    orders: int = 1
 
 
-def derivatives(price: Price, stencil: Stencil, orders: int, progress: Progress) -> list[Estimate]:
-    """The first few derivatives. Beside sampling, each error allows for the bump, for the rule,
-    and for the grid."""
-    openings = _likely_openings(price, stencil)
-    held = _of_branches(price, stencil, orders, progress)
-    found = []
-    for order in range(1, orders + 1):
-        best, *others = (
-            _of_cash(
-                stencil,
-                opening,
-                order,
-                None if opening.branch is None else held[opening.branch][order - 1],
-            )
-            for opening in openings
-        )
-        best = best.allowing(*(math.hypot(o.value - best.value, o.stderr) / 2 for o in others))
-        found.append(best.scaled(stencil.bump**-order))
-    return found
+class Way(NamedTuple):
+    """What may be done today."""
+
+    branch: int | None
+    """Where it leads, unless it ends the contract."""
+    slopes: Sequence[float] = (0.0, 0.0)
+    """Those of its cash."""
+
+    def derivative(self, held: Sequence[Slopes], order: int) -> Estimate:
+        own = self.slopes[order - 1]
+        rest = Estimate(0.0, 0.0) if self.branch is None else held[self.branch][order - 1]
+        return Estimate(own + rest.value, rest.stderr, rest.allowance).allowing(1e-6 * own)
 
 
-def check_smooth(price: Price) -> None:
-    """An American's dates move and blur its exercise boundary, and with it every derivative."""
-    scenario, setup = price.scenario, price.scenario.setup
-    if not setup.payoff.is_american:
-        return
-    move = 1.2 * setup.layout.deviation * math.sqrt(setup.grid.time_at(1) / setup.grid.horizon)
-    channels = setup.sampler.sample(Stream.PILOT, 2).channels
-    batch = Batch(channels).scaled(
-        channels.new_tensor([-move, move]).exp(), setup.model.underlyings
-    )
-    machine = scenario.valuer.machine
-    taken = machine.induct(scenario.valuation(batch), decay=0, record=True, steps=range(1)).taken
-    below, above = machine.follow(taken, steps=1).states[0]
-    if below != above:
-        raise NoDerivativeError(
-            "the spot is within a step's move of the exercise boundary", "raise steps"
-        )
+def derivative(ways: Sequence[Way], held: Sequence[Slopes], order: int = 1) -> Estimate:
+    """That of the first way, with an error that covers the others."""
+    best, *others = (way.derivative(held, order) for way in ways)
+    return best.allowing(*(math.hypot(o.value - best.value, o.stderr) / 2 for o in others))
 
 
-def _of_branches(
-    price: Price, stencil: Stencil, orders: int, progress: Progress
-) -> list[list[Estimate]]:
-    """For each branch and order, in units of the bump."""
-    places = torch.tensor(stencil.places, dtype=torch.float64)
-    polynomial = torch.linalg.inv(places[:, None] ** torch.arange(len(places)))
-
-    def combine(found: list[Bounds]) -> Samples:
-        return {
-            f"{end} {branch} {power}": coefficient
-            for end in ("lower", "upper")
-            for branch, bounds in enumerate(torch.stack([getattr(b, end) for b in found], dim=1))
-            for power, coefficient in enumerate(polynomial @ bounds)
-        }
-
-    # Differences on common noise need far fewer paths than the price.
-    paths = min(price.paths, max(price.paths // 8, 1024 * math.ceil(math.sqrt(price.paths / 2048))))
-    paths = min(paths, 512 * math.ceil(paths / stencil.peers / 512))
-    means = on_common_noise(stencil.scenarios, combine)
-    found = means.over(paths, lambda _, done: progress("derivatives", done))
-    setup = price.scenario.setup
-    precision = torch.finfo(setup.hardware.torch_dtype).eps
-
-    def derivative(branch: int, order: int) -> Estimate:
-        lower, upper = (
-            [found[f"{end} {branch} {n}"] for n in range(len(places))] for end in ("lower", "upper")
-        )
-        bias = price.biases[branch].estimate if price.biases else Estimate(0, 0)
-        off = math.hypot(bias.value, bias.stderr, price.unseen_value)
-        # Where an American's value falls off steeply, dates cost a share of it, and of its slopes.
-        share = off / max(abs(lower[0].value), off) if off and setup.payoff.is_american else 0
-        # The next term of the same parity is what a shorter stencil would miss.
-        missed = lower[order + 2].value / 2 if order + 2 < len(lower) else lower[-1].value / 3
-        estimate = lower[order].allowing(
-            missed,
-            (upper[order].value - lower[order].value) / 2,
-            order * share * lower[order].value,
-        )
-        return estimate.scaled(math.factorial(order)).allowing(
-            # Today's price is rounded alike on all paths.
-            precision * max(4 * abs(lower[0].value), price.size / 2),
-            math.hypot((upper[0].value - lower[0].value) / 2, off) / stencil.span**order,
-        )
-
-    return [
-        [derivative(b, order) for order in range(1, orders + 1)] for b in range(len(price.held))
-    ]
-
-
-def _likely_openings(price: Price, stencil: Stencil) -> list[Opening]:
-    """Today's best moves, and then any others that the intervals do not rule out."""
+def likely_ways(price: Price, cash: Array | None, bump: float) -> list[Way]:
+    """Today's best moves, and then any others that the intervals do not rule out. `cash` has a
+    column for each of the `NUDGES`, if all paths start alike."""
+    if cash is None:
+        return [Way(0)]
     ends, scenario = price.ends(), price.scenario
     cases = [[(low + high) / 2 for low, high in ends]]
     for odd in range(len(ends)):
         for side in (0, 1):
             cases.append([pair[side if n == odd else 1 - side] for n, pair in enumerate(ends)])
     openings = list(dict.fromkeys(map(scenario.opening, cases)))
-    for place in (-NUDGE, NUDGE) if scenario.branches is not None else ():
-        nearby = scenario.opening(cases[0], stencil.todays_cash(place))
+    for nudged in (cash[:, :1], cash[:, 2:]):
+        nearby = scenario.opening(cases[0], nudged)
         if abs(nearby.worth(cases[0]) - openings[0].worth(cases[0])) > JUMP * price.scale:
             raise NoDerivativeError("the price jumps at these very inputs")
-    return openings
+    return [_way(opening, cash, bump) for opening in openings]
 
 
-def _of_cash(stencil: Stencil, opening: Opening, order: int, held: Estimate | None) -> Estimate:
-    """With what the moves lead to."""
-    own = 0.0
-    if opening.slots:
-        cash = (
-            stencil.todays_cash(place)[list(opening.slots)].sum() for place in (-NUDGE, 0, NUDGE)
+def _way(opening: Opening, cash: Array, bump: float) -> Way:
+    down, now, up = cash[list(opening.slots)].sum(0).tolist()
+    slope, bend, nudge = (up - down) / 2, up - 2 * now + down, NUDGES[-1] * bump
+    if not abs(bend) <= 1e-2 * abs(slope) + 1e-14 * abs(now):
+        raise NoDerivativeError("today's cash has a kink or a jump at these very inputs")
+    bend = bend if abs(bend) > 1e-13 * abs(now) + 1e-9 * abs(slope) else 0.0
+    return Way(opening.branch, (slope / nudge, bend / nudge**2))
+
+
+def held_slopes(
+    price: Price, stencils: Sequence[Stencil], work: float, progress: Progress
+) -> list[list[Slopes]]:
+    """For each stencil and branch. The `work` is the paths that all their points may take."""
+    scenario, machine = price.scenario, price.scenario.valuer.machine
+    points = list(dict.fromkeys(point for stencil in stencils for point in stencil.points))
+    groups = [[*group] for _, group in groupby(points, key=lambda point: id(point.scenario))]
+    sources = [point.source for point in points]
+    distinct = [source for place, source in enumerate(sources) if sources.index(source) == place]
+    origins = dict(zip(points, map(distinct.index, sources), strict=True))
+    weights = [_weights(stencil, points) for stencil in stencils]
+    # The rule's martingale was fitted for one model. In another, it leaves a gap of the first order
+    # in the bump, and noise that its own change explains.
+    is_fitted = len(groups) == 1
+
+    def ends(found: Valuation) -> Array:
+        lower = scenario.held(machine.induct(found, ISSUER))
+        if is_fitted:
+            return np.stack([lower, scenario.held(machine.induct(found, HOLDER))])
+        found.fitted[1] = 0
+        return np.stack([lower, scenario.held(machine.induct(found, ISSUER)) - lower])
+
+    def measure(*batches: Batch) -> Samples:
+        found = (valuation(group, [batches[origins[p]] for p in group]) for group in groups)
+        joined = np.concatenate([*map(ends, found)], axis=-1)
+        lower, other = torch.from_numpy(joined).unflatten(-1, (len(points), -1))
+        samples = {}
+        for n, rows in enumerate(weights):
+            columns = rows @ lower, rows @ other
+            for branch, own in enumerate(torch.cat(columns, dim=1)):
+                samples |= {f"{n} {branch} {row}": values for row, values in enumerate(own)}
+        return samples
+
+    def controlled(samples: Samples) -> Samples:
+        for first in range(0, len(names := [*samples]), 2 * (rows := len(weights[0]))):
+            own = {name: samples[name] for name in names[first : first + rows]}
+            variates = torch.stack([samples[name] for name in names[first + rows :][:rows]])
+            samples |= ControlVariates(variates, own).subtracted(variates, own)
+        return samples
+
+    paths = max(round(work / len(points) / LANES) * LANES, LEAST_PATHS)
+    footprint = scenario.valuer.footprint * max(map(len, groups))
+    pool = None if is_fitted else controlled
+    means = Means(scenario.setup, measure, footprint, sources=distinct, pool=pool)
+    found = iter(
+        means.over(min(paths, price.paths), lambda _, done: progress("derivatives", done)).values()
+    )
+    return [
+        [_slopes(price, stencil, branch, found, is_fitted) for branch in range(len(price.held))]
+        for stencil in stencils
+    ]
+
+
+def _weights(stencil: Stencil, points: list[Point]) -> torch.Tensor:
+    """(1 + 2 · orders, points): what gives the value, each derivative in units of the bump, and how
+    far the outer points move each."""
+
+    def derivatives(places: Sequence[float]) -> Array:
+        rows = np.linalg.inv(np.vander(places, increasing=True))[: stencil.orders + 1]
+        rows *= [[math.factorial(order)] for order in range(len(rows))]
+        return np.pad(rows, ((0, 0), (0, len(stencil.places) - len(places))))
+
+    whole, inner = derivatives(stencil.places), derivatives(stencil.places[: _inner(stencil)])
+    weights = np.zeros((1 + 2 * stencil.orders, len(points)))
+    weights[:, [*map(points.index, stencil.points)]] = np.vstack([whole, (whole - inner)[1:]])
+    return torch.from_numpy(weights)
+
+
+def _inner(stencil: Stencil) -> int:
+    return len(stencil.places) // 2 + 1
+
+
+def _slopes(
+    price: Price, stencil: Stencil, branch: int, found: Iterator[Estimate], is_fitted: bool
+) -> Slopes:
+    """From the means of its `_weights` at both bounds. Beside sampling, each error allows for the
+    bump, for the rule, and for the grid."""
+    setup, orders = price.scenario.setup, stencil.orders
+    lower, upper = ([next(found) for _ in range(1 + 2 * orders)] for _ in range(2))
+    value, gap = abs(lower[0].value), abs(price.held[branch].gap.value)
+    bias = price.biases[branch].estimate if price.biases else Estimate(0, 0)
+    off = math.hypot(bias.value, bias.stderr, price.unseen_value)
+    # Where an American's value falls off steeply, dates cost a share of it, and of its slopes.
+    share = off / max(value, off) if off and setup.payoff.is_american else 0
+    # Today's price is rounded alike on all paths.
+    rounding = torch.finfo(setup.hardware.torch_dtype).eps * max(4 * value, price.size / 2)
+    refinements = [abs(estimate.value) for estimate in lower[1 + orders :]]
+    missed = math.hypot(*refinements) / FALL ** (len(stencil.places) - _inner(stencil))
+    slopes = []
+    for order in range(1, orders + 1):
+        # What a rule loses is a square in the bump, around a place that its gap bounds.
+        of_rule = math.sqrt(gap * refinements[0]) / 2
+        estimate = lower[order].allowing(
+            missed,
+            (upper[order].value - lower[order].value) / 2 if is_fitted else of_rule,
+            order * share * lower[order].value,
+            rounding,
+            math.hypot(gap / 2, off) / stencil.span**order,
         )
-        down, now, up = map(float, cash)
-        slope, bend = (up - down) / 2, up - 2 * now + down
-        if not abs(bend) <= 1e-2 * abs(slope) + 1e-14 * abs(now):
-            raise NoDerivativeError("today's cash has a kink or a jump at these very inputs")
-        bend = bend if abs(bend) > 1e-13 * abs(now) + 1e-9 * abs(slope) else 0.0
-        own = slope / NUDGE if order == 1 else bend / NUDGE**2
-    held = held or Estimate(0.0, 0.0)
-    return Estimate(own + held.value, held.stderr, held.allowance).allowing(1e-6 * own)
+        slopes.append(estimate.scaled(stencil.bump**-order))
+    return slopes

@@ -1,119 +1,196 @@
-"""Delta and gamma: the price's derivatives in the spot."""
+"""Delta, gamma and theta: the price's derivatives in the spot and in time."""
 
 import math
-from dataclasses import replace
+from bisect import bisect_right
 
+from sigcli.core.curve import is_pieces
 from sigcli.core.estimate import Estimate, Quantity
+from sigcli.core.grid import EXACT
 from sigcli.core.progress import Progress
 from sigcli.models.base import TradedModel
 from sigcli.stopping.estimators.derivatives import (
+    NUDGES,
     NoDerivativeError,
+    Slopes,
     Stencil,
-    check_smooth,
-    derivatives,
+    Way,
+    derivative,
+    held_slopes,
+    likely_ways,
 )
 from sigcli.stopping.estimators.findings import Findings, Note
+from sigcli.stopping.estimators.points import Point, later
 from sigcli.stopping.estimators.price import Price
-from sigcli.stopping.estimators.scenario import Scenario
-from sigcli.stopping.layout import StoppingSetup
-from sigcli.stopping.recursion import CLOSED, PATH
+from sigcli.stopping.estimators.surroundings import Surroundings
 
-PLACES = (-2, -1, 0, 1, 2)
+PLACES = (0, -1, 1, -2, 2)
 MOST_ASSETS = 10
-HALVINGS = 3
-"""A still smaller bump would leave only noise."""
+BUMP = 0.35
+"""As a share of the distance over which the value bends."""
+BLUR = 0.5
+"""In moves of a step: how far into the held range an American's dates bend its value."""
+DOUBT = 3
+"""In moves of a step: how far the true exercise boundary may be from the rule's."""
 
 
 def greeks(price: Price, progress: Progress) -> Findings:
     model = price.scenario.setup.model
     if not isinstance(model, TradedModel) or model.underlyings > MOST_ASSETS:
         return Findings()
-    assets = range(model.underlyings)
-    names = ["delta", "gamma"] if len(assets) == 1 else [f"delta_{asset + 1}" for asset in assets]
     try:
-        estimates = [found for asset in assets for found in in_the_spot(price, asset, progress)]
+        estimates = _greeks(price, model, progress)
     except NoDerivativeError as reason:
         cause, *remedy = reason.args
-        left_out = "delta and gamma" if len(assets) == 1 else "the deltas"
-        return Findings(notes=[Note(f"{left_out} are left out, since {cause}", *remedy)])
-    quantities = {name: Quantity(name.replace("_", " ")) for name in names}
-    return Findings(dict(zip(names, estimates, strict=True)), quantities)
+        names = "theta, delta and gamma" if model.underlyings == 1 else "theta and the deltas"
+        return Findings(notes=[Note(f"{names} are left out, since {cause}", *remedy)])
+    return Findings(estimates, {name: Quantity(name.replace("_", " ")) for name in estimates})
 
 
-def in_the_spot(price: Price, asset: int, progress: Progress) -> list[Estimate]:
-    """Delta and gamma or, if there are several assets, only delta."""
-    scenario, setup = price.scenario, price.scenario.setup
-    model, fitted = setup.model, scenario.valuer.setup.model
+def _greeks(price: Price, model: TradedModel, progress: Progress) -> dict[str, Estimate]:
+    centre, assets = Point(price.scenario), range(model.underlyings)
+    around = [surroundings(price, asset) for asset in assets]
+    stencils = [_in_the_spot(price, centre, asset, around[asset]) for asset in assets]
+    ways = [_ways(price, asset, stencils[asset], around[asset]) for asset in assets]
+    lasting = min(each.lasting for each in around)
+    in_time = _in_time(centre, model, lasting, min(each.first_move for each in around))
+    held: list[list[Slopes]] = [[] for _ in (*stencils, in_time)]
+    if any(way.branch is not None for own in ways for way in own):
+        held = held_slopes(price, [*stencils, in_time], _work(price), progress)
+    ways = [_pasted(price, *each) for each in zip(ways, around, held, strict=False)]
+
+    theta = derivative([Way(way.branch) for way in ways[0]], held[-1])
+    if len(assets) > 1:
+        found = {f"delta_{asset + 1}": derivative(ways[asset], held[asset]) for asset in assets}
+        convexity = 0.0
+    else:
+        found = {"delta": derivative(ways[0], held[0]), "gamma": derivative(ways[0], held[0], 2)}
+        variance = (model.spots[0] * around[0].move) ** 2 / price.scenario.setup.grid.time_at(1)
+        convexity = found["gamma"].value * variance / 2
+    if len(in_time.places) == 2:
+        # One delay shows nothing of how fast theta itself changes.
+        share = min(in_time.bump / lasting / 12, 1 / 6) if lasting else 0.0
+        theta = theta.allowing(share * math.hypot(theta.value, convexity))
+    return found | {"theta": theta}
+
+
+def _work(price: Price) -> float:
+    """Differences on common noise need far fewer paths than the price. A job with an `accuracy` has
+    asked for no more digits than that, and gives them a third of the work of its own scoring."""
+    if price.scenario.setup.accuracy:
+        return 0.4 * price.paths
+    return max(0.7 * price.paths, 128 * math.sqrt(price.paths))
+
+
+def surroundings(price: Price, asset: int = 0) -> Surroundings:
+    """Refuses where the price has no derivative in the spot, or the rule cannot show it."""
+    scenario, model = price.scenario, price.scenario.setup.model
     assert isinstance(model, TradedModel)
-    is_alone = model.underlyings == 1
     if not (model.proportional or model.restartable) or scenario.branches is None:
         raise NoDerivativeError(
             "the model cannot be started from another spot",
             "declare it `proportional` or `restartable` if it is",
         )
-    if not (is_alone or (model.proportional and model.assets_apart)):
+    if model.underlyings > 1 and not (model.proportional and model.assets_apart):
         raise NoDerivativeError(
             "the model cannot start one asset from another spot",
             "declare it `proportional` and `assets_apart` if it is",
         )
-    check_no_hidden_jump(setup)
-    check_smooth(price)
-    deviation, spot = min(setup.layout.deviation, 1.5), model.spots[asset]
-    scenario = replace(scenario, assets=slice(asset, asset + 1))
-    bump = clear_of_barriers(scenario, _bump(price, deviation))
-    fitted_spot = fitted.spots[asset] if isinstance(fitted, TradedModel) else math.nan
-    reach = abs(math.log(scenario.unit * spot / fitted_spot)) - math.log(1 - 2 * bump)
-    if not bump:
-        raise NoDerivativeError("the price does not move")
-    if not reach <= scenario.valuer.setup.layout.start_spread + scenario.valuer.unit_spread:
-        raise NoDerivativeError(
-            "the rule has not seen paths that start around this spot",
-            "fit one here, with signature.with_state=true",
-        )
-    # A short stencil misses more of the curvature, which a smaller bump makes up for.
-    places, bump = (PLACES, bump) if is_alone else (PLACES[1:-1], bump / 4)
-    stencil = Stencil(
-        bump * spot,
-        places,
-        [replace(scenario, start=1 + place * bump) for place in places],
-        span=min(deviation, 0.5) / bump,
-        todays_cash=lambda place: scenario.todays_cash(start=1 + place * bump),
-        peers=model.underlyings,
-    )
-    return derivatives(price, stencil, 2 if is_alone else 1, progress)
-
-
-def check_no_hidden_jump(setup: StoppingSetup) -> None:
-    if setup.payoff.may_hide_a_jump:
+    if scenario.setup.payoff.may_hide_a_jump:
         raise NoDerivativeError(
             "a reward that watches the steps may jump near the spot",
             "declare it `continuous` if it does not",
         )
+    if not scenario.setup.layout.deviation:
+        raise NoDerivativeError("the price does not move")
+    if not _reach(price, asset) > scenario.valuer.setup.layout.start_spread / 10:
+        raise NoDerivativeError(
+            "the rule has not seen paths that start around this spot",
+            "fit one here, with signature.with_state=true",
+        )
+    found = Surroundings.of(scenario, asset, _reach(price, asset))
+    if found.barrier < found.move:
+        raise NoDerivativeError("a barrier is within about a step's move of the spot")
+    return found
 
 
-def _bump(price: Price, deviation: float) -> float:
-    """Near the exercise boundary, the value bends within one date's move of the price."""
-    setup = price.scenario.setup
-    schedule = setup.payoff.schedule(setup.grid)
-    # Uneven dates take many steps, whose noise calls for a wider bump.
-    widest = 0.1 * deviation if schedule.is_even else min(0.25 * deviation, 0.15)
-    # A mean or an extreme of the prices moves less than they do, so the value bends sooner.
-    widest = widest if setup.layout.memoryless else widest / 2
-    return min(widest, 0.6 * deviation * math.sqrt(schedule.times[1] / setup.grid.horizon))
+def _reach(price: Price, asset: int) -> float:
+    """How far from the spot it pays to look, and the rule has seen paths start."""
+    scenario, valuer = price.scenario, price.scenario.valuer
+    model, fitted = scenario.setup.model, valuer.setup.model
+    if not (isinstance(model, TradedModel) and isinstance(fitted, TradedModel)):
+        return 0.0
+    away = abs(math.log(scenario.unit * model.spots[asset] / fitted.spots[asset]))
+    seen = valuer.setup.layout.start_spread + valuer.unit_spread - away
+    return min(scenario.setup.layout.deviation, seen, 0.5)
 
 
-def clear_of_barriers(scenario: Scenario, bump: float) -> float:
-    """The bump, halved until the path makes the same moves today from every start."""
-    machine = scenario.valuer.machine
-    forced = (machine.slot_steps == 0) & (machine.slot_sides == PATH)
-    if not forced.any():
-        return bump
-    # The value bends sharply within a step's move of a barrier.
-    margin = scenario.setup.layout.deviation / math.sqrt(scenario.setup.grid.steps)
-    made = scenario.todays_cash()[forced] != CLOSED
-    for _ in range(HALVINGS):
-        starts = (1 + side * (PLACES[-1] * bump + margin) for side in (-1, 1))
-        if all(((scenario.todays_cash(start=s)[forced] != CLOSED) == made).all() for s in starts):
-            return bump
-        bump /= 2
-    raise NoDerivativeError("a barrier is within about a step's move of the spot")
+def _in_the_spot(price: Price, centre: Point, asset: int, around: Surroundings) -> Stencil:
+    setup, reach, shift = price.scenario.setup, _reach(price, asset), 0.0
+    assert isinstance(setup.model, TradedModel)
+    bump = BUMP * (min(around.bend, around.barrier, reach) or reach)
+    low, high = around.held[0] + BLUR * around.move, around.held[1] - BLUR * around.move
+    if (
+        setup.payoff.is_american
+        and high - low > around.move
+        and max(low, -high) < DOUBT * around.move
+    ):
+        # Gamma jumps at the exercise boundary, and the dates blur that. Inside the held range the
+        # value is smooth, so the points keep to it, and their polynomial leads back to the spot.
+        bump = max(bump, min(BUMP * around.decay, reach / 4, around.barrier / 5))
+        bump = min(bump, (high - low) / 4)
+        shift = min(max(0, low / bump + 2), high / bump - 2)
+    places = sorted((place + shift for place in PLACES), key=abs)
+    points = [Point(centre.scenario, asset, 1 + p * bump) if p else centre for p in places]
+    span, orders = min(setup.layout.deviation, 0.5) / bump, 2
+    return Stencil(bump * setup.model.spots[asset], places, points, span, orders)
+
+
+def _ways(price: Price, asset: int, stencil: Stencil, around: Surroundings) -> list[Way]:
+    scenario, model = price.scenario, price.scenario.setup.model
+    assert isinstance(model, TradedModel)
+    starts = [1 + nudge * stencil.bump / model.spots[asset] for nudge in NUDGES]
+    ways = likely_ways(price, scenario.todays_cash(starts, slice(asset, asset + 1)), stencil.bump)
+    start, branches = scenario.valuer.machine.start, scenario.branches or []
+    if not scenario.setup.payoff.is_american or start not in branches:
+        return ways
+    # To hold an American for one step loses too little for the bounds to rule it out.
+    hold, distance = Way(branches.index(start)), max(around.held[0], -around.held[1])
+    if distance < (DOUBT - BLUR) * around.move:
+        return ways if hold in ways else [*ways, hold]
+    return [way for way in ways if way != hold] or ways
+
+
+def _pasted(price: Price, ways: list[Way], around: Surroundings, held: list[Slopes]) -> list[Way]:
+    """Near an American's exercise boundary, holding and exercise are worth nearly the same, but
+    their slopes cross right on it."""
+    contract, (low, high) = price.scenario.setup.payoff, around.held
+    is_near = abs(max(low, -high)) < (DOUBT - BLUR) * around.move
+    if not (contract.is_american and contract.only_exercises and is_near and len(ways) == 2):
+        return ways
+    hold, exercise = sorted(ways, key=lambda way: any(way.slopes))
+    slope, other = hold.derivative(held, 1), exercise.derivative(held, 1)
+    gain = (slope.value - other.value) * (1 if low > -high else -1)
+    ways = [hold, exercise] if gain > 0 else [exercise, hold]
+    return ways[:1] if abs(gain) > 2 * math.hypot(slope.stderr, other.stderr) else ways
+
+
+def _in_time(centre: Point, model: TradedModel, lasting: float, first_move: float) -> Stencil:
+    """The delays are whole steps, and end before anything that changes theta at a stroke."""
+    grid = centre.scenario.setup.fine_grid
+    times, events = grid.times(), model.event_times(grid.horizon)
+    knots = [until for _, curve in model.curves if is_pieces(curve) for until, _ in curve[:-1]]  # type: ignore[index]
+    # Interest bends the value in time too.
+    lasting = min(lasting, float(times[model.discounts(times).log().abs() <= 0.1].max()))
+    longest = min(lasting, grid.horizon / 4, first_move, *filter(None, [*events, *knots]))
+    last = max(bisect_right(times.tolist(), longest + EXACT * grid.horizon) - 1, 1)
+    if last == grid.steps:
+        raise NoDerivativeError("the grid has a single step", "raise steps")
+    bump = grid.time_at(last)
+    if later(model, bump).event_times(grid.horizon - bump) == events != () and events != (0,):
+        raise NoDerivativeError("the model has dates of its own, which cannot be brought nearer")
+    # A second delay takes out the curvature, but adds far more noise than a short one has of that.
+    delays = [0, last] if last == 1 or bump < lasting / 6 else [0, (last + 1) // 2, last]
+    points = [Point(centre.scenario, delay=delay) if delay else centre for delay in delays]
+    return Stencil(
+        bump, [grid.time_at(delay) / bump for delay in delays], points, grid.horizon / bump
+    )

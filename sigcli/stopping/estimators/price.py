@@ -3,18 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import zip_longest
 
 import torch
 
+from sigcli.core.batch import Batch
 from sigcli.core.estimate import Estimate
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.scoring import Means, Samples
 from sigcli.stopping.estimators.grid_bias import Branch, GridBias, second_scenario, third_scenario
 from sigcli.stopping.estimators.limits import no_arbitrage_bounds, size_of
-from sigcli.stopping.estimators.scenario import Bounds, Scenario, on_common_noise
+from sigcli.stopping.estimators.scenario import Scenario
 
 UNSEEN_EVENTS = 3
 """At 95%, what no path has shown happens on fewer than this many of as many paths."""
@@ -178,7 +179,10 @@ class Pricer:
         self._scenarios = [scenario]
         if scenario.valuer.hedged and in_the_limit and (second := second_scenario(scenario)):
             self._scenarios += filter(None, [second, third_scenario(scenario, second)])
-        self._means = [on_common_noise([each], _samples, stream) for each in self._scenarios]
+        self._means = [
+            Means(each.setup, partial(_samples, each), each.valuer.footprint, stream)
+            for each in self._scenarios
+        ]
 
     def price(self, paths: int, progress: Progress) -> Price:
         own, *others = scores = [_scores(means, paths, progress) for means in self._means]
@@ -190,8 +194,8 @@ class Pricer:
         return Price(self.scenario, paths, own, others[0], biases)
 
 
-def _samples(found: list[Bounds]) -> Samples:
-    ((lower, upper, european, martingale, crossings),) = found
+def _samples(scenario: Scenario, batch: Batch) -> Samples:
+    lower, upper, european, martingale, crossings = scenario.bounds(batch)
     samples = {"martingale": martingale} | ({} if european is None else {"european": european})
     samples |= {f"crossing {jump}": crosses for jump, crosses in enumerate(crossings)}
     for branch, (low, high) in enumerate(zip(lower, upper, strict=True)):

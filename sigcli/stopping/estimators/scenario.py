@@ -1,7 +1,7 @@
 """A frozen rule at some inputs, and its two bounds on each path."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,10 +10,7 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.noise import Stream
-from sigcli.core.source import Source
 from sigcli.models.base import TradedModel
-from sigcli.solving.scoring import Means, Samples
 from sigcli.stopping.contracts.moves import Jump
 from sigcli.stopping.layout import StoppingSetup, market_of
 from sigcli.stopping.learners.encoder import watched
@@ -58,43 +55,23 @@ class Scenario:
     valuer: Valuer
     unit: float = 1.0
     """The factor that takes this contract's prices to those of the valuer's."""
-    start: float = 1.0
-    """The factor on today's prices."""
-    assets: slice = field(default_factory=lambda: slice(None))
-    """Those that it applies to."""
-
-    @property
-    def source(self) -> Source:
-        """What its paths are simulated from."""
-        model = self.setup.model
-        if self.start == 1 or not isinstance(model, TradedModel) or model.scalable:
-            return model
-        if model.proportional:
-            # `valuation` scales its paths, and then takes the dividends off.
-            return model.without_cash_dividends()
-        return model.started_at(self.start)
 
     def valuation(self, batch: Batch) -> Valuation:
-        model = self.setup.model
-        if self.start != 1 and isinstance(model, TradedModel) and model.proportional:
-            batch = replace(batch, channels=batch.channels.clone())
-            prices = batch.channels[:, : model.underlyings]
-            prices[:, self.assets] *= self.start
-            model.after_dividends(prices, self.setup.fine_grid)
         return self.valuer.valuation(self.setup, batch, self.unit)
 
     def bounds(self, batch: Batch) -> Bounds:
-        machine, valuation, branches = self.valuer.machine, self.valuation(batch), self.branches
+        machine, valuation = self.valuer.machine, self.valuation(batch)
         lower = machine.induct(valuation, ISSUER)
         upper = machine.induct(valuation, HOLDER) if self.valuer.hedged else lower
-
-        def ends(found: Induction) -> Tensor:
-            values = found.values[[machine.start]] if branches is None else found.held[0, branches]
-            return torch.from_numpy(values)
-
         european = None if machine.twin is None else torch.from_numpy(lower.values[machine.twin])
         martingale = torch.from_numpy(valuation.fitted_martingale)
-        return Bounds(ends(lower), ends(upper), european, martingale, self._crossings(batch))
+        low, high = (torch.from_numpy(self.held(found)) for found in (lower, upper))
+        return Bounds(low, high, european, martingale, self._crossings(batch))
+
+    def held(self, found: Induction) -> Array:
+        """(branches, paths)"""
+        start, branches = self.valuer.machine.start, self.branches
+        return found.values[[start]] if branches is None else found.held[0, branches]
 
     def _crossings(self, batch: Batch) -> Tensor:
         setup = self.setup
@@ -114,8 +91,8 @@ class Scenario:
         today = float(self.setup.payoff.price(prices))
         if not today or jump.level / today <= 0:
             return 0.0
-        sides = (self.todays_cash(start=side * jump.level / today) for side in (0.999, 1.001))
-        machine, cash = self.valuer.machine, np.hstack([*sides])
+        cash = self.todays_cash([side * jump.level / today for side in (0.999, 1.001)])
+        machine = self.valuer.machine
         nothing = np.zeros((2, 1, machine.fitted_states, 2))
         below, above = machine.induct(Valuation(cash, nothing), HOLDER).values[machine.start]
         return float(abs(below - above))
@@ -142,11 +119,11 @@ class Scenario:
         """
         return None if self.first_values is None else self.valuer.machine.states_today
 
-    def todays_cash(self, start: float = 1.0) -> Array:
-        """(slots, 1), on a path that stays at today's values, with the prices times `start`."""
+    def todays_cash(self, starts: Sequence[float] = (1.0,), assets: slice = slice(None)) -> Array:
+        """(slots, starts), on paths that stay at today's values, with these prices times each."""
         assert self.first_values is not None
-        flat = self.first_values.repeat(self.setup.fine_grid.steps + 1, 1, 1)
-        flat[:, : self.setup.model.underlyings][:, self.assets] *= start
+        flat = self.first_values.repeat(self.setup.fine_grid.steps + 1, 1, len(starts))
+        flat[:, : self.setup.model.underlyings][:, assets] *= flat.new_tensor(starts)
         return self.valuer.machine.cash(self.setup.payoff, market_of(self.setup, flat)).numpy()
 
     def opening(self, held: Sequence[float], cash: Array | None = None) -> Opening:
@@ -170,21 +147,3 @@ class Scenario:
     @cached_property
     def _cash(self) -> Array:
         return self.todays_cash()
-
-
-def on_common_noise(
-    scenarios: Sequence[Scenario],
-    combine: Callable[[list[Bounds]], Samples],
-    stream: Stream = Stream.TEST,
-) -> Means:
-    """The means of what `combine` makes of the scenarios' bounds on each path. Scenarios on one
-    grid share their random numbers, so differences between them have little noise."""
-    sources = [scenario.source for scenario in scenarios]
-    distinct = [source for place, source in enumerate(sources) if sources.index(source) == place]
-
-    def measure(*batches: Batch) -> Samples:
-        pairs = zip(scenarios, sources, strict=True)
-        return combine([s.bounds(batches[distinct.index(source)]) for s, source in pairs])
-
-    first = scenarios[0]
-    return Means(first.setup, measure, first.valuer.footprint, stream, distinct)

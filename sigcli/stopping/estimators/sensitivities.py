@@ -1,41 +1,46 @@
 """The price's derivative in a model's key, from the bounds at bumped values on common noise.
 
-The rule is fitted again at each bump. A frozen one would be off by the first order of its error,
-and its martingale would no longer hedge.
+The rule stays frozen. It then loses the square of a bump, which a central difference takes out.
 """
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic import ValidationError
 
 from sigcli.core.curve import is_pieces
 from sigcli.core.errors import InputError, suggest
-from sigcli.core.estimate import Estimate, Quantity
-from sigcli.core.noise import Stream
+from sigcli.core.estimate import Quantity
 from sigcli.core.progress import Progress
-from sigcli.models.base import Model
-from sigcli.solving.approximators.base import Network
+from sigcli.models.base import Model, TradedModel
 from sigcli.stopping.estimators.derivatives import (
+    NUDGES,
     NoDerivativeError,
     Stencil,
-    check_smooth,
-    derivatives,
+    Way,
+    derivative,
+    held_slopes,
+    likely_ways,
 )
 from sigcli.stopping.estimators.findings import Findings, Note
-from sigcli.stopping.estimators.greeks import check_no_hidden_jump, clear_of_barriers
+from sigcli.stopping.estimators.greeks import surroundings
+from sigcli.stopping.estimators.points import Point
 from sigcli.stopping.estimators.price import Price
 from sigcli.stopping.estimators.scenario import Scenario
+from sigcli.stopping.estimators.surroundings import Surroundings
 from sigcli.stopping.layout import StoppingSetup
-from sigcli.stopping.recursion import Array
 
 BUMP = 0.05
 """As a share of the key's size."""
 SPAN = 5
-"""In bumps. Rules that are fitted on common noise lose nearly the same."""
+"""In bumps. The grid's bias is nearly the same over this distance."""
 ROOM = 4
 """In bumps. Near the end of a key's range, a price can move like the root of the distance to it."""
 HALVINGS = 12
+WORK = 0.75
+"""The paths that one key's points take, over those of the price."""
+LEAST_WORK = 6144
 
 
 class Bumps(NamedTuple):
@@ -45,16 +50,22 @@ class Bumps(NamedTuple):
 
 
 def sensitivities(price: Price, progress: Progress) -> Findings:
-    found = Findings()
+    centre, notes, planned = Point(price.scenario), [], {}
     for key in price.scenario.setup.sensitivities:
-        name = f"d_{key}"
         try:
-            estimate = _sensitivity(price, key, progress)
+            planned[key] = _stencil_and_ways(price, centre, key)
         except NoDerivativeError as reason:
             cause, *remedy = reason.args
-            found |= Findings(notes=[Note(f"{name} is left out, since {cause}", *remedy)])
-        else:
-            found |= Findings({name: estimate}, {name: Quantity(f"d price / d {key}")})
+            notes.append(Note(f"d_{key} is left out, since {cause}", *remedy))
+    found = Findings(notes=notes)
+    if not planned:
+        return found
+    stencils = [stencil for stencil, _ in planned.values()]
+    work = len(stencils) * max(WORK * price.paths, LEAST_WORK)
+    for key, held in zip(planned, held_slopes(price, stencils, work, progress), strict=True):
+        slope, name = derivative(planned[key][1], held), f"d_{key}"
+        estimate = slope.allowing(BUMP**2 * slope.value)
+        found |= Findings({name: estimate}, {name: Quantity(f"d price / d {key}")})
     return found
 
 
@@ -79,39 +90,33 @@ def bumps(setup: StoppingSetup, key: str) -> Bumps:
     raise InputError(f"{given}: model.{key} cannot be moved to either side")
 
 
-def _sensitivity(price: Price, key: str, progress: Progress) -> Estimate:
+def _stencil_and_ways(price: Price, centre: Point, key: str) -> tuple[Stencil, list[Way]]:
     scenario, setup = price.scenario, price.scenario.setup
-    check_smooth(price)
     size, places = bumps(setup, key)
-    if key == "spot" and scenario.branches is not None:
-        check_no_hidden_jump(setup)
-        spot = getattr(setup.model, "spots", (1.0,))[0]
-        size = spot * clear_of_barriers(scenario, size / spot)
+    if isinstance(setup.model, TradedModel) and scenario.branches is not None:
+        if setup.payoff.is_american:
+            _check_off_the_boundary(scenario)
+        if key == "spot" and (setup.model.proportional or setup.model.restartable):
+            size = min(size, setup.model.spots[0] * surroundings(price).barrier / 2)
 
-    def todays_cash(place: float) -> Array:
+    def moved(place: float) -> Scenario:
         model = _moved_model(setup, key, size * place) or setup.model
-        return replace(scenario, setup=replace(setup, model=model)).todays_cash()
+        return replace(scenario, setup=replace(setup, model=model))
 
-    scenarios = [_refitted(scenario, key, size * place) for place in (0, *places)]
-    stencil = Stencil(size, (0, *places), scenarios, SPAN, todays_cash)
-    (slope,) = derivatives(price, stencil, 1, progress)
-    return slope.allowing(BUMP**2 * slope.value)
+    cash = None
+    if scenario.branches is not None:
+        cash = np.hstack([moved(nudge).todays_cash() for nudge in NUDGES])
+    points = [centre, *(Point(moved(place)) for place in places)]
+    return Stencil(size, (0, *places), points, SPAN), likely_ways(price, cash, size)
 
 
-def _refitted(scenario: Scenario, key: str, shift: float) -> Scenario:
-    setup, fitted = scenario.setup, scenario.valuer.setup
-    if not shift and setup.model == fitted.model:
-        return scenario
-    model = _moved_model(setup, key, shift)
-    assert model is not None
-    train = fitted.paths.count(Stream.TRAIN)
-    # The errors of the fits mostly cancel, so a regression can do with fewer paths.
-    train = train if isinstance(fitted.approximator, Network) else min(train, max(train // 4, 8192))
-    paths = fitted.paths.model_copy(update={"train": train})
-    valuer = scenario.valuer.adapted(
-        replace(fitted, model=model, paths=paths, hardware=setup.hardware)
-    )
-    return replace(scenario, setup=replace(setup, model=model), valuer=valuer)
+def _check_off_the_boundary(scenario: Scenario) -> None:
+    """An American's dates move and blur its exercise boundary, and with it every derivative."""
+    around = Surroundings.of(scenario, 0, min(scenario.setup.layout.deviation, 0.5))
+    if min(map(abs, around.held)) < 1.2 * around.move:
+        raise NoDerivativeError(
+            "the spot is within a step's move of the exercise boundary", "raise steps"
+        )
 
 
 def _moved_model(setup: StoppingSetup, key: str, shift: float) -> Model | None:
