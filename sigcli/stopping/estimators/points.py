@@ -49,7 +49,7 @@ class Point:
     def paths(self, batch: Batch) -> list[Tensor | None]:
         """The parts of a batch of its `source`, with the steps of its delay put first."""
         if not self.delay:
-            return [batch.channels, batch.innovations, batch.normals]
+            return batch.parts
         setup, today = self.scenario.setup, self.scenario.first_values
         model, grid = setup.model, setup.fine_grid
         assert isinstance(model, TradedModel)
@@ -65,7 +65,7 @@ class Point:
             channels,
             *(
                 part if part is None else torch.cat([0 * part[:1]] * self.delay + [part[:left]])
-                for part in (batch.innovations, batch.normals)
+                for part in batch.parts[1:]
             ),
         ]
 
