@@ -1,5 +1,6 @@
 """Hydra's composition, with partners for the groups left out, and with errors as one line."""
 
+import os
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -38,6 +39,8 @@ STUDY_GROUPS = {
 """The commands with a config of their own, and the groups of each."""
 PLAN_KEYS = ("sweeps", "layout", "labels", "panels")
 """Keys of an experiment that describe the whole run, and are no part of a job."""
+_BUILT_IN: dict[tuple[str, ...], DictConfig] = {}
+"""Merged files, kept for the next command of a process. A user's may have been edited by then."""
 
 
 class Composer:
@@ -63,6 +66,7 @@ class Composer:
         self._partner_rules = self._read_partners() if config_name == CONFIG_NAME else []
         self._choices: dict[tuple[str, ...], dict[str, str]] = {}
         self._bases: dict[tuple[str, ...], DictConfig] = {}
+        self._is_built_in = not (config_dir or stored)
         self._parsed: dict[str, Override] = {}
         for name, resolver in RESOLVERS.items():
             OmegaConf.register_new_resolver(name, resolver, replace=True)
@@ -113,11 +117,16 @@ class Composer:
         groups = tuple(str(o.input_line) for o in parsed if self._chooses_a_file(o))
         problems = Problems()
         with one_line():
-            if groups not in self._bases:
-                self._bases[groups] = self._loader.load_configuration(
-                    self.config_name, list(groups), RunMode.RUN
+            is_own = not self._is_built_in or any("searchpath" in group for group in groups)
+            bases, key = (
+                self._bases if is_own else _BUILT_IN,
+                (os.getcwd(), self.config_name, *groups),
+            )
+            if key not in bases:
+                bases[key] = self._loader.load_configuration(
+                    self.config_name, [*groups], RunMode.RUN
                 )
-            config = deepcopy(self._bases[groups])
+            config = deepcopy(bases[key])
             for override in parsed:
                 if override.input_line not in groups:
                     with problems.collected():

@@ -103,10 +103,14 @@ def read_variances(sheet: Sheet) -> Variances:
 def _refuse_breaks(
     sheet: Sheet, logs: NDArray[Any], rows: NDArray[Any], gaps: tuple[int, ...]
 ) -> None:
-    medians = np.median(sliding_window_view(logs, 4 * JOINED), 1)
-    lasting = np.pad(medians[4 * JOINED :] - medians[: -4 * JOINED], (4 * JOINED, 4 * JOINED - 1))
-    sudden = np.diff(logs, prepend=logs[0]) * np.sign(lasting)
-    is_break = (abs(lasting) > BREAK) & (sudden > BREAK / 2)
+    def change(window: int) -> NDArray[Any]:
+        medians = np.median(sliding_window_view(logs, window), 1)
+        return np.pad(medians[window:] - medians[:-window], (window, window - 1))
+
+    lasting = change(4 * JOINED)
+    sudden, soon = (np.sign(lasting) * change(window) for window in (1, JOINED))
+    # A steep trend with one large move in it is no break.
+    is_break = (abs(lasting) > BREAK) & (sudden > BREAK / 2) & (soon > 0.75 * BREAK)
     is_break[list(gaps)] = False
     if is_break.any():
         place = np.argmax(sudden * is_break)

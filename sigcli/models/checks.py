@@ -55,10 +55,12 @@ def check_model(model: Model, grid: Grid, dtype: torch.dtype) -> None:
     if model.path_discounts:
         _check_rates(model, batch.channels, grid)
     if batch.innovations is not None:
-        with blaming(model, "extra_innovations"):
-            for term in model.extra_innovations(batch, grid):
-                expect(term, (grid.steps, PATHS), "each term as (steps, paths)", dtype)
-                _check_centred(term[:, None], batch.channels, "terms")
+        for method in ("extra_innovations", "tempered_innovations", "extra_normals"):
+            with blaming(model, method):
+                terms = getattr(model, method)(batch, grid) if getattr(model, method) else []
+                for term in terms:
+                    expect(term, (grid.steps, PATHS), "each term as (steps, paths)", dtype)
+                    _check_centred(term[:, None], batch.channels, "terms")
 
 
 def check_characteristic_function(model: TradedModel, horizon: float) -> None:

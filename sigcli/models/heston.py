@@ -42,7 +42,9 @@ class Heston(TradedModel):
 
     trusted = thread_safe = sufficient_state = uneven_steps = True
     proportional = risk_neutral = follows_market = continuous = True
-    weak_order = (0.6, 1.5)
+    # The scheme is affine, so its own European prices are known. They converge at the first order,
+    # for any H, and hardly more slowly where the variance keeps reaching zero.
+    weak_order = (0.8, 1.2)
 
     v0: Variance = 0.04
     """Today's variance."""
@@ -137,7 +139,7 @@ class Heston(TradedModel):
         size, expected = batch.draws[:, 0].abs(), self._expected(batch, grid)[:-1]
         root = torch.where(batch.innovations[:, 0] > 0, size, -size).mul_(0.5**0.5)
         ratio = expected * per_step(2 / (self._feedbacks(grid) ** 2 + 1e-30), expected)
-        skew = torch.special.erfcx(ratio.addcmul_(root, root).sqrt_()) * (-root * root).exp_()
+        skew = _scaled_erfc(ratio.addcmul_(root, root)).mul_(root.square().neg_().exp_())
         edge = 1 - torch.finfo(root.dtype).eps
         return [skew.add_(root.erf_()).clamp_(-edge, edge).erfinv_().mul_(2**0.5)]
 
@@ -191,6 +193,16 @@ class RoughHeston(Heston):
         surprises = channels[1:, 1] - curve[1:, None]
         forecasts = weights.apply(surprises).add_(means).clamp_(min=0).sqrt_()
         return [*super().state(channels, grid), *forecasts.unbind(1)]
+
+
+def _scaled_erfc(square: Tensor) -> Tensor:
+    """exp(x²) erfc(x), from x². torch's `erfcx` is not vectorised, and takes five times as long."""
+    if square.dtype == torch.float64:
+        return torch.as_tensor(torch.special.erfcx(square.sqrt()))
+    near = square.clamp(max=60)
+    # The product goes on as a continued fraction does, which is exact to rounding from there on.
+    fraction = (square + 2.5) / ((square + 3).mul_(square).add_(0.75)) * square.sqrt()
+    return torch.where(square < 60, near.exp() * near.sqrt().erfc_(), fraction / math.sqrt(math.pi))
 
 
 class _Integrals(NamedTuple):

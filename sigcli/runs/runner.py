@@ -127,7 +127,7 @@ def _fit(
     moved = start.rule.under(replace(stored, hardware=job.hardware))
     if (curve := job.solver.adapt_rule(rule, moved, progress)) is not None:
         return curve, {"start": f"adapted from {folder}"}
-    unused = f"fitted anew, since only a network with the same features can start from {folder}"
+    unused = f"fitted anew, since only the network of a like contract can start from {folder}"
     return job.solver.fit_rule(rule, progress), {"start": unused}
 
 

@@ -35,6 +35,7 @@ PayoffT = TypeVar("PayoffT", bound=Payoff)
 MAX_DEFAULT_STEPS = 2000
 """Times that need more steps to be met are more likely rounded than meant."""
 LOOSE = 0.004
+"""From this accuracy on, a price starts with half the steps and a narrower network."""
 
 
 def _share(interval: str) -> BeforeValidator:
@@ -227,11 +228,13 @@ class Job(Settings):
 
     @property
     def model_steps(self) -> int:
-        """What the model's scheme needs. A loose `accuracy` for a price starts with half of that,
-        since its budget measures what the steps cost."""
+        """What the model's scheme needs at first. A budget measures what they cost."""
         assert isinstance(self.model, Model)
-        is_loose = self.solver.gives_both_bounds and (self.accuracy or 0) >= LOOSE
-        return math.ceil(self.model.least_steps(self.horizon) / (2 if is_loose else 1))
+        return math.ceil(self.model.least_steps(self.horizon) / (2 if self.is_loose else 1))
+
+    @property
+    def is_loose(self) -> bool:
+        return self.solver.gives_both_bounds and (self.accuracy or 0) >= LOOSE
 
     def _meeting_the_times(self, least: int, multiple: int = 1) -> int:
         times = event_times(self.model, self.payoff, self.horizon)

@@ -81,17 +81,18 @@ def adapt_within_budget(
     assert stated is not None
     if not isinstance(network, Network):
         return None
-    network = network.model_copy(update={"updates": None})
-    job = stated.model_copy(update={"approximator": stated.approximator or network})
-    effort = START_SHARE * first_effort(replace(chain.setup, approximator=network))
+    own = stated.approximator or network.model_copy(update={"updates": None})
+    if isinstance(own, Network):
+        own = own.with_defaults(width=network.width, layers=network.layers)
+    job = stated.model_copy(update={"approximator": own})
+    effort = START_SHARE * first_effort(replace(chain.setup, approximator=own))
     chain = chain.anew(plan(job, effort))
     if not chain.valuers[0].can_start_from(start.valuers[0]):
         return None
     first = _attempt(job, effort, chain, start, progress)
     if chain.hedged and not (stated.accuracy or stated.target_gap):
         # Without a target, a start that is not near must not leave a wider gap than a new fit.
-        own = start.scenarios(start.setup)
-        usual = max(_gap(scenario, progress) for scenario in _some(own))
+        usual = max(_gap(each, progress) for each in _some(start.scenarios(start.setup)))
         if first.gap > NEAR_ENOUGH * max(usual, FINEST):
             first = _attempt(job, 1, chain.anew(plan(job, 1)), chain, progress)
     return _improved(stated, first, plan, progress)
@@ -140,24 +141,26 @@ def priced_within_budget(pricer: Pricer, progress: Progress) -> Price:
     is_open = setup.job is not None and setup.job.paths.test is None
     is_open = is_open and pricer.scenario.valuer.hedged
     usual = setup.paths.count(Stream.TEST)
-    most = min(usual * MOST_TEST if setup.accuracy else usual, setup.paths.max_test)
     first = FIRST_TEST if setup.accuracy else max(FIRST_TEST, usual // 4096 * 1024)
-    paths, wanted = 0, min(first, most) if is_open else usual
+    paths, wanted = 0, min(first, usual, setup.paths.max_test) if is_open else usual
     while paths < wanted:
         price = pricer.price(paths := wanted, progress)
         wanted = paths_for_tolerance(setup, paths, price.error)
         if is_open:
-            # A small sample says little of its own error, so it grows at most eightfold.
-            wanted = max(wanted, _enough_paths(price, min(most, 8 * paths)))
+            wanted = max(wanted, _enough_paths(price, usual))
     return price
 
 
-def _enough_paths(price: Price, most: int) -> int:
-    accuracy = price.scenario.setup.accuracy
-    aim = max(accuracy or FINEST, (1 + SAMPLING_SHARE) * price.width(math.inf))
-    if accuracy and price.width(math.inf) < accuracy:
-        aim = accuracy
-    paths = price.paths
+def _enough_paths(price: Price, usual: int) -> int:
+    """An accuracy that is out of reach gets no more work than a fit."""
+    setup, paths = price.scenario.setup, price.paths
+    aim, most = max(FINEST, (1 + SAMPLING_SHARE) * price.width(math.inf)), usual
+    if setup.accuracy:
+        is_within_reach = price.width(MOST_TEST * usual) <= setup.accuracy
+        aim = setup.accuracy if is_within_reach else max(aim, setup.accuracy)
+        most = usual * (MOST_TEST if is_within_reach else TEST_WORK)
+    # A small sample says little of its own error, so it grows at most eightfold.
+    most = min(most, setup.paths.max_test, 8 * paths)
     # The width is itself an estimate, so further paths aim a little past it.
     while paths < most and price.width(paths) > (aim if paths == price.paths else 0.97 * aim):
         paths = min(1024 * math.ceil(1.15 * paths / 1024), most)

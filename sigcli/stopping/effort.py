@@ -74,7 +74,10 @@ def _sized_network(
     setup: StoppingSetup, network: Network, martingale: Martingale, effort: float
 ) -> StoppingSetup:
     hedged, is_full = martingale != "none", martingale == "full"
-    network = network.with_defaults(width=64, layers=3, learning_rate=0.018 if is_full else 0.005)
+    width = 48 if setup.job and setup.job.is_loose else 64
+    network = network.with_defaults(
+        width=width, layers=3, learning_rate=0.018 if is_full else 0.005
+    )
     shape = _unfitted(replace(setup, approximator=Linear(knots=0)), martingale)
     if (states := shape.machine.own_states) > NETWORK_STATES:
         raise InputError(
