@@ -1,6 +1,5 @@
 """Hydra's composition, with partners for the groups left out, and with errors as one line."""
 
-import os
 import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -118,10 +117,8 @@ class Composer:
         problems = Problems()
         with one_line():
             is_own = not self._is_built_in or any("searchpath" in group for group in groups)
-            bases, key = (
-                self._bases if is_own else _BUILT_IN,
-                (os.getcwd(), self.config_name, *groups),
-            )
+            bases = self._bases if is_own else _BUILT_IN
+            key = (str(Path.cwd()), self.config_name, *groups)
             if key not in bases:
                 bases[key] = self._loader.load_configuration(
                     self.config_name, [*groups], RunMode.RUN

@@ -85,7 +85,7 @@ def read_positions(
         _exercises(found["exercise"]) if found["exercise"] else ["american"] * count,
         [{key: own[row] for key, own in values.items() if row in own} for row in range(count)],
     )
-    positions = [Position(*cells) for cells in zip(*columns, strict=True)]  # type: ignore[arg-type]
+    positions = [Position(*cells) for cells in zip(*columns, strict=True)]
     return positions, [column.title or str(column) for column in unread]
 
 
@@ -136,7 +136,7 @@ def _years(sheet: Sheet, today: date | None) -> NDArray[Any]:
         )
         years = terms_of(sheet, expiries, None, today).years[codes]
     column.refuse_any(years <= 0, "must be after today")
-    return years
+    return np.asarray(years)
 
 
 def _exercises(column: Column) -> Iterator[str | int]:

@@ -61,6 +61,9 @@ def check_model(model: Model, grid: Grid, dtype: torch.dtype) -> None:
                 for term in terms:
                     expect(term, (grid.steps, PATHS), "each term as (steps, paths)", dtype)
                     _check_centred(term[:, None], batch.channels, "terms")
+                if terms and method == "extra_normals":
+                    own = [] if batch.normals is None else batch.normals.unbind(1)
+                    _check_standard(torch.stack([*own, *terms], dim=1).double())
 
 
 def check_characteristic_function(model: TradedModel, horizon: float) -> None:

@@ -180,7 +180,7 @@ class Book(Study):
 
 
 def _config(common: Config, position: Position) -> Config:
-    config = common | {"horizon": position.years}
+    config: Config = common | {"horizon": position.years}
     dates = [position.years] if position.exercise == "european" else position.exercise
     config["payoff"] = {key: value for key, value in config["payoff"].items() if key != "strike"}
     for key, value in {"payoff.exercise_dates": dates, **position.keys}.items():

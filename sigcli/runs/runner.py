@@ -65,7 +65,7 @@ def solve(
     with job.hardware.activate():
         job, setup = settle(rule.adapt(job) if rule else job)
         curve: LearningCurve = []
-        scored_only, started = rule is not None, {}
+        scored_only, started = rule is not None, dict[str, str]()
         if rule is None:
             scored = job.solver.new_rule(setup)
             curve, started = _fit(job, scored, progress)

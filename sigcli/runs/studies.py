@@ -66,7 +66,7 @@ def study_from(config: dict[str, Any]) -> Study:
 def study_config(study: Study) -> dict[str, Any]:
     """What is left to the quotes stays null."""
     config = {"command": next(name for name, kind in STUDIES.items() if type(study) is kind)}
-    plain = config | study.model_dump(mode="json", exclude=set(GROUPS))
+    plain: dict[str, Any] = config | study.model_dump(mode="json", exclude=set(GROUPS))
     plain |= {name: part and section_of(part) for name, part in study if name in GROUPS}
     if isinstance(study, Calibration):
         unset = [key for key in MARKET_KEYS if key not in study.model.model_fields_set]

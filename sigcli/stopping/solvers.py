@@ -78,7 +78,7 @@ class StoppingSolver(Solver):
         if not isinstance(start, StoppingRule):
             return None
         best = adapt_within_budget(rule.module, start.module, self._plan, progress)
-        return best and self._keep(rule, best)
+        return None if best is None else self._keep(rule, best)
 
     def _keep(self, rule: StoppingRule, best: Attempt) -> LearningCurve:
         rule.setup, rule.module = best.chain.setup, best.chain
