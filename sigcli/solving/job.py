@@ -35,7 +35,7 @@ PayoffT = TypeVar("PayoffT", bound=Payoff)
 MAX_DEFAULT_STEPS = 2000
 """Times that need more steps to be met are more likely rounded than meant."""
 LOOSE = 0.004
-"""From this accuracy on, a price starts with half the steps and a narrower network."""
+"""From this accuracy on, a price starts with half the steps that its model asks for."""
 
 
 def _share(interval: str) -> BeforeValidator:

@@ -42,7 +42,7 @@ LEAST_UPDATES = 800
 HELD_BYTES = 2**30
 """A bound on the training set that a regression holds by default."""
 PATHS_PER_KNOT = 512
-LEAST_TEST = 8192
+LEAST_TEST, MOST_TEST = 2**13, 2**15
 NETWORK_STATES = 501
 """A network has outputs of its own for each state."""
 
@@ -74,11 +74,9 @@ def _sized_network(
     setup: StoppingSetup, network: Network, martingale: Martingale, effort: float
 ) -> StoppingSetup:
     hedged, is_full = martingale != "none", martingale == "full"
-    width = 48 if setup.job and setup.job.is_loose else 64
-    network = network.with_defaults(
-        width=width, layers=3, learning_rate=0.018 if is_full else 0.005
-    )
     shape = _unfitted(replace(setup, approximator=Linear(knots=0)), martingale)
+    rate = 0.018 if is_full else 0.005
+    network = network.with_defaults(width=_width(setup, shape), layers=3, learning_rate=rate)
     if (states := shape.machine.own_states) > NETWORK_STATES:
         raise InputError(
             f"approximator={network.label()}: takes at most {NETWORK_STATES} states, and "
@@ -115,12 +113,19 @@ def _sized_network(
     setup = replace(setup, approximator=network)
     if not hedged:
         return setup.with_paths(train, _rounded(2**14 / pass_work), _rounded(2**19 / pass_work))
-    # Extrapolating from a second grid multiplies the sampling error.
-    most, left = 3 * 2**14 if second else 2**15, work - usual * update_work
-    test = (
-        most if not second else min(max(left / (1.6 * rows + second_rows), 1.5 * LEAST_TEST), most)
-    )
+    left = (work - usual * update_work) / (1.6 * rows + second_rows)
+    test = min(max(left, 1.5 * LEAST_TEST), MOST_TEST) if second else MOST_TEST
     return setup.with_paths(train, 1024, _thinned(test, shape))
+
+
+def _width(setup: StoppingSetup, shape: Valuer) -> int:
+    """One smooth value of known state variables is learnt as well by a narrower network, in three
+    quarters of the time. Only a long fit can tell the two apart."""
+    signature, is_long = setup.signature, setup.target_gap or setup.accuracy
+    has_jumps = getattr(setup.model, "jumps", False) or setup.payoff.jumps(setup.grid)
+    is_plain = shape.machine.own_states == 1 and not has_jumps
+    is_plain &= signature.with_state and not (signature.fading or setup.layout.view)
+    return 48 if is_plain and (not is_long or (setup.job and setup.job.is_loose)) else 64
 
 
 def _sized_regression(
