@@ -38,7 +38,7 @@ SAMPLING_SHARE = 0.12
 """Test paths are enough once their error adds this share to the rest of the interval."""
 START_SHARE = 1 / 8
 """Of a new fit's effort, for one that has a start."""
-NEAR_ENOUGH = 1.5
+NEAR_ENOUGH = 2.5
 """Times the gap that the start has on its own problem."""
 TEST_WORK = 4
 """Times the default test paths: they then take about as much work as a default fit."""
@@ -84,7 +84,7 @@ def adapt_within_budget(
     own = stated.approximator or network.model_copy(update={"updates": None})
     if isinstance(own, Network):
         own = own.with_defaults(width=network.width, layers=network.layers)
-    job = stated.model_copy(update={"approximator": own})
+    job = stated.model_copy(update={"approximator": own, "steps": _steps_of(start, chain)})
     effort = START_SHARE * first_effort(replace(chain.setup, approximator=own))
     chain = chain.anew(plan(job, effort))
     if not chain.valuers[0].can_start_from(start.valuers[0]):
@@ -94,8 +94,18 @@ def adapt_within_budget(
         # Without a target, a start that is not near must not leave a wider gap than a new fit.
         usual = max(_gap(each, progress) for each in _some(start.scenarios(start.setup)))
         if first.gap > NEAR_ENOUGH * max(usual, FINEST):
-            first = _attempt(job, 1, chain.anew(plan(job, 1)), chain, progress)
+            first = _attempt(job, 1, chain.anew(plan(job, 1)), None, progress)
     return _improved(stated, first, plan, progress)
+
+
+def _steps_of(start: Chain, chain: Chain) -> int | None:
+    """The start's own budget may have found that such a contract needs more steps."""
+    stated, grid, earlier = chain.setup.job, chain.setup.grid, start.setup.grid
+    assert stated is not None
+    is_open = not (stated.steps or stated.step_times or has_own_steps(chain.setup))
+    is_alike = stated.accuracy and math.isclose(grid.horizon, earlier.horizon, rel_tol=0.1)
+    factor = round(earlier.steps / grid.steps) if is_open and is_alike else 1
+    return factor * grid.steps if factor > 1 else stated.steps
 
 
 def _improved(stated: Job, best: Attempt, plan: Planner, progress: Progress) -> Attempt:
@@ -240,7 +250,9 @@ def _changes(stated: Job, best: Attempt) -> dict[str, tuple[Job, float | None]]:
         update = {"steps": refined.grid.steps, "step_times": refined.grid.ends}
         is_open = not (stated.steps or stated.step_times) and bool(has_target or best.excess < 1.5)
     if is_open and refined.fine_grid.steps <= MAX_DEFAULT_STEPS:
-        for_the_grid["steps"] = job.model_copy(update=update), best.effort
+        # A start for another grid saves little.
+        effort = max(best.effort, first_effort(setup) / 2)
+        for_the_grid["steps"] = job.model_copy(update=update), effort
     if best.is_gap:
         return for_the_gap | for_the_grid
     return for_the_grid | for_the_gap if has_target else for_the_grid

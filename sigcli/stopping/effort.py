@@ -32,6 +32,8 @@ NOISY_UPDATES = 2
 """Times as many without one, since the targets are then noisy."""
 NETWORK_WORK, REGRESSION_WORK = 40e6, 7e6
 """What a default job may spend on its network, and what on scoring a regression."""
+NETWORK_ACCURACY = 0.0025
+"""About what a default network reaches. Its gap falls as fast as its updates grow."""
 BACKWARD = 3
 """A path-step in training counts as this many."""
 CHANNELS_PER_PASS = 30
@@ -62,7 +64,9 @@ def first_effort(setup: StoppingSetup) -> float:
     if not setup.accuracy or not setup.job:
         return 1.0
     strikes = max(len(setup.job.payoff_as(Instrument).strikes), 1)
-    return min(strikes / (4 if isinstance(setup.approximator, Network) else 12), 1)
+    if isinstance(setup.approximator, Network):
+        return min(max(strikes / 4, NETWORK_ACCURACY / setup.accuracy), 1)
+    return min(strikes / 12, 1)
 
 
 def variables(valuer: Valuer) -> int:
