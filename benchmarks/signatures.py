@@ -1,15 +1,20 @@
 """The public signature functions in every mode, beside pySigLib and, for streams, two others.
 
-Every library gets the same float32 (batch, time, channel) paths and torch's number of threads.
-Where a library has several ways to a result, the fastest counts.
+Every library gets the same (batch, time, channel) paths and torch's number of threads. Where a
+library has several ways to a result, the fastest counts. The tables are in float32. `--random`
+gives the least ratios over random shapes instead, in both dtypes.
 """
 
 import argparse
+import math
+import random
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import islice, product
 
 import torch
 from torch import Tensor
@@ -22,6 +27,9 @@ SHAPES = ["2,3", "2,5", "3,4", "4,3", "4,4", "4,5", "6,3", "6,4", "8,3", "8,5"]
 OTHERS_SHAPES = ["2,3", "3,4", "6,3"]
 MODES = ["every prefix", "final", "forward and backward", "one long path", "one short path"]
 POINTS, LONG_POINTS = 100, 100_000
+KINDS = {False: "signature", True: "log-signature"}
+# Of a random shape: its signature's terms, and those times its steps and paths.
+MOST_TERMS, MOST_WORK = 25_000, 2**27
 Work = Callable[[], object]
 
 
@@ -48,6 +56,17 @@ def make_case(shape: str, logarithm: bool, mode: str, device: str) -> Case:
     points = LONG_POINTS if mode == "one long path" else POINTS
     steps = torch.randn(1 if mode.startswith("one") else batch, points, channels, device=device)
     return Case(steps.cumsum(1) / points**0.5, depth, logarithm, mode)
+
+
+def random_shapes(seed: int) -> Iterator[tuple[int, int, int, int]]:
+    """Paths, points, channels and depth. The first two are even on a logarithmic scale."""
+    draw = random.Random(seed)
+    while True:
+        paths, steps = (int(math.exp(draw.uniform(0, math.log(most)))) for most in (2e4, 2e4))
+        channels, depth = draw.randint(2, 10), draw.randint(2, 7)
+        terms = word_count(channels, depth)
+        if terms <= MOST_TERMS and paths * steps * terms <= MOST_WORK:
+            yield paths, steps + 1, channels, depth
 
 
 def ours(case: Case) -> list[Work]:
@@ -115,7 +134,9 @@ def iisignature(case: Case) -> list[Work]:
 
 
 def rates(
-    clock: Callable[[], float], *entries: tuple[Callable[[Case], list[Work]], Case]
+    clock: Callable[[], float],
+    *entries: tuple[Callable[[Case], list[Work]], Case],
+    turn: float = 0.08,
 ) -> list[float]:
     """Each library's million path-steps a second on its case."""
 
@@ -126,7 +147,7 @@ def rates(
 
     ways = [library(case) for library, case in entries]
     works = [partial(finish, work) for way in ways for work in way]
-    times = iter(seconds(*works, rounds=3, turn=0.08, clock=clock))
+    times = iter(seconds(*works, rounds=3, turn=turn, clock=clock))
     return [
         case.path[:, 1:, 0].numel() / min(next(times) for _ in way) / 1e6
         for (_, case), way in zip(entries, ways, strict=True)
@@ -137,6 +158,23 @@ def figure(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
+def print_least_ratios(count: int, seed: int, device: str, clock: Callable[[], float]) -> None:
+    found: dict[str, list[tuple[float, tuple[int, ...]]]] = {}
+    for shape in islice(random_shapes(seed), count):
+        path = torch.randn(shape[:3], device=device).cumsum(1) / shape[1] ** 0.5
+        for logarithm, mode, dtype in product(KINDS, MODES[:3], ("float32", "float64")):
+            case = Case(path.to(getattr(torch, dtype)), shape[3], logarithm, mode)
+            own, peer = rates(clock, (ours, case), (pysiglib, case), turn=0.02)
+            found.setdefault(f"{KINDS[logarithm]}, {mode}, {dtype}", []).append((own / peer, shape))
+    title = f"Our speed as a multiple of pySigLib's, with {torch.get_num_threads()} thread(s)."
+    print_header(title, ["mode", "median", "under 2x", "least", "paths, points, channels, depth"])
+    for name, results in found.items():
+        ratios, (least, shape) = [ratio for ratio, _ in results], min(results)
+        short = f"{sum(ratio < 2 for ratio in ratios)} of {count}"
+        median = statistics.median(ratios)
+        print_row([name, f"{median:.1f}x", short, f"{least:.2f}x", ", ".join(map(str, shape))])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -144,16 +182,20 @@ def main() -> None:
     parser.add_argument("--modes", nargs="+", default=MODES, choices=MODES)
     parser.add_argument("--busy", action="store_true", help="one thread, timed by its CPU time")
     parser.add_argument("--alone", action="store_true", help="time no other library")
+    parser.add_argument("--random", type=int, metavar="COUNT", help="time random shapes")
+    parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
     options = parser.parse_args()
     clock = time.process_time if options.busy else time.perf_counter
     if options.busy:
         torch.set_num_threads(1)
-    kinds = {False: "signature", True: "log-signature"}
+    if options.random:
+        print_least_ratios(options.random, options.seed, options.device, clock)
+        return
 
     libraries = [ours] if options.alone else [ours, pysiglib]
     title = f"Million path-steps a second on {options.device}, and the ratio to pySigLib's."
     print_header(title, ["channels, depth", *options.modes])
-    for logarithm, kind in kinds.items():
+    for logarithm, kind in KINDS.items():
         for shape in options.shapes:
             cells = [f"{kind} {shape.replace(',', ', ')}"]
             for mode in options.modes:
@@ -167,7 +209,7 @@ def main() -> None:
         return
     title = "Our speed on every prefix, as a multiple of each library's."
     print_header(title, ["channels, depth", *(library.__name__ for library in others)])
-    for logarithm, kind in kinds.items():
+    for logarithm, kind in KINDS.items():
         for shape in OTHERS_SHAPES:
             case = make_case(shape, logarithm, "every prefix", "cpu")
             # iisignature takes one path at a time, so a few paths show its rate.
