@@ -22,10 +22,10 @@ def compile_kernel(kernel: Any, signature: Any, *called: str, **options: Any) ->
     with _compiling:
         kernel.__qualname__ = f"{kernel.__name__}_{stamp:x}"
         try:
-            return njit(signature, nogil=True, cache=True, **options)(kernel)
+            return njit(signature, nogil=True, no_cfunc_wrapper=True, cache=True, **options)(kernel)
         except (RuntimeError, OSError):
             # No cache can be written, as on a full disk, so each process compiles for itself.
-            return njit(signature, nogil=True, **options)(kernel)
+            return njit(signature, nogil=True, no_cfunc_wrapper=True, **options)(kernel)
 
 
 @cache

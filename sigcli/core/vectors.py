@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
@@ -20,7 +20,7 @@ CACHE_LINE_BYTES = 64
 LANES = 16
 INT32 = ir.IntType(32)
 
-helper = njit(_nrt=False)
+helper = register_jitable(_nrt=False, no_cfunc_wrapper=True)
 """Compiles a function that allocates nothing. To count references would cost as much as a step."""
 
 
@@ -76,6 +76,23 @@ def store(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
         builder.store(arguments[2], _address(builder, arguments[0], arguments[1], element), align=4)
 
     return types.void(memory, types.intp, vector), generate
+
+
+@intrinsic
+def load_first(_: Any, memory: Any, offset: Any, count: Any) -> Any:
+    """`load` for the first `count` lanes, of any sign. The others are 0, and touch no memory."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        element = context.get_value_type(memory.dtype)
+        lanes = ir.VectorType(INT32, LANES)(list(range(LANES)))
+        mask = builder.icmp_signed("<", lanes, _splat(builder, arguments[2], LANES))
+        zero = ir.VectorType(element, LANES)(None)
+        given = _address(builder, arguments[0], arguments[1], element), INT32(4), mask, zero
+        declared = ir.FunctionType(zero.type, [each.type for each in given])
+        name = f"llvm.masked.load.v{LANES}{element.intrinsic_name}.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), given)
+
+    return VectorType(memory.dtype)(memory, types.intp, types.int32), generate
 
 
 @intrinsic

@@ -5,12 +5,12 @@ term, which accumulates backward in time. The pass recomputes the forward values
 from saved terms. Undoing each step instead would blow up rounding errors as fast as memory fades.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
 
-from sigcli.signatures.operations import ONE, ZERO, Accumulate, MultiplyAdd, Operation
+from sigcli.signatures.operations import ONE, RUN, ZERO, Accumulate, MultiplyAdd, Operation
 from sigcli.signatures.program import Program, restrict
 
 
@@ -43,12 +43,12 @@ def differentiate(program: Program) -> Adjoint:
         readout.add(output, seed)
     readout.reverse(sensitivities)
     for term, sensitivity in sensitivities.items():
-        if term in readout.derivatives:
-            readout.emit(MultiplyAdd(sensitivity, sensitivity, readout.derivatives[term], ONE))
+        if (derivative := readout.derivative(term)) != ZERO:
+            readout.emit(MultiplyAdd(sensitivity, sensitivity, derivative, ONE))
 
     update = _Sweep(program, program.update, fresh)
     update.reverse(sensitivities)
-    gradients = tuple(update.derivatives.get(register, ZERO) for register in program.increments)
+    gradients = tuple(map(update.derivative, program.increments))
 
     # Recomputing a term reads all that it depends on, so the replay holds just these terms.
     read = {source for _, *sources in readout.emitted + update.emitted for source in sources}
@@ -70,20 +70,30 @@ class _Sweep:
         self.constants, self.forward, self.fresh = program.constants, forward, fresh
         self.pending = {operation.target: operation for operation in forward}
         self.derivatives: dict[int, int] = {}
+        self.shares: dict[tuple[int, bool], list[tuple[int, int]]] = {}
+        """Products that wait to be added to a derivative as one run. Those whose first factor is
+        the same at every step are kept apart, since a kernel need load it only once."""
         self.emitted: list[Operation] = []
 
     def reverse(self, sensitivities: dict[int, int]) -> None:
         for operation in reversed(self.forward):
             target, other, left, right = operation
-            derivative = self.derivatives.pop(target, ZERO)
+            derivative, is_steady = self.derivative(target), False
             if isinstance(operation, Accumulate):
-                if derivative != ZERO or other != ONE:
+                is_steady = derivative == ZERO and other == ONE
+                if not is_steady:
                     self.emit(Accumulate(sensitivities[target], other, derivative, ONE))
                 derivative = sensitivities[target]
             else:
                 self.add(other, derivative)
-            self.add_product(left, derivative, right)
-            self.add_product(right, derivative, left)
+            self.add_product(left, derivative, right, is_steady)
+            self.add_product(right, derivative, left, is_steady)
+
+    def derivative(self, register: int) -> int:
+        """The register that holds it, once all its shares are known."""
+        for is_steady in (True, False):
+            self._add_run(register, is_steady)
+        return self.derivatives.get(register, ZERO)
 
     def add(self, register: int, derivative: int) -> None:
         """Add to the derivative in `register`. A first share needs no operation."""
@@ -92,15 +102,27 @@ class _Sweep:
         else:
             self.derivatives[register] = derivative
 
-    def add_product(self, register: int, left: int, right: int) -> None:
+    def add_product(self, register: int, left: int, right: int, is_steady: bool = False) -> None:
         if register not in self.constants:
+            run = self.shares.setdefault((register, is_steady), [])
+            run.append((left, right))
+            if len(run) == RUN:
+                self._add_run(register, is_steady)
+
+    def _add_run(self, register: int, is_steady: bool) -> None:
+        run = self.shares.pop((register, is_steady), [])
+        self._recompute(right for _, right in run)
+        for left, right in run:
             total = next(self.fresh)
             self.emit(MultiplyAdd(total, self.derivatives.get(register, ZERO), left, right))
             self.derivatives[register] = total
 
     def emit(self, operation: Operation) -> None:
-        """A forward value is recomputed just before its first use, so that few are held at once."""
-        for source in operation[1:]:
+        self._recompute(operation[1:])
+        self.emitted.append(operation)
+
+    def _recompute(self, sources: Iterable[int]) -> None:
+        """A forward value is made just before its first use, so that few are held at once."""
+        for source in sources:
             if source in self.pending:
                 self.emit(self.pending.pop(source))
-        self.emitted.append(operation)

@@ -14,8 +14,26 @@ from numpy.typing import NDArray
 
 from sigcli.core.vectors import LANES
 from sigcli.signatures.adjoint import Adjoint
-from sigcli.signatures.interpreter import BRANCH, PRODUCTS, ROW, SCAN, SUMS, SUMS_ROW, Code, Reverse
-from sigcli.signatures.operations import ONE, ZERO, MultiplyAdd, Operation, in_place, last_reads
+from sigcli.signatures.interpreter import (
+    BRANCH,
+    NODES,
+    PRODUCTS,
+    ROW,
+    SCAN,
+    SUMS,
+    WEIGHTED,
+    Code,
+    Reverse,
+)
+from sigcli.signatures.operations import (
+    ONE,
+    RUN,
+    ZERO,
+    MultiplyAdd,
+    Operation,
+    in_place,
+    last_reads,
+)
 from sigcli.signatures.program import Program
 
 
@@ -46,6 +64,7 @@ class _Assembler:
         self.size = 0
         inputs = [*program.constants, *program.increments]
         self.places = {register: self._reserve(self.pitch) for register in inputs}
+        self.square = self._reserve(LANES * LANES)
         self.padding, self.discard = self._reserve(self.pitch), self._reserve(self.pitch)
         self.places |= {r: self._reserve(self.term_pitch) for r in (*program.terms, *others)}
         self.temporaries = self.size
@@ -59,6 +78,7 @@ class _Assembler:
             pitch=self.pitch,
             increments=self.places[program.increments[0]],
             padding=self.padding,
+            square=self.square,
             constants=np.array(list(program.constants.values())),
             terms=self.offsets(program.terms),
             update=update,
@@ -95,17 +115,14 @@ class _Assembler:
 
         for index, operation in enumerate(operations):
             target, *sources = operation
-            for source in sources:
-                if steps and self.blocked and source not in held and self._is_term(source):
-                    # A term that this section leaves alone has the same value at every step.
-                    zero, one = self.places[ZERO], self.places[ONE]
-                    rows.append([SCAN, self.places[source], one, zero, zero, hold(source), 0])
+            is_steady = steps and self.blocked and self._is_term(sources[1])
+            kinds = WEIGHTED if is_steady and sources[1] not in held else PRODUCTS
             offsets = [held.get(source) or self.places[source] for source in sources]
             for source in reversed(sources):
                 if reads[source] == index and source in held:
                     free.append(held.pop(source))
             if isinstance(operation, MultiplyAdd):
-                _add_product(rows, self.places.get(target) or hold(target), *offsets)
+                _add_product(rows, kinds, self.places.get(target) or hold(target), *offsets)
             elif target in reads or operation.decay != ONE:
                 history = hold(target) if target in reads else self.discard
                 backward = target not in self.program.terms
@@ -117,20 +134,27 @@ class _Assembler:
         return self._table(rows), np.array(places, np.int32)
 
     def _table(self, rows: list[list[int]]) -> NDArray[Any]:
-        """Pads the rows, and makes a BRANCH of each term that only gives the factor of sums."""
-        # An unused pair in a row of sums adds ZERO to the discarded register.
-        blank = [self.discard, self.places[ZERO]] * ROW
-        merged: list[list[int]] = []
+        """Merges a scan with the rows that use its history, and pads the rows."""
+        zero, merged = self.places[ZERO], [[SUMS]]
         for row in rows:
-            if row[0] == SUMS and len(merged) > 1:
-                scan, product, left = merged[-2], merged[-1], row[1]
-                plain = scan[0] == SCAN and scan[2] == self.places[ONE] and scan[5:] == [left, 0]
-                if plain and product[:3] == [PRODUCTS[0], left, left] and left not in product[3:]:
-                    sums = row[1:] + blank[len(row) : SUMS_ROW]
-                    merged[-2:] = [[BRANCH, *sums, scan[1], *scan[3:5], *product[3:]]]
-                    continue
-            merged.append(row)
-        padded = [row + blank[len(row) : ROW] for row in merged]
+            last = merged[-1]
+            if row[0] == SUMS:
+                # An unused pair adds ZERO to the discarded register.
+                row += [self.discard, zero] * (RUN + 1 - len(row) // 2)
+            is_plain = last[0] >= SCAN and last[2] == self.places[ONE] and not last[6]
+            # A product that takes the history's place is the last to read it.
+            is_open = is_plain and last[0] < NODES[-1] and last[5] not in last[7:8]
+            if is_open and row[0] == PRODUCTS[0] and row[2] == last[5]:
+                merged[-1] = [last[0] + 1, *last[1:], row[1], *row[3:]]
+            elif (
+                row[0] == SUMS
+                and last[0] == NODES[0]
+                and last[5] == last[7] == row[1] not in last[8:]
+            ):
+                merged[-1] = [BRANCH, *last[1:], *row[2:]]
+            else:
+                merged.append(row)
+        padded = [row + [zero] * (ROW - len(row)) for row in merged[1:]]
         return np.array(padded, np.int32).reshape(-1, ROW)
 
     def _is_term(self, register: int) -> bool:
@@ -141,19 +165,21 @@ class _Assembler:
         return self.size - size
 
 
-def _add_product(rows: list[list[int]], target: int, addend: int, left: int, right: int) -> None:
+def _add_product(
+    rows: list[list[int]], kinds: Sequence[int], target: int, addend: int, left: int, right: int
+) -> None:
     """Loads and stores set the pace, so a run of products for one register shares a row."""
     kind, previous = rows[-1][:2] if rows else (SCAN, None)
-    if kind in PRODUCTS[:-1] and previous == target == addend and target not in (left, right):
+    if kind in kinds[:-1] and previous == target == addend and target not in (left, right):
         rows[-1][0] += 1
         rows[-1] += left, right
     else:
-        rows.append([PRODUCTS[0], target, addend, left, right])
+        rows.append([kinds[0], target, addend, left, right])
 
 
 def _add_sum(rows: list[list[int]], term: int, left: int, right: int) -> None:
     """The longest words are most of the work, and those with one prefix share a row."""
-    if rows and rows[-1][:2] == [SUMS, left] and len(rows[-1]) < SUMS_ROW:
+    if rows and rows[-1][:2] == [SUMS, left] and len(rows[-1]) < 2 + 2 * RUN:
         rows[-1] += term, right
     else:
         rows.append([SUMS, left, term, right])

@@ -78,6 +78,8 @@ def _array(initial: Tensor | None, like: Array) -> Array:
 
 def _launch(kernel: Any, code: Code, plan: _Plan, path: Array, *arguments: object) -> None:
     compiled, paths = kernels.compiled(kernel, path.dtype), path.shape[2]
+    if plan.mode == JOINED and path.strides[:2] != (path.shape[1] * path.itemsize, path.itemsize):
+        path = path.transpose(2, 0, 1).copy().transpose(1, 2, 0)
 
     def work(start: int) -> None:
         scratch = np.empty(code.size + CACHE_LINE_BYTES, path.dtype)

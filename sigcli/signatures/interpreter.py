@@ -12,7 +12,6 @@ The registers are filled in one of three modes:
 
 from typing import Any, NamedTuple
 
-from numba import njit
 from numpy.typing import NDArray
 
 from sigcli.core.vectors import (
@@ -33,13 +32,16 @@ Array = NDArray[Any]
 WIDE, BLOCKED, JOINED = range(3)
 
 # A row of a table is its kind and then offsets:
-#   PRODUCTS  target, addend, and one, two or three pairs of factors
-#   SCAN      term, decay, left, right, the term's history, and whether time runs backward
+#   PRODUCTS  target, addend, and one to four pairs of factors
+#   WEIGHTED  the same, where the first of each pair is a term that the block leaves alone
 #   SUMS      left, and four pairs of a term and its right factor, with no decay or history
-#   BRANCH    SUMS, then the term and factors of a SCAN, and the factors of a product that adds to
-#             its history to give `left`. These three rows in one touch memory a third less.
-PRODUCTS, SCAN, SUMS, BRANCH = (1, 2, 3), 4, 5, 6
-SUMS_ROW, ROW = 10, 15
+#   SCAN      term, decay, left, right, the term's history, and whether time runs backward
+#   NODES     a forward SCAN with no decay, then the target and factors of one or two products that
+#             add to its history
+#   BRANCH    a NODE of one product, then the pairs of the SUMS whose left factor that is
+# Loads set the pace, and each of these kinds spares some.
+PRODUCTS, WEIGHTED, SUMS, SCAN, NODES, BRANCH = (1, 2, 3, 4), (5, 6, 7, 8), 9, 10, (11, 12), 13
+ROW = 18
 
 
 class Code(NamedTuple):
@@ -50,6 +52,8 @@ class Code(NamedTuple):
     increments: int
     padding: int
     """A register that is 1 at the steps which only fill up a JOINED block."""
+    square: int
+    """Room for LANES vectors."""
     constants: Array
     terms: Array
     update: Array
@@ -78,15 +82,15 @@ def execute(memory: Pointer, code: Code, table: Array, length: int, mode: int) -
     rows, one, padding = pointer(table), code.pitch, advance(memory, code.padding)
     for index in range(len(table)):
         row = advance(rows, index * ROW)
-        if row[0] >= SUMS:
-            _sums(memory, one, row, length, mode)
-        elif row[0] == SCAN:
-            _scan(memory, one, padding, row, length, mode)
-        else:
+        if row[0] < SUMS:
             _products(memory, row, length)
+        elif row[0] == SUMS:
+            _sums(memory, row, length, mode)
+        else:
+            _scan(memory, one, padding, row, length, mode)
 
 
-@njit(inline="always")
+@helper
 def _products(memory: Pointer, row: Pointer, length: int) -> None:
     target, addend = advance(memory, row[1]), advance(memory, row[2])
     a, b = advance(memory, row[3]), advance(memory, row[4])
@@ -95,59 +99,56 @@ def _products(memory: Pointer, row: Pointer, length: int) -> None:
             store(target, at, fma(load(a, at), load(b, at), load(addend, at)))
         return
     c, d = advance(memory, row[5]), advance(memory, row[6])
-    if row[0] == 2:
-        for at in range(0, length, LANES):
-            total = fma(load(a, at), load(b, at), load(addend, at))
-            store(target, at, fma(load(c, at), load(d, at), total))
-        return
     e, f = advance(memory, row[7]), advance(memory, row[8])
+    g, h = advance(memory, row[9]), advance(memory, row[10])
+    count = row[0]
+    if count < WEIGHTED[0]:
+        for at in range(0, length, LANES):
+            total = fma(load(c, at), load(d, at), fma(load(a, at), load(b, at), load(addend, at)))
+            if count > 2:
+                total = fma(load(e, at), load(f, at), total)
+                if count > 3:
+                    total = fma(load(g, at), load(h, at), total)
+            store(target, at, total)
+        return
+    w, x, y, z = load(a, 0), load(c, 0), load(e, 0), load(g, 0)
     for at in range(0, length, LANES):
-        total = fma(load(c, at), load(d, at), fma(load(a, at), load(b, at), load(addend, at)))
-        store(target, at, fma(load(e, at), load(f, at), total))
+        total = fma(x, load(d, at), fma(w, load(b, at), load(addend, at)))
+        if count > WEIGHTED[1]:
+            total = fma(z, load(h, at), fma(y, load(f, at), total))
+        store(target, at, total)
 
 
-@njit(inline="always")
-def _sums(memory: Pointer, one_at: int, row: Pointer, length: int, mode: int) -> None:
-    left = advance(memory, row[1])
-    rights = (
-        advance(memory, row[3]),
-        advance(memory, row[5]),
-        advance(memory, row[7]),
-        advance(memory, row[9]),
-    )
-    a = b = c = d = zero = load(memory, 0)
-    if row[0] == SUMS:
-        for at in range(0, length, LANES):
-            a, b, c, d = _add(load(left, at), rights, at, a, b, c, d)
-    else:
-        e, f = advance(memory, row[11]), advance(memory, row[12])
-        g, h = advance(memory, row[13]), advance(memory, row[14])
-        value = end = load(memory, row[10])
-        if mode == JOINED:
-            gain, one = zero, load(memory, one_at)
-            for at in range(0, length, LANES):
-                gain = fma(load(e, at), load(f, at), gain)
-            value, end = _join(value, gain, one, zero, one, False)
-        for at in range(0, length, LANES):
-            factor = fma(load(g, at), load(h, at), value)
-            value = fma(load(e, at), load(f, at), value)
-            a, b, c, d = _add(factor, rights, at, a, b, c, d)
-            store(left, at, factor)
-        store(memory, row[10], end if mode == JOINED else value)
+@helper
+def _sums(memory: Pointer, row: Pointer, length: int, mode: int) -> None:
+    left, pairs, zero = advance(memory, row[1]), advance(row, 2), load(memory, 0)
+    rights, sums = _rights(memory, pairs), (zero, zero, zero, zero)
+    for at in range(0, length, LANES):
+        sums = _add(load(left, at), rights, at, sums)
+    _add_to_terms(memory, pairs, sums, mode)
+
+
+@helper
+def _rights(memory: Pointer, pairs: Pointer) -> tuple[Pointer, ...]:
+    first, second = advance(memory, pairs[1]), advance(memory, pairs[3])
+    return first, second, advance(memory, pairs[5]), advance(memory, pairs[7])
+
+
+@helper
+def _add(left: Vector, rights: Any, at: int, sums: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    a, b = fma(left, load(rights[0], at), sums[0]), fma(left, load(rights[1], at), sums[1])
+    return a, b, fma(left, load(rights[2], at), sums[2]), fma(left, load(rights[3], at), sums[3])
+
+
+@helper
+def _add_to_terms(memory: Pointer, pairs: Pointer, sums: tuple[Vector, ...], mode: int) -> None:
+    a, b, c, d = sums
     if mode == JOINED:
         a, b, c, d = _total(a), _total(b), _total(c), _total(d)
-    store(memory, row[2], load(memory, row[2]) + a)
-    store(memory, row[4], load(memory, row[4]) + b)
-    store(memory, row[6], load(memory, row[6]) + c)
-    store(memory, row[8], load(memory, row[8]) + d)
-
-
-@njit(inline="always")
-def _add(
-    left: Vector, rights: Any, at: int, a: Vector, b: Vector, c: Vector, d: Vector
-) -> tuple[Vector, Vector, Vector, Vector]:
-    a, b = fma(left, load(rights[0], at), a), fma(left, load(rights[1], at), b)
-    return a, b, fma(left, load(rights[2], at), c), fma(left, load(rights[3], at), d)
+    store(memory, pairs[0], load(memory, pairs[0]) + a)
+    store(memory, pairs[2], load(memory, pairs[2]) + b)
+    store(memory, pairs[4], load(memory, pairs[4]) + c)
+    store(memory, pairs[6], load(memory, pairs[6]) + d)
 
 
 @helper
@@ -159,7 +160,7 @@ def _total(lanes: Vector) -> Vector:
     return lanes + _up1(lanes, lanes)
 
 
-@njit(inline="always")
+@helper
 def _scan(
     memory: Pointer, one_at: int, padding: Pointer, row: Pointer, length: int, mode: int
 ) -> None:
@@ -177,15 +178,35 @@ def _scan(
                 gain, kept = gain * factor, kept * factor
             gain = fma(load(left, at), load(right, at), gain)
         value, end = _join(value, gain, kept, zero, one, row[6] != 0)
-    for step in range(length // LANES):
-        at = start + step * stride
-        a, b = load(left, at), load(right, at)
-        store(history, at, value)
-        if fades:
-            value = value * (
-                fma(load(padding, at), one - decay, decay) if mode == JOINED else decay
-            )
-        value = fma(a, b, value)
+    first, e, f = advance(memory, row[7]), advance(memory, row[8]), advance(memory, row[9])
+    if row[0] == BRANCH:
+        pairs = advance(row, 10)
+        rights, sums = _rights(memory, pairs), (zero, zero, zero, zero)
+        for at in range(0, length, LANES):
+            factor = fma(load(e, at), load(f, at), value)
+            value = fma(load(left, at), load(right, at), value)
+            sums = _add(factor, rights, at, sums)
+            store(first, at, factor)
+        _add_to_terms(memory, pairs, sums, mode)
+    elif row[0] != SCAN:
+        second, g, h = advance(memory, row[10]), advance(memory, row[11]), advance(memory, row[12])
+        has_second = row[0] == NODES[1]
+        for at in range(0, length, LANES):
+            before, value = value, fma(load(left, at), load(right, at), value)
+            store(history, at, before)
+            store(first, at, fma(load(e, at), load(f, at), before))
+            if has_second:
+                store(second, at, fma(load(g, at), load(h, at), before))
+    else:
+        for step in range(length // LANES):
+            at = start + step * stride
+            a, b = load(left, at), load(right, at)
+            store(history, at, value)
+            if fades:
+                value = value * (
+                    fma(load(padding, at), one - decay, decay) if mode == JOINED else decay
+                )
+            value = fma(a, b, value)
     store(memory, row[1], end if mode == JOINED else value)
 
 

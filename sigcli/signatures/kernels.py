@@ -31,7 +31,7 @@ def compiled(kernel: Any, dtype: np.dtype[Any]) -> Any:
     """`forward` or `backward`, once for arrays of any strides. It releases the GIL."""
     real = numba.from_dtype(dtype)
     line, table = types.int32[::1], types.int32[:, ::1]
-    code = types.NamedTuple([*[types.intp] * 4, types.float64[::1], line, table, table, line], Code)
+    code = types.NamedTuple([*[types.intp] * 5, types.float64[::1], line, table, table, line], Code)
     arguments = [code, real[::1], real[:, :, :], real[:, :], real[:, :, :]]
     if kernel is backward:
         reverse = types.NamedTuple([line, line, table, table, line], Reverse)

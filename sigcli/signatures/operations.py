@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 ZERO, ONE = 0, 1
 """The registers that hold these constants."""
+RUN = 4
+"""A kernel adds up to this many successive products to a register before it stores the sum."""
 
 
 class MultiplyAdd(NamedTuple):

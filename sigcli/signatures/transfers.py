@@ -1,7 +1,6 @@
 """Moves a tile of paths between arrays, of any strides, and the interpreter's registers."""
 
 import numpy as np
-from numba import njit
 
 from sigcli.core.vectors import (
     CACHE_LINE_BYTES,
@@ -10,10 +9,12 @@ from sigcli.core.vectors import (
     advance,
     helper,
     load,
+    load_first,
     pointer,
     shuffle,
     store,
     store_uncached,
+    transpose,
 )
 from sigcli.signatures.interpreter import BLOCKED, JOINED, WIDE, Array, Code
 
@@ -49,7 +50,7 @@ def begin(memory: Pointer, terms: Array, initial: Array, first: int, width: int,
         read(memory, terms, initial, first, width, mode)
 
 
-@njit(inline="always")
+@helper
 def _copy(target: Pointer, target_stride: int, source: Pointer, stride: int, count: int) -> None:
     whole = count - count % LANES if stride == target_stride == 1 else 0
     for lane in range(0, whole, LANES):
@@ -91,13 +92,13 @@ def write_uncached(
             store_uncached(target, lane, load(memory, registers[index] + lane))
 
 
-@njit(inline="always")
+@helper
 def _strides(path: Array) -> tuple[int, int, int]:
     size = path.itemsize
     return path.strides[0] // size, path.strides[1] // size, path.strides[2] // size
 
 
-@njit(inline="always")
+@helper
 def _piece(steps: tuple[int, int], first: int, lane: int, mode: int) -> tuple[int, int, int]:
     """A lane's path, its first step in the block, and its number of steps."""
     start, end = steps
@@ -118,13 +119,17 @@ def gather(
     width: int,
     mode: int,
 ) -> int:
-    """Load a block's increments. Gives how much of each register they fill."""
+    """Load a block's increments. Gives how much of each register they fill.
+
+    In JOINED mode, each path must be contiguous.
+    """
     later, down, across = _strides(path)
     length: int = _piece(steps, first, 0, mode)[2]
-    if mode == WIDE or (mode == BLOCKED and across == 1):
+    channels = path.shape[1]
+    if mode == WIDE or (mode == BLOCKED and (down != 1 or later != channels)):
         whole = width - width % LANES if across == 1 else 0
         for step in range(length):
-            for channel in range(path.shape[1]):
+            for channel in range(channels):
                 offset = (steps[0] + step) * later + channel * down + first * across
                 source = advance(pointer(path), offset)
                 target = advance(memory, code.increments + channel * code.pitch + step * LANES)
@@ -133,19 +138,33 @@ def gather(
                 for lane in range(whole, width):
                     target[lane] = source[lane * across + later] - source[lane * across]
         return width if mode == WIDE else length * LANES
-    for lane in range(0, length * LANES if mode == JOINED else 0, LANES):
-        store(memory, code.padding + lane, load(memory, 0))
-    for lane in range(LANES if mode == JOINED else width):
-        column, start, count = _piece(steps, first, lane, mode)
-        for channel in range(path.shape[1]):
-            source = advance(pointer(path), start * later + channel * down + column * across)
-            target = advance(memory, code.increments + channel * code.pitch + lane)
-            before = source[0]
-            for step in range(count):
-                after = source[(step + 1) * later]
-                target[step * LANES], before = after - before, after
-            for step in range(count, length):
-                target[step * LANES] = 0
+    # Each lane's numbers lie next to each other, so squares of them are turned.
+    square, size = advance(memory, code.square), length * channels
+    source = advance(pointer(path), steps[0] * later + first * across)
+    pitch = size if mode == JOINED else across
+    left = (steps[1] - steps[0]) * channels if mode == JOINED else width * size
+    target, channel = advance(memory, code.increments), 0
+    for start in range(0, size, LANES):
+        for lane in range(LANES):
+            at, count = lane * pitch + start, min(left - lane * size, size) - start
+            if count >= LANES:
+                move = load(source, at + later) - load(source, at)
+            elif count > 0:
+                move = load_first(source, at + later, count) - load_first(source, at, count)
+            else:
+                move = load(memory, 0)
+            store(square, lane * LANES, move)
+        transpose(square, LANES, square, LANES)
+        for place in range(min(size - start, LANES)):
+            store(target, channel * code.pitch, load(square, place * LANES))
+            channel += 1
+            if channel == channels:
+                target, channel = advance(target, LANES), 0
+    if mode == JOINED:
+        for step in range(length):
+            store(memory, code.padding + step * LANES, load(memory, 0))
+        for lane in range(LANES):
+            for step in range(_piece(steps, first, lane, mode)[2], length):
                 memory[code.padding + step * LANES + lane] = 1
     return length * LANES
 
