@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 Found = TypeVar("Found")
 
 
-def share(work: Callable[[int], object], items: Sequence[int], threads: int) -> None:
+def share(work: Callable[[Item], object], items: Sequence[Item], threads: int) -> None:
     """Call `work` on each item, on at most `threads` threads, of which the caller's is one."""
     remaining = iter(items)
 

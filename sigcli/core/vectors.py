@@ -22,6 +22,8 @@ INT32 = ir.IntType(32)
 
 helper = register_jitable(_nrt=False, no_cfunc_wrapper=True)
 """Compiles a function that allocates nothing. To count references would cost as much as a step."""
+inlined = register_jitable(_nrt=False, no_cfunc_wrapper=True, forceinline=True)
+"""A helper that is copied into each call, where constant arguments take its branches out."""
 
 
 class VectorType(types.Type):
@@ -80,7 +82,7 @@ def store(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def load_first(_: Any, memory: Any, offset: Any, count: Any) -> Any:
-    """`load` for the first `count` lanes, of any sign. The others are 0, and touch no memory."""
+    """`load` for the first `count` lanes. The others are 0, and touch no memory."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         element = context.get_value_type(memory.dtype)

@@ -106,7 +106,8 @@ class _Sweep:
         if register not in self.constants:
             run = self.shares.setdefault((register, is_steady), [])
             run.append((left, right))
-            if len(run) == RUN:
+            # Where both factors vary, those of a full run would outgrow the cache.
+            if len(run) == (RUN if is_steady else RUN // 2):
                 self._add_run(register, is_steady)
 
     def _add_run(self, register: int, is_steady: bool) -> None:

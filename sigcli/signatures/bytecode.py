@@ -21,6 +21,7 @@ from sigcli.signatures.interpreter import (
     ROW,
     SCAN,
     SUMS,
+    TWINS,
     WEIGHTED,
     Code,
     Reverse,
@@ -154,6 +155,10 @@ class _Assembler:
                 merged[-1] = [BRANCH, *last[1:], *row[2:]]
             else:
                 merged.append(row)
+        for before, first, second in zip(merged, merged[1:], merged[2:], strict=False):
+            alike = (first[n] == second[n] for n in (0, 3, 8, *range(11, ROW, 2)))
+            if before[0] != TWINS and first[0] == BRANCH and all(alike) and first[3] != first[7]:
+                first[0] = TWINS
         padded = [row + [zero] * (ROW - len(row)) for row in merged[1:]]
         return np.array(padded, np.int32).reshape(-1, ROW)
 

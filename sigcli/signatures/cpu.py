@@ -21,21 +21,31 @@ MIN_TILE_VECTORS, MAX_TILE_VECTORS = 4, 32
 # At this size the registers that a block has in use fit in the first-level cache. An odd number
 # of cache lines spreads them over its sets.
 REGISTER_BYTES = 33 * CACHE_LINE_BYTES
-# Rows closer than this are best written by wide tiles, as is the one row of a very short path.
-MIN_ROW_STEPS, MIN_PATH_STEPS = 64, 8
+# Rows closer than this are best written by wide tiles, as is the one row of many very short paths.
+MIN_ROW_STEPS, MIN_PATH_STEPS = 64, 4
 # A step costs this much more in JOINED mode, and a row as much as this many further steps.
-JOINED_COST, JOINED_ROW_STEPS = 1.6, 100
+JOINED_COST, JOINED_ROW_STEPS = 1.4, 150
+# What a backward pass may save on a thread, however small its input.
+SAVED_BYTES = 2**22
 # About 0.1 ms of work, which is what it can take to wake a thread.
 PART_OPERATIONS = 2**22
 PARTS_PER_THREAD = 4
 
 
-class _Plan(NamedTuple):
+class _Part(NamedTuple):
+    """The paths that a thread takes at a time."""
+
     mode: int
-    span: int
     tile: int
-    part: int
-    """The number of paths that a thread takes at a time."""
+    start: int
+    stop: int
+
+
+class _Plan(NamedTuple):
+    span: int
+    blocked: bool
+    parts: list[_Part]
+    threads: int
 
 
 def run(program: Program, path: Tensor, initial: Tensor | None, every: int, lead: int) -> Tensor:
@@ -51,7 +61,7 @@ def run(program: Program, path: Tensor, initial: Tensor | None, every: int, lead
     if lead:
         out[0] = 0
     plan = _plan(program, values.shape, values.itemsize, every, torch.get_num_threads(), 0)
-    code = bytecode.forward(program, plan.span, plan.mode != WIDE)
+    code = bytecode.forward(program, plan.span, plan.blocked)
     _launch(kernels.forward, code, plan, values, _array(initial, values), out[lead:], every)
     return torch.from_numpy(out)
 
@@ -64,7 +74,7 @@ def gradients(
     adjoint, starts = differentiate(program), _array(initial, values)
     threads = torch.get_num_threads()
     plan = _plan(program, values.shape, values.itemsize, every, threads, len(adjoint.kept))
-    code, reverse = bytecode.backward(adjoint, plan.span, plan.mode != WIDE)
+    code, reverse = bytecode.backward(adjoint, plan.span, plan.blocked)
     in_path, in_starts = np.zeros_like(values), np.empty_like(starts)
     kept = starts if initial is None else starts[adjoint.kept]
     arguments = kept, seeds.numpy(force=True), reverse, in_path, in_starts, every
@@ -77,16 +87,12 @@ def _array(initial: Tensor | None, like: Array) -> Array:
 
 
 def _launch(kernel: Any, code: Code, plan: _Plan, path: Array, *arguments: object) -> None:
-    compiled, paths = kernels.compiled(kernel, path.dtype), path.shape[2]
-    if plan.mode == JOINED and path.strides[:2] != (path.shape[1] * path.itemsize, path.itemsize):
-        path = path.transpose(2, 0, 1).copy().transpose(1, 2, 0)
+    compiled = kernels.compiled(kernel, path.dtype)
 
-    def work(start: int) -> None:
-        scratch = np.empty(code.size + CACHE_LINE_BYTES, path.dtype)
-        stop = min(start + plan.part, paths)
-        compiled(code, scratch, path, *arguments, plan.mode, plan.tile, start, stop)
+    def work(part: _Part) -> None:
+        compiled(code, np.empty(code.size + CACHE_LINE_BYTES, path.dtype), path, *arguments, *part)
 
-    share(work, range(0, paths, plan.part), torch.get_num_threads())
+    share(work, plan.parts, plan.threads)
 
 
 @lru_cache(maxsize=256)
@@ -101,19 +107,29 @@ def _plan(
     """`kept` is the number of terms that a backward pass saves at each block."""
     points, channels, paths = shape
     vector_bytes = LANES * itemsize
-    if every < (MIN_PATH_STEPS if every == points - 1 else MIN_ROW_STEPS):
+    least = max(PART_OPERATIONS // max(points * len(program.update), 1), 1)
+    threads = max(min(threads, -(-paths // least)), 1)
+
+    def parts(mode: int, tile: int, start: int, stop: int) -> list[_Part]:
+        size = stop - start
+        if threads > 1:
+            size = max(min(least, -(-size // threads)), size // (threads * PARTS_PER_THREAD))
+        size = max(-(-size // tile), 1) * tile
+        return [_Part(mode, tile, at, min(at + size, stop)) for at in range(start, stop, size)]
+
+    if every < (min(MIN_PATH_STEPS, paths / LANES) if every == points - 1 else MIN_ROW_STEPS):
         held = len(program.terms) + (len(program.outputs) if program.readout else 0)
         vectors = max(-(-paths // (threads * LANES)), 1)
         span = min(TILE_BYTES // max(held * vector_bytes, 1), MAX_TILE_VECTORS)
         span = max(span, min(vectors, MIN_TILE_VECTORS))
-        mode, tile = WIDE, min(span, vectors) * LANES
-    else:
-        span = -(-REGISTER_BYTES // vector_bytes)
-        few = paths * JOINED_COST * (every + JOINED_ROW_STEPS) < LANES * every
-        # A JOINED backward pass saves the terms of one path only, and less often.
-        saved = points // span * kept * LANES * threads
-        large = saved > 2 * paths * (points * channels + len(program.outputs))
-        mode, tile = (JOINED, 1) if few or large else (BLOCKED, LANES)
-    least = PART_OPERATIONS // max(points * len(program.update), 1)
-    part = paths if threads == 1 else max(least, paths // (threads * PARTS_PER_THREAD))
-    return _Plan(mode, span, tile, max(-(-part // tile), 1) * tile)
+        return _Plan(span, False, parts(WIDE, min(span, vectors) * LANES, 0, paths), threads)
+    span = -(-REGISTER_BYTES // vector_bytes)
+    # The paths that do not fill a tile on every thread may be quicker one at a time.
+    rest = paths % (LANES * threads)
+    few = -(-rest // threads) * JOINED_COST * (every + JOINED_ROW_STEPS) < LANES * every
+    # A JOINED backward pass saves the terms of one path only, and less often.
+    saved = points // span * kept * vector_bytes
+    given = paths * (points * channels + len(program.outputs)) * itemsize
+    tiled = 0 if saved > max(2 * given / threads, SAVED_BYTES) else paths - rest * few
+    both = parts(BLOCKED, LANES, 0, tiled) + parts(JOINED, 1, tiled, paths)
+    return _Plan(span, True, both, threads)

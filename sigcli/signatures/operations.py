@@ -11,7 +11,7 @@ from typing import NamedTuple
 ZERO, ONE = 0, 1
 """The registers that hold these constants."""
 RUN = 4
-"""A kernel adds up to this many successive products to a register before it stores the sum."""
+"""The most products that the CPU kernel takes in one pass over a block of steps."""
 
 
 class MultiplyAdd(NamedTuple):

@@ -119,40 +119,47 @@ def gather(
     width: int,
     mode: int,
 ) -> int:
-    """Load a block's increments. Gives how much of each register they fill.
-
-    In JOINED mode, each path must be contiguous.
-    """
-    later, down, across = _strides(path)
-    length: int = _piece(steps, first, 0, mode)[2]
-    channels = path.shape[1]
-    if mode == WIDE or (mode == BLOCKED and (down != 1 or later != channels)):
-        whole = width - width % LANES if across == 1 else 0
+    """Load a block's increments. Gives how much of each register they fill."""
+    (later, down, across), channels = _strides(path), path.shape[1]
+    count, length = steps[1] - steps[0], _piece(steps, first, 0, mode)[2]
+    origin = advance(pointer(path), steps[0] * later + first * across)
+    # The lanes share out `total` steps, and the first `full` of them have a step at every place.
+    pitch, total = (length * later, count) if mode == JOINED else (across, width * count)
+    full, spare = divmod(total, length)
+    if mode == JOINED:
         for step in range(length):
-            for channel in range(channels):
-                offset = (steps[0] + step) * later + channel * down + first * across
-                source = advance(pointer(path), offset)
-                target = advance(memory, code.increments + channel * code.pitch + step * LANES)
-                for lane in range(0, whole, LANES):
-                    store(target, lane, load(source, lane + later) - load(source, lane))
-                for lane in range(whole, width):
-                    target[lane] = source[lane * across + later] - source[lane * across]
-        return width if mode == WIDE else length * LANES
-    # Each lane's numbers lie next to each other, so squares of them are turned.
-    square, size = advance(memory, code.square), length * channels
-    source = advance(pointer(path), steps[0] * later + first * across)
-    pitch = size if mode == JOINED else across
-    left = (steps[1] - steps[0]) * channels if mode == JOINED else width * size
-    target, channel = advance(memory, code.increments), 0
+            filled = load_first(memory, code.pitch, full + (step < spare))
+            store(memory, code.padding + step * LANES, load(memory, code.pitch) - filled)
+    if mode != WIDE and down == 1 and later == channels:
+        _turn(memory, code, origin, pitch, channels, length * channels, total * channels)
+        return length * LANES
+    for step in range(length):
+        lanes = full + (step < spare)
+        whole = lanes - lanes % LANES if pitch == 1 else 0
+        for channel in range(channels):
+            source = advance(origin, step * later + channel * down)
+            target = advance(memory, code.increments + channel * code.pitch + step * LANES)
+            store(target, 0, load(memory, 0))
+            for lane in range(0, whole, LANES):
+                store(target, lane, load(source, lane + later) - load(source, lane))
+            for lane in range(whole, lanes):
+                target[lane] = source[lane * pitch + later] - source[lane * pitch]
+    return width if mode == WIDE else length * LANES
+
+
+@helper
+def _turn(
+    memory: Pointer, code: Code, source: Pointer, pitch: int, channels: int, size: int, total: int
+) -> None:
+    """`gather` where a lane's `size` numbers are contiguous, by transposing squares of them."""
+    square, target, channel = advance(memory, code.square), advance(memory, code.increments), 0
     for start in range(0, size, LANES):
         for lane in range(LANES):
-            at, count = lane * pitch + start, min(left - lane * size, size) - start
-            if count >= LANES:
-                move = load(source, at + later) - load(source, at)
-            elif count > 0:
-                move = load_first(source, at + later, count) - load_first(source, at, count)
-            else:
-                move = load(memory, 0)
+            at, count = lane * pitch + start, min(total - lane * size, size) - start
+            move = load(memory, 0)
+            # Even a load of no lanes is slow if it points at no page.
+            if count > 0:
+                move = load_first(source, at + channels, count) - load_first(source, at, count)
             store(square, lane * LANES, move)
         transpose(square, LANES, square, LANES)
         for place in range(min(size - start, LANES)):
@@ -160,13 +167,6 @@ def gather(
             channel += 1
             if channel == channels:
                 target, channel = advance(target, LANES), 0
-    if mode == JOINED:
-        for step in range(length):
-            store(memory, code.padding + step * LANES, load(memory, 0))
-        for lane in range(LANES):
-            for step in range(_piece(steps, first, lane, mode)[2], length):
-                memory[code.padding + step * LANES + lane] = 1
-    return length * LANES
 
 
 @helper

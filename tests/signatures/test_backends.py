@@ -51,7 +51,7 @@ def assert_kernels_agree_with_torch(
 # Between them these reach each mode of the CPU kernels, with ragged tiles, blocks and pieces.
 @pytest.mark.parametrize(
     ("paths", "steps", "every"),
-    [(37, 7, 1), (37, 7, 3), (21, 70, 70), (18, 131, 65), (2, 700, 333)],
+    [(37, 7, 1), (37, 7, 3), (21, 70, 70), (18, 131, 65), (2, 700, 333), (17, 334, 333)],
 )
 @pytest.mark.parametrize(
     "kind", [(1, 1, False, None), (5, 3, False, None), (2, 4, True, None), (2, 4, False, 90.0)]
