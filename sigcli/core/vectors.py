@@ -98,6 +98,19 @@ def load_first(_: Any, memory: Any, offset: Any, count: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, memory: Any, offset: Any) -> Any:
+    """Start to bring a line into the second-level cache. The place need not exist."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        place = builder.bitcast(builder.gep(arguments[0], arguments[1:]), cgutils.voidptr_t)
+        declared = ir.FunctionType(ir.VoidType(), [place.type, *[INT32] * 3])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        builder.call(function, [place, INT32(0), INT32(2), INT32(1)])
+
+    return types.void(memory, types.intp), generate
+
+
+@intrinsic
 def store_uncached(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
     """Write whole cache lines without reading them first. The place must start a line."""
 

@@ -11,6 +11,7 @@ from sigcli.core.vectors import (
     load,
     load_first,
     pointer,
+    prefetch,
     shuffle,
     store,
     store_uncached,
@@ -131,7 +132,9 @@ def gather(
             filled = load_first(memory, code.pitch, full + (step < spare))
             store(memory, code.padding + step * LANES, load(memory, code.pitch) - filled)
     if mode != WIDE and down == 1 and later == channels:
-        _turn(memory, code, origin, pitch, channels, length * channels, total * channels)
+        goes_on = steps[1] + 1 < len(path)
+        coming = advance(origin, count * later if goes_on else width * across - steps[0] * later)
+        _turn(memory, code, origin, coming, pitch, channels, length * channels, total * channels)
         return length * LANES
     for step in range(length):
         lanes = full + (step < spare)
@@ -149,9 +152,19 @@ def gather(
 
 @helper
 def _turn(
-    memory: Pointer, code: Code, source: Pointer, pitch: int, channels: int, size: int, total: int
+    memory: Pointer,
+    code: Code,
+    source: Pointer,
+    coming: Pointer,
+    pitch: int,
+    channels: int,
+    size: int,
+    total: int,
 ) -> None:
-    """`gather` where a lane's `size` numbers are contiguous, by transposing squares of them."""
+    """`gather` where a lane's `size` numbers are contiguous, by transposing squares of them.
+
+    `coming` is the next block's `source`.
+    """
     square, target, channel = advance(memory, code.square), advance(memory, code.increments), 0
     for start in range(0, size, LANES):
         for lane in range(LANES):
@@ -161,6 +174,9 @@ def _turn(
             if count > 0:
                 move = load_first(source, at + channels, count) - load_first(source, at, count)
             store(square, lane * LANES, move)
+            # The processor does not foresee reads in so many short runs. A vector is up to 2 lines.
+            prefetch(coming, at)
+            prefetch(coming, at + LANES // 2)
         transpose(square, LANES, square, LANES)
         for place in range(min(size - start, LANES)):
             store(target, channel * code.pitch, load(square, place * LANES))
