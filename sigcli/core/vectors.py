@@ -80,21 +80,38 @@ def store(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
     return types.void(memory, types.intp, vector), generate
 
 
+def _masked(builder: Any, name: str, result: Any, vector: Any, *given: Any) -> Any:
+    declared = ir.FunctionType(result, [each.type for each in given])
+    name = f"llvm.masked.{name}.v{LANES}{vector.element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), given)
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    lanes = ir.VectorType(INT32, LANES)(list(range(LANES)))
+    return builder.icmp_signed("<", lanes, _splat(builder, count, LANES))
+
+
 @intrinsic
 def load_first(_: Any, memory: Any, offset: Any, count: Any) -> Any:
     """`load` for the first `count` lanes. The others are 0, and touch no memory."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        element = context.get_value_type(memory.dtype)
-        lanes = ir.VectorType(INT32, LANES)(list(range(LANES)))
-        mask = builder.icmp_signed("<", lanes, _splat(builder, arguments[2], LANES))
-        zero = ir.VectorType(element, LANES)(None)
-        given = _address(builder, arguments[0], arguments[1], element), INT32(4), mask, zero
-        declared = ir.FunctionType(zero.type, [each.type for each in given])
-        name = f"llvm.masked.load.v{LANES}{element.intrinsic_name}.p0"
-        return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), given)
+        kind = ir.VectorType(context.get_value_type(memory.dtype), LANES)
+        place = _address(builder, arguments[0], arguments[1], kind.element)
+        mask = _first_lanes(builder, arguments[2])
+        return _masked(builder, "load", kind, kind, place, INT32(4), mask, kind(None))
 
     return VectorType(memory.dtype)(memory, types.intp, types.int32), generate
+
+
+@intrinsic
+def store_first(_: Any, memory: Any, offset: Any, count: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        kind, mask = arguments[3].type, _first_lanes(builder, arguments[2])
+        place = _address(builder, arguments[0], arguments[1], kind.element)
+        _masked(builder, "store", ir.VoidType(), kind, arguments[3], place, INT32(4), mask)
+
+    return types.void(memory, types.intp, types.int32, vector), generate
 
 
 @intrinsic

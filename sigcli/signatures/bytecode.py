@@ -7,6 +7,7 @@ one vector that carries its value from block to block.
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from sigcli.signatures.interpreter import (
     PRODUCTS,
     ROW,
     SCAN,
+    SECOND_TWIN,
     SUMS,
     TWINS,
     WEIGHTED,
@@ -155,10 +157,10 @@ class _Assembler:
                 merged[-1] = [BRANCH, *last[1:], *row[2:]]
             else:
                 merged.append(row)
-        for before, first, second in zip(merged, merged[1:], merged[2:], strict=False):
+        for first, second in pairwise(merged):
             alike = (first[n] == second[n] for n in (0, 3, 8, *range(11, ROW, 2)))
-            if before[0] != TWINS and first[0] == BRANCH and all(alike) and first[3] != first[7]:
-                first[0] = TWINS
+            if first[0] == BRANCH and all(alike) and first[3] != first[7]:
+                first[0], second[0] = TWINS[first[15] != zero], SECOND_TWIN
         padded = [row + [zero] * (ROW - len(row)) for row in merged[1:]]
         return np.array(padded, np.int32).reshape(-1, ROW)
 

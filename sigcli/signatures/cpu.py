@@ -117,9 +117,9 @@ def _plan(
         size = max(-(-size // tile), 1) * tile
         return [_Part(mode, tile, at, min(at + size, stop)) for at in range(start, stop, size)]
 
-    if every < (min(MIN_PATH_STEPS, paths / LANES) if every == points - 1 else MIN_ROW_STEPS):
+    vectors = -(-paths // (threads * LANES))
+    if vectors > 1 and every < (MIN_PATH_STEPS if every == points - 1 else MIN_ROW_STEPS):
         held = len(program.terms) + (len(program.outputs) if program.readout else 0)
-        vectors = max(-(-paths // (threads * LANES)), 1)
         span = min(TILE_BYTES // max(held * vector_bytes, 1), MAX_TILE_VECTORS)
         span = max(span, min(vectors, MIN_TILE_VECTORS))
         return _Plan(span, False, parts(WIDE, min(span, vectors) * LANES, 0, paths), threads)

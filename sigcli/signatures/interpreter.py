@@ -40,11 +40,12 @@ WIDE, BLOCKED, JOINED = range(3)
 #   NODES     a forward SCAN with no decay, then the target and factors of one or two products that
 #             add to its history
 #   BRANCH    a NODE of one product, then the pairs of the SUMS whose left factor that is
-#   TWINS     a BRANCH that runs with the next one, which differs in its terms and right factors
+#   TWINS     a BRANCH of up to two or four sums that also does the next row, a SECOND_TWIN, with
+#             which it shares the first factor of each product and the right factors of the sums
 # Loads set the pace, and each of these kinds spares some.
 PRODUCTS, WEIGHTED, SUMS = (1, 2, 3), (4, 5, 6, 7), 8
-SCAN, NODES, BRANCH, TWINS = 9, (10, 11), 12, 13
-ROW, THIRD_RIGHT = 18, 15
+SCAN, NODES, BRANCH, TWINS, SECOND_TWIN = 9, (10, 11), 12, (13, 14), 15
+ROW = 18
 
 
 class Code(NamedTuple):
@@ -82,11 +83,9 @@ _up1, _up2, _up4, _up8 = (shuffle(range(LANES - n, 2 * LANES - n)) for n in (1, 
 
 @helper
 def execute(memory: Pointer, code: Code, table: Array, length: int, mode: int) -> None:
-    one, padding = code.pitch, advance(memory, code.padding)
-    index = 0
-    while index < len(table):
-        row = advance(pointer(table), index * ROW)
-        index += 1 + (row[0] == TWINS)
+    rows, one, padding = pointer(table), code.pitch, advance(memory, code.padding)
+    for index in range(len(table)):
+        row = advance(rows, index * ROW)
         if row[0] == PRODUCTS[0]:
             _products(memory, row, length, 1, False)
         elif row[0] == PRODUCTS[1]:
@@ -103,10 +102,10 @@ def execute(memory: Pointer, code: Code, table: Array, length: int, mode: int) -
             _scan(memory, one, padding, row, length, mode)
         elif row[0] == BRANCH:
             _branch(memory, one, row, length, mode, False, True)
-        elif row[THIRD_RIGHT]:
-            _branch(memory, one, row, length, mode, True, True)
-        else:
+        elif row[0] == TWINS[0]:
             _branch(memory, one, row, length, mode, True, False)
+        elif row[0] == TWINS[1]:
+            _branch(memory, one, row, length, mode, True, True)
 
 
 @inlined

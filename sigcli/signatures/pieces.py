@@ -18,6 +18,8 @@ from sigcli.signatures.program import Program, restrict
 # With fewer steps or more paths than these, the further passes cost more than they save.
 MIN_STEPS = 4096
 MAX_CPU_PATHS, MAX_GPU_PATHS = 2, 256
+# Past this, putting the pieces' rows in order takes a CPU longer than computing them in order.
+MAX_CPU_TERMS = 512
 
 
 def run(program: Program, path: Tensor, initial: Tensor | None, stream: bool) -> Tensor:
@@ -29,7 +31,8 @@ def run(program: Program, path: Tensor, initial: Tensor | None, stream: bool) ->
     steps = points - 1
     few = 0 < paths <= (MAX_GPU_PATHS if path.is_cuda else MAX_CPU_PATHS)
     # For the last row alone, the CPU kernel cuts a path by itself.
-    if steps < MIN_STEPS or not few or not (stream or path.is_cuda):
+    pays = path.is_cuda or (stream and len(program.outputs) <= MAX_CPU_TERMS)
+    if steps < MIN_STEPS or not few or not pays:
         return backends.run(program, path, initial, 1 if stream else steps, 0)
     length = math.isqrt(steps)
     count = -(-steps // length)

@@ -8,12 +8,14 @@ from sigcli.core.vectors import (
     Pointer,
     advance,
     helper,
+    inlined,
     load,
     load_first,
     pointer,
     prefetch,
     shuffle,
     store,
+    store_first,
     store_uncached,
     transpose,
 )
@@ -51,13 +53,17 @@ def begin(memory: Pointer, terms: Array, initial: Array, first: int, width: int,
         read(memory, terms, initial, first, width, mode)
 
 
-@helper
+@inlined
 def _copy(target: Pointer, target_stride: int, source: Pointer, stride: int, count: int) -> None:
-    whole = count - count % LANES if stride == target_stride == 1 else 0
+    if stride != 1 or target_stride != 1:
+        for lane in range(count):
+            target[lane * target_stride] = source[lane * stride]
+        return
+    whole = count - count % LANES
     for lane in range(0, whole, LANES):
         store(target, lane, load(source, lane))
-    for lane in range(whole, count):
-        target[lane * target_stride] = source[lane * stride]
+    if whole < count:
+        store_first(target, whole, count - whole, load_first(source, whole, count - whole))
 
 
 @helper
