@@ -1,6 +1,9 @@
 """Compiles a numba kernel once for each machine and version of its source."""
 
+import gc
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,13 +22,26 @@ def compile_kernel(kernel: Any, signature: Any, *called: str, **options: Any) ->
     stamp = zlib.crc32(
         b"".join(Path(spec.origin).read_bytes() for spec in specs if spec and spec.origin)
     )
-    with _compiling:
+    options |= {"nogil": True, "no_cfunc_wrapper": True}
+    with _compiling, _without_collecting():
         kernel.__qualname__ = f"{kernel.__name__}_{stamp:x}"
         try:
-            return njit(signature, nogil=True, no_cfunc_wrapper=True, cache=True, **options)(kernel)
+            return njit(signature, cache=True, **options)(kernel)
         except (RuntimeError, OSError):
             # No cache can be written, as on a full disk, so each process compiles for itself.
-            return njit(signature, nogil=True, no_cfunc_wrapper=True, **options)(kernel)
+            return njit(signature, **options)(kernel)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """numba makes so many objects that the collector would search all of torch's many times."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
 
 
 @cache

@@ -20,10 +20,10 @@ CACHE_LINE_BYTES = 64
 LANES = 16
 INT32 = ir.IntType(32)
 
-helper = register_jitable(_nrt=False, no_cfunc_wrapper=True)
+routine = register_jitable(_nrt=False, no_cfunc_wrapper=True)
 """Compiles a function that allocates nothing. To count references would cost as much as a step."""
-inlined = register_jitable(_nrt=False, no_cfunc_wrapper=True, forceinline=True)
-"""A helper that is copied into each call, where constant arguments take its branches out."""
+helper = register_jitable(_nrt=False, no_cfunc_wrapper=True, forceinline=True)
+"""A routine that is copied into each call, where constant arguments take its branches out."""
 
 
 class VectorType(types.Type):
@@ -57,7 +57,16 @@ def advance(_: Any, memory: Any, offset: Any) -> Any:
     return memory(memory, types.intp), generate
 
 
+@intrinsic
+def unroll_loops(_: Any) -> Any:
+    """As a function's first statement. Otherwise one that loads or stores vectors keeps its loops
+    as they are written, since to unroll them is slow to compile and seldom pays."""
+    return types.void(), lambda _, builder, *__: setattr(builder, "unrolls", True)
+
+
 def _address(builder: Any, memory: Any, offset: Any, element: Any) -> Any:
+    if not hasattr(builder, "unrolls"):
+        builder.function.attributes.add("optsize")
     vector = ir.VectorType(element, LANES)
     return builder.bitcast(builder.gep(memory, [offset]), vector.as_pointer())
 

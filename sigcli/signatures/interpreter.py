@@ -21,11 +21,12 @@ from sigcli.core.vectors import (
     advance,
     fma,
     helper,
-    inlined,
     load,
     pointer,
+    routine,
     shuffle,
     store,
+    unroll_loops,
 )
 
 Array = NDArray[Any]
@@ -81,7 +82,7 @@ _flip = shuffle(reversed(range(LANES)))
 _up1, _up2, _up4, _up8 = (shuffle(range(LANES - n, 2 * LANES - n)) for n in (1, 2, 4, 8))
 
 
-@helper
+@routine
 def execute(memory: Pointer, code: Code, table: Array, length: int, mode: int) -> None:
     rows, one, padding = pointer(table), code.pitch, advance(memory, code.padding)
     for index in range(len(table)):
@@ -108,8 +109,9 @@ def execute(memory: Pointer, code: Code, table: Array, length: int, mode: int) -
             _branch(memory, one, row, length, mode, True, True)
 
 
-@inlined
+@helper
 def _products(memory: Pointer, row: Pointer, length: int, pairs: int, is_weighted: bool) -> None:
+    unroll_loops()
     target, addend = advance(memory, row[1]), advance(memory, row[2])
     a, b = advance(memory, row[3]), advance(memory, row[4])
     c, d = advance(memory, row[5]), advance(memory, row[6])
@@ -215,7 +217,7 @@ def _scan(
     store(memory, row[1], end if mode == JOINED else value)
 
 
-@inlined
+@helper
 def _branch(
     memory: Pointer,
     one_at: int,

@@ -8,11 +8,11 @@ from sigcli.core.vectors import (
     Pointer,
     advance,
     helper,
-    inlined,
     load,
     load_first,
     pointer,
     prefetch,
+    routine,
     shuffle,
     store,
     store_first,
@@ -44,7 +44,7 @@ def block_count(code: Code, every: int, mode: int) -> int:
     return -(-every // reach)
 
 
-@helper
+@routine
 def begin(memory: Pointer, terms: Array, initial: Array, first: int, width: int, mode: int) -> None:
     for term in terms:
         for lane in range(0, width, LANES):
@@ -53,7 +53,7 @@ def begin(memory: Pointer, terms: Array, initial: Array, first: int, width: int,
         read(memory, terms, initial, first, width, mode)
 
 
-@inlined
+@helper
 def _copy(target: Pointer, target_stride: int, source: Pointer, stride: int, count: int) -> None:
     if stride != 1 or target_stride != 1:
         for lane in range(count):
@@ -66,7 +66,7 @@ def _copy(target: Pointer, target_stride: int, source: Pointer, stride: int, cou
         store_first(target, whole, count - whole, load_first(source, whole, count - whole))
 
 
-@helper
+@routine
 def read(
     memory: Pointer, registers: Array, values: Array, first: int, width: int, mode: int
 ) -> None:
@@ -80,7 +80,7 @@ def read(
             store(memory, registers[index], _first(lanes, lanes))
 
 
-@helper
+@routine
 def write(memory: Pointer, registers: Array, values: Array, first: int, width: int) -> None:
     down, across = values.strides[0] // values.itemsize, values.strides[1] // values.itemsize
     for index in range(len(registers)):
@@ -116,7 +116,7 @@ def _piece(steps: tuple[int, int], first: int, lane: int, mode: int) -> tuple[in
     return first, start, min(length, end - start)
 
 
-@helper
+@routine
 def gather(
     memory: Pointer,
     code: Code,
@@ -191,7 +191,7 @@ def _turn(
                 target, channel = advance(target, LANES), 0
 
 
-@helper
+@routine
 def scatter(
     memory: Pointer,
     gradients: Array,

@@ -79,12 +79,10 @@ def aligned(array: Array) -> Pointer:
     return advance(pointer(array), -np.intp(array.ctypes.data) % CACHE_LINE_BYTES // 4)
 
 
+@helper
 def padded(units: int) -> int:
     """Rounded up to whole blocks."""
     return -(-units // BLOCK_LANES) * BLOCK_LANES
-
-
-_padded = helper(padded)
 
 
 @helper
@@ -131,12 +129,12 @@ def backward_tile(
     for layer in range(1, len(sizes)):
         units, depth = sizes[layer], sizes[layer - 1] + 1
         weights = advance(weights, units * depth)
-        gradients = advance(gradients, depth * _padded(units))
+        gradients = advance(gradients, depth * padded(units))
         tile = advance(tile, (2 * depth - 1 if layer > 1 else depth) * TILE)
-        widest = max(widest, _padded(units), _padded(depth))
+        widest = max(widest, padded(units), padded(depth))
     here, before = work, advance(work, widest * TILE)
     for layer in range(len(sizes) - 1, 0, -1):
-        units, depth, pitch = sizes[layer], sizes[layer - 1] + 1, _padded(sizes[layer])
+        units, depth, pitch = sizes[layer], sizes[layer - 1] + 1, padded(sizes[layer])
         weights, gradients = advance(weights, -units * depth), advance(gradients, -depth * pitch)
         tile = advance(tile, -(2 * depth - 1 if layer > 1 else depth) * TILE)
         fill(advance(here, units * TILE), (pitch - units) * TILE, 0)

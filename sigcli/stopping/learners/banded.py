@@ -25,6 +25,7 @@ from sigcli.core.vectors import (
     pointer,
     store,
     transpose,
+    unroll_loops,
 )
 
 Array = NDArray[Any]
@@ -59,6 +60,7 @@ def predict(
     scratch: Array,
 ) -> None:
     """Adds to (rows, claims, paths), for (rows, size, columns) weights and (rows, terms, paths)."""
+    unroll_loops()
     rows, functions, paths = plain.shape
     states, terms, pitch = starts.shape[1], noise.shape[1], weights.shape[2]
     columns, tile = out.shape[1] * terms, pointer(scratch)
@@ -102,6 +104,7 @@ def correlate(
     scratch: Array,
 ) -> None:
     """Adds to (size, columns), for the first row, (claims, paths) errors and (terms, paths)."""
+    unroll_loops()
     _, functions, paths = plain.shape
     states, terms, pitch = starts.shape[1], len(noise), out.shape[1]
     columns, tile = len(errors) * terms, pointer(scratch)
