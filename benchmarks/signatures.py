@@ -159,20 +159,26 @@ def figure(rate: float) -> str:
 
 
 def print_least_ratios(count: int, seed: int, device: str, clock: Callable[[], float]) -> None:
-    found: dict[str, list[tuple[float, tuple[int, ...]]]] = {}
+    found: dict[str, list[tuple[float, tuple[int, ...], float]]] = {}
     for shape in islice(random_shapes(seed), count):
         path = torch.randn(shape[:3], device=device).cumsum(1) / shape[1] ** 0.5
         for logarithm, mode, dtype in product(KINDS, MODES[:3], ("float32", "float64")):
             case = Case(path.to(getattr(torch, dtype)), shape[3], logarithm, mode)
             own, peer = rates(clock, (ours, case), (pysiglib, case), turn=0.02)
-            found.setdefault(f"{KINDS[logarithm]}, {mode}, {dtype}", []).append((own / peer, shape))
-    title = f"Our speed as a multiple of pySigLib's, with {torch.get_num_threads()} thread(s)."
-    print_header(title, ["mode", "median", "under 2x", "least", "paths, points, channels, depth"])
-    for name, results in found.items():
-        ratios, (least, shape) = [ratio for ratio, _ in results], min(results)
-        short = f"{sum(ratio < 2 for ratio in ratios)} of {count}"
-        median = statistics.median(ratios)
-        print_row([name, f"{median:.1f}x", short, f"{least:.2f}x", ", ".join(map(str, shape))])
+            result = own / peer, shape, shape[0] * (shape[1] - 1) / peer / 1e3
+            found.setdefault(f"{KINDS[logarithm]}, {mode}, {dtype}", []).append(result)
+    # Python's own costs decide the shortest calls.
+    for least_ms in (0, 1):
+        title = f"Our speed as a multiple of pySigLib's, where that takes over {least_ms} ms."
+        print_header(
+            title, ["mode", "median", "under 2x", "least", "paths, points, channels, depth"]
+        )
+        for name, results in found.items():
+            if kept := sorted(result for result in results if result[2] > least_ms):
+                ratios = [ratio for ratio, _, _ in kept]
+                short = f"{sum(ratio < 2 for ratio in ratios)} of {len(ratios)}"
+                median, worst = statistics.median(ratios), ", ".join(map(str, kept[0][1]))
+                print_row([name, f"{median:.1f}x", short, f"{ratios[0]:.2f}x", worst])
 
 
 def main() -> None:

@@ -128,9 +128,10 @@ def gather(
 ) -> int:
     """Load a block's increments. Gives how much of each register they fill."""
     (later, down, across), channels = _strides(path), path.shape[1]
-    count, length = steps[1] - steps[0], _piece(steps, first, 0, mode)[2]
+    count = steps[1] - steps[0]
+    length: int = _piece(steps, first, 0, mode)[2]
     origin = advance(pointer(path), steps[0] * later + first * across)
-    # The lanes share out `total` steps, and the first `full` of them have a step at every place.
+    # The lanes share out `total` steps, and at each place `full` of them have one, or one more.
     pitch, total = (length * later, count) if mode == JOINED else (across, width * count)
     full, spare = divmod(total, length)
     if mode == JOINED:

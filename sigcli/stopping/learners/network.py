@@ -264,10 +264,8 @@ def _slopes_of_errors(
                 squares[path] += error * error
                 targets[row, state, path] = error
         for first in range(0, paths, group):
-            own, total = squares[first : first + group], 0.0
-            for square in own:
-                total += square
-            own[:] = weights[state] / (math.sqrt(total / len(own) * rows) * paths)
+            own = squares[first : first + group]
+            own[:] = weights[state] / (math.sqrt(own.mean() * rows) * paths)
         for part in range(len(slopes)):
             for row in range(rows):
                 for path in range(paths):
