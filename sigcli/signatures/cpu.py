@@ -129,7 +129,7 @@ def _plan(
     few = -(-rest // threads) * JOINED_COST * (every + JOINED_ROW_STEPS) < LANES * every
     # A JOINED backward pass saves the terms of one path only, and less often.
     saved = points // span * kept * vector_bytes
-    given = paths * (points * channels + len(program.outputs)) * itemsize
+    given = paths * (points * channels + (points - 1) // every * len(program.outputs)) * itemsize
     tiled = 0 if saved > max(2 * given / threads, SAVED_BYTES) else paths - rest * few
     both = parts(BLOCKED, LANES, 0, tiled) + parts(JOINED, 1, tiled, paths)
     return _Plan(span, True, both, threads)

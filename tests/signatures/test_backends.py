@@ -1,4 +1,6 @@
+import math
 import os
+import random
 import subprocess
 import sys
 import tracemalloc
@@ -8,7 +10,7 @@ import pytest
 import torch
 
 import sigcli
-from sigcli.signatures import backends, differentiable
+from sigcli.signatures import backends, cpu, differentiable
 from sigcli.signatures.adjoint import differentiate
 from sigcli.signatures.program import compile_program
 from sigcli.signatures.stream import stream
@@ -62,6 +64,29 @@ def test_the_kernels_agree_with_torch(device, kind, paths, steps, every, resumed
         pytest.importorskip("triton")
     kernels = import_module(f"sigcli.signatures.{device}")
     assert_kernels_agree_with_torch(kernels, device, *kind, paths, steps, every, resumed)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_cpu_kernels_on_any_words_layout_and_threads(seed, monkeypatch):
+    """Which operations share a row, and which paths a mode, depends on all of these."""
+    draw, generator = random.Random(seed), torch.Generator().manual_seed(seed)
+    channels, depth = draw.choice([(1, 4), (2, 5), (3, 4), (4, 3), (6, 3)])
+    share, lives = draw.choice([0.3, 0.9, 1]), draw.choice([[math.inf], [math.inf, 50.0]])
+    words = ((0,), *(word for word in all_words(channels, depth) if draw.random() < share))
+    half_lives = tuple(draw.choice(lives) for _ in words)
+    program = compile_program(channels, words, draw.random() < 0.3, half_lives)
+    every, rows = draw.choice([(1, 9), (5, 1), (70, 2), (301, 1), (600, 1)])
+    shape, order = (rows * every + 1, channels, draw.randint(1, 36)), draw.sample(range(3), 3)
+    path = torch.randn([shape[axis] for axis in order], generator=generator, dtype=torch.float64)
+    path = path.permute(*map(order.index, range(3))) / 8
+    seeds = torch.randn(rows, len(words), shape[2], generator=generator, dtype=torch.float64)
+    monkeypatch.setattr(cpu, "PART_OPERATIONS", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1 + seed % 3)
+    arguments = program, path, None, every
+    found = cpu.run(*arguments, 0), cpu.gradients(*arguments, seeds)[0]
+    gradient = differentiable.gradients(*arguments, seeds, 1e9)[0]
+    expected = differentiable.run(*arguments, 0), gradient
+    torch.testing.assert_close(found, expected, rtol=1e-12, atol=1e-12)
 
 
 def test_the_gpu_kernels_in_tritons_interpreter(repository):
