@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
@@ -20,8 +20,10 @@ CACHE_LINE_BYTES = 64
 LANES = 16
 INT32 = ir.IntType(32)
 
-helper = njit(_nrt=False)
+routine = register_jitable(_nrt=False, no_cfunc_wrapper=True)
 """Compiles a function that allocates nothing. To count references would cost as much as a step."""
+helper = register_jitable(_nrt=False, no_cfunc_wrapper=True, forceinline=True)
+"""A routine that is copied into each call, where constant arguments take its branches out."""
 
 
 class VectorType(types.Type):
@@ -55,7 +57,16 @@ def advance(_: Any, memory: Any, offset: Any) -> Any:
     return memory(memory, types.intp), generate
 
 
+@intrinsic
+def unroll_loops(_: Any) -> Any:
+    """As a function's first statement. Otherwise one that loads or stores vectors keeps its loops
+    as they are written, since to unroll them is slow to compile and seldom pays."""
+    return types.void(), lambda _, builder, *__: setattr(builder, "unrolls", True)
+
+
 def _address(builder: Any, memory: Any, offset: Any, element: Any) -> Any:
+    if not hasattr(builder, "unrolls"):
+        builder.function.attributes.add("optsize")
     vector = ir.VectorType(element, LANES)
     return builder.bitcast(builder.gep(memory, [offset]), vector.as_pointer())
 
@@ -76,6 +87,53 @@ def store(_: Any, memory: Any, offset: Any, vector: Any) -> Any:
         builder.store(arguments[2], _address(builder, arguments[0], arguments[1], element), align=4)
 
     return types.void(memory, types.intp, vector), generate
+
+
+def _masked(builder: Any, name: str, result: Any, vector: Any, *given: Any) -> Any:
+    declared = ir.FunctionType(result, [each.type for each in given])
+    name = f"llvm.masked.{name}.v{LANES}{vector.element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), given)
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    lanes = ir.VectorType(INT32, LANES)(list(range(LANES)))
+    return builder.icmp_signed("<", lanes, _splat(builder, count, LANES))
+
+
+@intrinsic
+def load_first(_: Any, memory: Any, offset: Any, count: Any) -> Any:
+    """`load` for the first `count` lanes. The others are 0, and touch no memory."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(context.get_value_type(memory.dtype), LANES)
+        place = _address(builder, arguments[0], arguments[1], kind.element)
+        mask = _first_lanes(builder, arguments[2])
+        return _masked(builder, "load", kind, kind, place, INT32(4), mask, kind(None))
+
+    return VectorType(memory.dtype)(memory, types.intp, types.int32), generate
+
+
+@intrinsic
+def store_first(_: Any, memory: Any, offset: Any, count: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        kind, mask = arguments[3].type, _first_lanes(builder, arguments[2])
+        place = _address(builder, arguments[0], arguments[1], kind.element)
+        _masked(builder, "store", ir.VoidType(), kind, arguments[3], place, INT32(4), mask)
+
+    return types.void(memory, types.intp, types.int32, vector), generate
+
+
+@intrinsic
+def prefetch(_: Any, memory: Any, offset: Any) -> Any:
+    """Start to bring a line into the second-level cache. The place need not exist."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        place = builder.bitcast(builder.gep(arguments[0], arguments[1:]), cgutils.voidptr_t)
+        declared = ir.FunctionType(ir.VoidType(), [place.type, *[INT32] * 3])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        builder.call(function, [place, INT32(0), INT32(2), INT32(1)])
+
+    return types.void(memory, types.intp), generate
 
 
 @intrinsic

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 ZERO, ONE = 0, 1
 """The registers that hold these constants."""
+RUN = 4
+"""The most products that the CPU kernel takes in one pass over a block of steps."""
 
 
 class MultiplyAdd(NamedTuple):

@@ -1,7 +1,6 @@
 """Moves a tile of paths between arrays, of any strides, and the interpreter's registers."""
 
 import numpy as np
-from numba import njit
 
 from sigcli.core.vectors import (
     CACHE_LINE_BYTES,
@@ -10,10 +9,15 @@ from sigcli.core.vectors import (
     advance,
     helper,
     load,
+    load_first,
     pointer,
+    prefetch,
+    routine,
     shuffle,
     store,
+    store_first,
     store_uncached,
+    transpose,
 )
 from sigcli.signatures.interpreter import BLOCKED, JOINED, WIDE, Array, Code
 
@@ -40,7 +44,7 @@ def block_count(code: Code, every: int, mode: int) -> int:
     return -(-every // reach)
 
 
-@helper
+@routine
 def begin(memory: Pointer, terms: Array, initial: Array, first: int, width: int, mode: int) -> None:
     for term in terms:
         for lane in range(0, width, LANES):
@@ -49,16 +53,20 @@ def begin(memory: Pointer, terms: Array, initial: Array, first: int, width: int,
         read(memory, terms, initial, first, width, mode)
 
 
-@njit(inline="always")
+@helper
 def _copy(target: Pointer, target_stride: int, source: Pointer, stride: int, count: int) -> None:
-    whole = count - count % LANES if stride == target_stride == 1 else 0
+    if stride != 1 or target_stride != 1:
+        for lane in range(count):
+            target[lane * target_stride] = source[lane * stride]
+        return
+    whole = count - count % LANES
     for lane in range(0, whole, LANES):
         store(target, lane, load(source, lane))
-    for lane in range(whole, count):
-        target[lane * target_stride] = source[lane * stride]
+    if whole < count:
+        store_first(target, whole, count - whole, load_first(source, whole, count - whole))
 
 
-@helper
+@routine
 def read(
     memory: Pointer, registers: Array, values: Array, first: int, width: int, mode: int
 ) -> None:
@@ -72,7 +80,7 @@ def read(
             store(memory, registers[index], _first(lanes, lanes))
 
 
-@helper
+@routine
 def write(memory: Pointer, registers: Array, values: Array, first: int, width: int) -> None:
     down, across = values.strides[0] // values.itemsize, values.strides[1] // values.itemsize
     for index in range(len(registers)):
@@ -91,13 +99,13 @@ def write_uncached(
             store_uncached(target, lane, load(memory, registers[index] + lane))
 
 
-@njit(inline="always")
+@helper
 def _strides(path: Array) -> tuple[int, int, int]:
     size = path.itemsize
     return path.strides[0] // size, path.strides[1] // size, path.strides[2] // size
 
 
-@njit(inline="always")
+@helper
 def _piece(steps: tuple[int, int], first: int, lane: int, mode: int) -> tuple[int, int, int]:
     """A lane's path, its first step in the block, and its number of steps."""
     start, end = steps
@@ -108,7 +116,7 @@ def _piece(steps: tuple[int, int], first: int, lane: int, mode: int) -> tuple[in
     return first, start, min(length, end - start)
 
 
-@helper
+@routine
 def gather(
     memory: Pointer,
     code: Code,
@@ -119,38 +127,72 @@ def gather(
     mode: int,
 ) -> int:
     """Load a block's increments. Gives how much of each register they fill."""
-    later, down, across = _strides(path)
+    (later, down, across), channels = _strides(path), path.shape[1]
+    count = steps[1] - steps[0]
     length: int = _piece(steps, first, 0, mode)[2]
-    if mode == WIDE or (mode == BLOCKED and across == 1):
-        whole = width - width % LANES if across == 1 else 0
+    origin = advance(pointer(path), steps[0] * later + first * across)
+    # The lanes share out `total` steps, and at each place `full` of them have one, or one more.
+    pitch, total = (length * later, count) if mode == JOINED else (across, width * count)
+    full, spare = divmod(total, length)
+    if mode == JOINED:
         for step in range(length):
-            for channel in range(path.shape[1]):
-                offset = (steps[0] + step) * later + channel * down + first * across
-                source = advance(pointer(path), offset)
-                target = advance(memory, code.increments + channel * code.pitch + step * LANES)
-                for lane in range(0, whole, LANES):
-                    store(target, lane, load(source, lane + later) - load(source, lane))
-                for lane in range(whole, width):
-                    target[lane] = source[lane * across + later] - source[lane * across]
-        return width if mode == WIDE else length * LANES
-    for lane in range(0, length * LANES if mode == JOINED else 0, LANES):
-        store(memory, code.padding + lane, load(memory, 0))
-    for lane in range(LANES if mode == JOINED else width):
-        column, start, count = _piece(steps, first, lane, mode)
-        for channel in range(path.shape[1]):
-            source = advance(pointer(path), start * later + channel * down + column * across)
-            target = advance(memory, code.increments + channel * code.pitch + lane)
-            before = source[0]
-            for step in range(count):
-                after = source[(step + 1) * later]
-                target[step * LANES], before = after - before, after
-            for step in range(count, length):
-                target[step * LANES] = 0
-                memory[code.padding + step * LANES + lane] = 1
-    return length * LANES
+            filled = load_first(memory, code.pitch, full + (step < spare))
+            store(memory, code.padding + step * LANES, load(memory, code.pitch) - filled)
+    if mode != WIDE and down == 1 and later == channels:
+        goes_on = steps[1] + 1 < len(path)
+        coming = advance(origin, count * later if goes_on else width * across - steps[0] * later)
+        _turn(memory, code, origin, coming, pitch, channels, length * channels, total * channels)
+        return length * LANES
+    for step in range(length):
+        lanes = full + (step < spare)
+        whole = lanes - lanes % LANES if pitch == 1 else 0
+        for channel in range(channels):
+            source = advance(origin, step * later + channel * down)
+            target = advance(memory, code.increments + channel * code.pitch + step * LANES)
+            store(target, 0, load(memory, 0))
+            for lane in range(0, whole, LANES):
+                store(target, lane, load(source, lane + later) - load(source, lane))
+            for lane in range(whole, lanes):
+                target[lane] = source[lane * pitch + later] - source[lane * pitch]
+    return width if mode == WIDE else length * LANES
 
 
 @helper
+def _turn(
+    memory: Pointer,
+    code: Code,
+    source: Pointer,
+    coming: Pointer,
+    pitch: int,
+    channels: int,
+    size: int,
+    total: int,
+) -> None:
+    """`gather` where a lane's `size` numbers are contiguous, by transposing squares of them.
+
+    `coming` is the next block's `source`.
+    """
+    square, target, channel = advance(memory, code.square), advance(memory, code.increments), 0
+    for start in range(0, size, LANES):
+        for lane in range(LANES):
+            at, count = lane * pitch + start, min(total - lane * size, size) - start
+            move = load(memory, 0)
+            # Even a load of no lanes is slow if it points at no page.
+            if count > 0:
+                move = load_first(source, at + channels, count) - load_first(source, at, count)
+            store(square, lane * LANES, move)
+            # The processor does not foresee reads in so many short runs. A vector is up to 2 lines.
+            prefetch(coming, at)
+            prefetch(coming, at + LANES // 2)
+        transpose(square, LANES, square, LANES)
+        for place in range(min(size - start, LANES)):
+            store(target, channel * code.pitch, load(square, place * LANES))
+            channel += 1
+            if channel == channels:
+                target, channel = advance(target, LANES), 0
+
+
+@routine
 def scatter(
     memory: Pointer,
     gradients: Array,
