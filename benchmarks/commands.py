@@ -63,14 +63,14 @@ class Version:
     def experiment(self, name: str) -> dict[str, Any]:
         return yaml.safe_load((self.experiments / f"{name}.yaml").read_text())
 
-    def run(self, arguments: Sequence[str], copies: int = 1) -> Run:
+    def run(self, arguments: Sequence[str], copies: int = 1, name: str = "run") -> Run:
         """Until the last of the copies has ended."""
         folders = [Path(mkdtemp(dir=self.scratch)) for _ in range(copies)]
         processes, start = [], time.perf_counter()
         for folder in folders:
             places = [f"hydra.{mode}.dir='{folder}'" for mode in ("run", "sweep")]
             with (folder / "console").open("w") as log:
-                command = "-m", "sigcli", "run", *arguments, *places
+                command = "-m", "sigcli", name, *arguments, *places
                 processes.append(self._python(*command, stdout=log, stderr=log))
         peak = 0
         for process in processes:

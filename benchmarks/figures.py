@@ -266,6 +266,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "many_assets": lambda bench: [bench.script("many_assets", "5 --only equal")],
     "audit": audit,
     "accuracy": accuracy,
+    "books": lambda bench: [bench.script("books 1414767", "HEAD 20"), bench.script("starts", "1")],
     "features": lambda bench: [bench.sweep("study_features", "sweep.png")],
     "own_classes": lambda bench: [bench.runs(OWN_CLASSES, ["gap"], f"{OWN} solver=dual")],
     "depth": lambda bench: [bench.sweep("study_depth", "sweep.png")],

@@ -158,8 +158,15 @@ def _values(column: Column, takes_percent: bool) -> dict[int, Any]:
         if math.isfinite(number):
             values[row] = int(number) if number.is_integer() else number
         elif text:
-            try:
-                values[row] = yaml.safe_load(text)
-            except (yaml.YAMLError, ValueError):
+            values[row] = _parsed(text)
+            # YAML would take a spreadsheet's #N/A for a comment.
+            if values[row] is None and text != "null":
                 column.refuse(row, "is no number, word or list such as [80,null]")
     return values
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError):
+        return None

@@ -61,6 +61,7 @@ def test_each_row_has_its_own_price_and_the_totals_add_up(priced):
         ),
         ("P,95", "P,-95", "row 2: payoff.strike=-95"),
         ("P,95", "P,", "row 2: a put needs a strike"),
+        ("0.45", "#N/A", "row 6, column 7 (model.volatility): '#N/A' is no number"),
         ("0.45", "45", "row 6: model.volatility=45"),
         ("2027-10-04", "2026-10-04", "row 5, column 4 (expiry): '2026-10-04' must be after today"),
         ("european", "bermudan", "must be american, european, or a count of dates"),
