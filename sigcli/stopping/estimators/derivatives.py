@@ -30,8 +30,6 @@ NUDGES = (-1e-3, 0.0, 1e-3)
 """In bumps. Today's cash has no noise, and is differenced over these places."""
 JUMP = 0.01
 """A share of the price that no nudge moves it by, unless it jumps."""
-FALL = 3
-"""Each further point of a stencil leaves about this many times less of its error."""
 LEAST_PATHS = 128
 
 Slopes = list[Estimate]
@@ -48,10 +46,14 @@ class Stencil:
 
     bump: float
     places: Sequence[float]
-    """In bumps from the input's own value. The last two, or the last of three, refine the rest."""
+    """In bumps from the input's own value."""
     points: Sequence[Point]
     span: float
     """In bumps: the distance over which an error in the price can come or go."""
+    rough: Sequence[float]
+    """The places of its first few points, which alone give a cruder derivative."""
+    missed: float = 1 / 3
+    """The share of that one's error which the further points leave."""
     orders: int = 1
 
 
@@ -114,7 +116,7 @@ def held_slopes(
     origins = dict(zip(points, map(distinct.index, sources), strict=True))
     weights = [_weights(stencil, points) for stencil in stencils]
     # The rule's martingale was fitted for one model. In another, it leaves a gap of the first order
-    # in the bump, and noise that its own change explains.
+    # in the bump, and noise of which its own end explains most.
     is_fitted = len(groups) == 1
 
     def ends(found: Valuation) -> Array:
@@ -126,21 +128,18 @@ def held_slopes(
 
     def measure(*batches: Batch) -> Samples:
         found = (valuation(group, [batches[origins[p]] for p in group]) for group in groups)
-        joined = np.concatenate([*map(ends, found)], axis=-1)
-        lower, other = torch.from_numpy(joined).unflatten(-1, (len(points), -1))
+        joined = torch.from_numpy(np.concatenate([*map(ends, found)], axis=-1))
+        lower, other = joined.unflatten(-1, (len(points), -1))
         samples = {}
         for n, rows in enumerate(weights):
-            columns = rows @ lower, rows @ other
-            for branch, own in enumerate(torch.cat(columns, dim=1)):
+            for branch, own in enumerate(torch.cat([rows @ lower, rows @ other], dim=1)):
                 samples |= {f"{n} {branch} {row}": values for row, values in enumerate(own)}
         return samples
 
     def controlled(samples: Samples) -> Samples:
-        for first in range(0, len(names := [*samples]), 2 * (rows := len(weights[0]))):
-            own = {name: samples[name] for name in names[first : first + rows]}
-            variates = torch.stack([samples[name] for name in names[first + rows :][:rows]])
-            samples |= ControlVariates(variates, own).subtracted(variates, own)
-        return samples
+        row = f" {len(weights[0])}"
+        variates = torch.stack([own for name, own in samples.items() if name.endswith(row)])
+        return ControlVariates(variates, samples).subtracted(variates, samples)
 
     paths = max(round(work / len(points) / LANES) * LANES, LEAST_PATHS)
     footprint = scenario.valuer.footprint * max(map(len, groups))
@@ -164,14 +163,10 @@ def _weights(stencil: Stencil, points: list[Point]) -> torch.Tensor:
         rows *= [[math.factorial(order)] for order in range(len(rows))]
         return np.pad(rows, ((0, 0), (0, len(stencil.places) - len(places))))
 
-    whole, inner = derivatives(stencil.places), derivatives(stencil.places[: _inner(stencil)])
+    whole, inner = derivatives(stencil.places), derivatives(stencil.rough)
     weights = np.zeros((1 + 2 * stencil.orders, len(points)))
     weights[:, [*map(points.index, stencil.points)]] = np.vstack([whole, (whole - inner)[1:]])
     return torch.from_numpy(weights)
-
-
-def _inner(stencil: Stencil) -> int:
-    return len(stencil.places) // 2 + 1
 
 
 def _slopes(
@@ -189,7 +184,7 @@ def _slopes(
     # Today's price is rounded alike on all paths.
     rounding = torch.finfo(setup.hardware.torch_dtype).eps * max(4 * value, price.size / 2)
     refinements = [abs(estimate.value) for estimate in lower[1 + orders :]]
-    missed = math.hypot(*refinements) / FALL ** (len(stencil.places) - _inner(stencil))
+    missed = stencil.missed * math.hypot(*refinements)
     slopes = []
     for order in range(1, orders + 1):
         # What a rule loses is a square in the bump, around a place that its gap bounds.

@@ -51,8 +51,7 @@ def _greeks(price: Price, model: TradedModel, progress: Progress) -> dict[str, E
     around = [surroundings(price, asset) for asset in assets]
     stencils = [_in_the_spot(price, centre, asset, around[asset]) for asset in assets]
     ways = [_ways(price, asset, stencils[asset], around[asset]) for asset in assets]
-    lasting = min(each.lasting for each in around)
-    in_time = _in_time(centre, model, lasting, min(each.first_move for each in around))
+    in_time = _in_time(centre, model, around)
     held: list[list[Slopes]] = [[] for _ in (*stencils, in_time)]
     if any(way.branch is not None for own in ways for way in own):
         held = held_slopes(price, [*stencils, in_time], _work(price), progress)
@@ -68,7 +67,7 @@ def _greeks(price: Price, model: TradedModel, progress: Progress) -> dict[str, E
         convexity = found["gamma"].value * variance / 2
     if len(in_time.places) == 2:
         # One delay shows nothing of how fast theta itself changes.
-        share = min(in_time.bump / lasting / 12, 1 / 6) if lasting else 0.0
+        share = min(in_time.bump / min(each.expiry for each in around), 1) / 4
         theta = theta.allowing(share * math.hypot(theta.value, convexity))
     return found | {"theta": theta}
 
@@ -121,13 +120,14 @@ def _reach(price: Price, asset: int) -> float:
         return 0.0
     away = abs(math.log(scenario.unit * model.spots[asset] / fitted.spots[asset]))
     seen = valuer.setup.layout.start_spread + valuer.unit_spread - away
-    return min(scenario.setup.layout.deviation, seen, 0.5)
+    return min(1.5 * scenario.setup.layout.deviation, seen)
 
 
 def _in_the_spot(price: Price, centre: Point, asset: int, around: Surroundings) -> Stencil:
     setup, reach, shift = price.scenario.setup, _reach(price, asset), 0.0
     assert isinstance(setup.model, TradedModel)
-    bump = BUMP * (min(around.bend, around.barrier, reach) or reach)
+    deviation = setup.layout.deviation
+    bump = min(BUMP * min(around.bend or reach, around.barrier, deviation), reach / 2)
     low, high = around.held[0] + BLUR * around.move, around.held[1] - BLUR * around.move
     if (
         setup.payoff.is_american
@@ -136,13 +136,15 @@ def _in_the_spot(price: Price, centre: Point, asset: int, around: Surroundings) 
     ):
         # Gamma jumps at the exercise boundary, and the dates blur that. Inside the held range the
         # value is smooth, so the points keep to it, and their polynomial leads back to the spot.
-        bump = max(bump, min(BUMP * around.decay, reach / 4, around.barrier / 5))
+        bump = max(bump, min(BUMP * around.decay, min(reach, deviation) / 4, around.barrier / 5))
         bump = min(bump, (high - low) / 4)
         shift = min(max(0, low / bump + 2), high / bump - 2)
-    places = sorted((place + shift for place in PLACES), key=abs)
-    points = [Point(centre.scenario, asset, 1 + p * bump) if p else centre for p in places]
-    span, orders = min(setup.layout.deviation, 0.5) / bump, 2
-    return Stencil(bump * setup.model.spots[asset], places, points, span, orders)
+    starts = [math.exp(bump * place) for place in sorted((p + shift for p in PLACES), key=abs)]
+    points = [centre if s == 1 else Point(centre.scenario, asset, s) for s in starts]
+    places, span = [(start - 1) / bump for start in starts], min(deviation, 0.5) / bump
+    # Today's price is also a fixing, and no later move smooths the kinks that it sets as such.
+    missed = 1 / 6 if setup.layout.memoryless else 1 / 2
+    return Stencil(bump * setup.model.spots[asset], places, points, span, places[:3], missed, 2)
 
 
 def _ways(price: Price, asset: int, stencil: Stencil, around: Surroundings) -> list[Way]:
@@ -174,9 +176,11 @@ def _pasted(price: Price, ways: list[Way], around: Surroundings, held: list[Slop
     return ways[:1] if abs(gain) > 2 * math.hypot(slope.stderr, other.stderr) else ways
 
 
-def _in_time(centre: Point, model: TradedModel, lasting: float, first_move: float) -> Stencil:
+def _in_time(centre: Point, model: TradedModel, around: list[Surroundings]) -> Stencil:
     """The delays are whole steps, and end before anything that changes theta at a stroke."""
     grid = centre.scenario.setup.fine_grid
+    lasting, expiry = min(each.lasting for each in around), min(each.expiry for each in around)
+    first_move = min(each.first_move for each in around)
     times, events = grid.times(), model.event_times(grid.horizon)
     knots = [until for _, curve in model.curves if is_pieces(curve) for until, _ in curve[:-1]]  # type: ignore[index]
     # Interest bends the value in time too.
@@ -191,6 +195,8 @@ def _in_time(centre: Point, model: TradedModel, lasting: float, first_move: floa
     # A second delay takes out the curvature, but adds far more noise than a short one has of that.
     delays = [0, last] if last == 1 or bump < lasting / 6 else [0, (last + 1) // 2, last]
     points = [Point(centre.scenario, delay=delay) if delay else centre for delay in delays]
-    return Stencil(
-        bump, [grid.time_at(delay) / bump for delay in delays], points, grid.horizon / bump
-    )
+    places = rough = [grid.time_at(delay) / bump for delay in delays]
+    if len(places) > 2 and (end := expiry / bump) >= 1:
+        # Beside a kink, the value follows the root of the time that is left until it is due.
+        places = [2 * end * (1 - math.sqrt(1 - place / end)) for place in places]
+    return Stencil(bump, places, points, grid.horizon / bump, rough[:2])

@@ -107,7 +107,7 @@ def _stencil_and_ways(price: Price, centre: Point, key: str) -> tuple[Stencil, l
     if scenario.branches is not None:
         cash = np.hstack([moved(nudge).todays_cash() for nudge in NUDGES])
     points = [centre, *(Point(moved(place)) for place in places)]
-    return Stencil(size, (0, *places), points, SPAN), likely_ways(price, cash, size)
+    return Stencil(size, (0, *places), points, SPAN, (0, places[0])), likely_ways(price, cash, size)
 
 
 def _check_off_the_boundary(scenario: Scenario) -> None:

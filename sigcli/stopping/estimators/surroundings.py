@@ -26,7 +26,7 @@ SMOOTHING = 3
 
 @dataclass(frozen=True)
 class Surroundings:
-    """Distances are shares of one asset's price."""
+    """Distances are in the logarithm of one asset's price."""
 
     move: float
     """The deviation of the first step."""
@@ -34,6 +34,8 @@ class Surroundings:
     """The distance over which the value bends."""
     lasting: float
     """The time in which the price goes half that far."""
+    expiry: float
+    """When the nearest kink is due. One at a distance counts as due once the price has got there."""
     decay: float
     """The distance over which the value changes by its own size."""
     held: tuple[float, float]
@@ -49,11 +51,12 @@ class Surroundings:
         """From the rule's moves on the median path, scaled to starts within the `reach`."""
         setup, machine = scenario.setup, scenario.valuer.machine
         ranked = np.sort(setup.sampler.example(FEW_PATHS).channels.numpy())
-        low, median, high = (ranked[..., int(FEW_PATHS * share)] for share in (0.16, 0.5, 0.84))
-        spreads = np.log(np.maximum([low[:, asset], high[:, asset]], 1e-3 * median[0, asset]))
-        variances = np.maximum.accumulate((spreads[1] - spreads[0]) ** 2 / 4)
+        quantiles = np.stack([ranked[..., int(FEW_PATHS * share)] for share in (0.16, 0.5, 0.84)])
+        median = quantiles[1]
+        logs = np.log(quantiles[..., asset].clip(min=1e-3 * median[0, asset]))
+        variances = np.maximum.accumulate((logs[2] - logs[0]) ** 2 / 4)
         starts, channels = reach * RUNGS, median[..., None].repeat(len(RUNGS), axis=2)
-        channels[:, asset] *= 1 + starts
+        channels[:, asset] *= np.exp(starts)
         batch = Batch(torch.from_numpy(channels).to(setup.hardware.device))
         with torch.no_grad():
             valuation = scenario.valuation(batch)
@@ -64,28 +67,31 @@ class Surroundings:
         # A kink may lie anywhere between two starts, and is taken to be at the nearer.
         nearer = np.minimum(abs(starts[1:]), abs(starts[:-1]))
         kinks = np.where((taken[..., 1:] != taken[..., :-1]).any(1), nearer, math.inf).min(1)
-        bends = np.sqrt(SMOOTHING * variances[steps] + kinks**2)
         forced = valuation.cash[(machine.slot_steps == 0) & (machine.slot_sides == PATH)]
         is_crossed = (np.isfinite(forced[:, 1:]) != np.isfinite(forced[:, :-1])).any(0)
         moves = steps[(steps > 0) & (taken[..., SPOT] != NO_MOVE).any(1)]
-        bend = float(bends[steps > 0].min(initial=math.sqrt(variances[-1])))
-        first_move, kept = int(moves.min(initial=machine.steps)), bend**2
+        first_move, times = int(moves.min(initial=machine.steps)), setup.fine_grid.times().numpy()
+        kinks, steps = np.append(kinks[steps > 0], 0), np.append(steps[steps > 0], machine.steps)
+        bend = math.sqrt(min((SMOOTHING * variances[steps] + kinks**2).min(), variances[-1]))
         if not setup.layout.memoryless:
             # What is fixed today sets a kink on the first date, which moves along with the spot.
-            first_move = min(
-                first_move, setup.payoff.schedule(setup.grid).steps[1] * machine.substeps
+            fixing = setup.payoff.schedule(setup.grid).steps[1] * machine.substeps
+            first_move, kinks, steps = (
+                min(first_move, fixing),
+                np.append(kinks, 0),
+                [*steps, fixing],
             )
-            kept = min(kept, SMOOTHING * variances[first_move])
-        times = setup.fine_grid.times().numpy()
-        travels = variances + (median[:, asset] / median[0, asset] - 1) ** 2
+        room = min((SMOOTHING * variances[steps] + kinks**2).min(), variances[-1]) / 4
+        travels = variances + (logs[1] - logs[1, 0]) ** 2
         down, value, up = valuation.fitted[0, 0, machine.leading[0], [SPOT - 5, SPOT, SPOT + 5]]
         return cls(
             math.sqrt(variances[machine.substeps]),
             # A mean or an extreme of the prices moves less than they do.
             bend if setup.layout.memoryless else bend / 2,
-            float(np.interp(kept / 4, np.maximum.accumulate(travels), times)),
+            float(np.interp(room, np.maximum.accumulate(travels), times)),
+            float((times[steps] * (1 + kinks**2 / (variances[steps] + 1e-30))).min()),
             abs(2 * starts[SPOT + 5] * float(value) / (float(up - down) or 1e-30)),
-            _nearest_run(starts, (taken[steps == 0] == NO_MOVE).all((0, 1))),
+            _nearest_run(starts, (taken[machine.turn_steps == 0] == NO_MOVE).all((0, 1))),
             float(nearer[is_crossed].min(initial=math.inf)),
             float(times[first_move]),
         )
