@@ -188,6 +188,8 @@ class RegressionValuer(Valuer):
         weights, has_guess = self._weights, self.hedged and row + 1 < self.machine.rows
         if has_guess:
             weights[row] = weights[row + 1]
+            # A step's noise moves the value by the root of its length.
+            weights[row, :, 1:] *= math.sqrt(self._lengths[row] / self._lengths[row + 1])
         if self.mixes is None:
             return targets
         mixes = self._fit_mixes(row, targets)
@@ -198,6 +200,10 @@ class RegressionValuer(Valuer):
     @property
     def _weights(self) -> Tensor:
         return self.weights.view(len(self.weights), -1, self.noise_size, self.expansion.size)
+
+    @cached_property
+    def _lengths(self) -> list[float]:
+        return self.setup.fine_grid.lengths().tolist()
 
     @cached_property
     def _spans(self) -> list[slice]:
