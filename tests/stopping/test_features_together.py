@@ -240,7 +240,8 @@ def test_a_barrier_that_is_watched_less_often_than_paths_are_simulated():
 
 
 def test_an_odd_first_exercise_is_named_as_the_cause(cli):
-    error = cli("run payoff.exercise_dates=american payoff.first_exercise=0.3333", 2).err
+    terms = "payoff=asian_put payoff.exercise_dates=american payoff.first_exercise=0.3333"
+    error = cli(f"run {terms}", 2).err
     assert error.startswith("sigcli: error: payoff.first_exercise=0.3333")
     assert "paths.train" not in error
 
