@@ -282,6 +282,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "calibration": calibration,
     "signatures": lambda bench: [bench.script("signatures --busy", "--busy --shapes 2,3")],
     "simulators": lambda bench: [bench.script("simulators")],
+    "uneven_steps": lambda bench: [bench.script("uneven_steps --seed 1", "--cases 4")],
     "american_put": lambda bench: [bench.script("american_put")],
     "races": lambda bench: [bench.script("bermudan_put"), bench.script("storage")],
     "pfhedge": lambda bench: [bench.script("hedging")],
