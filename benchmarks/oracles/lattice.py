@@ -33,6 +33,7 @@ TAIL = 20.0
 """The grid misses a share exp(−TAIL) of the law."""
 LEAST_POINTS = 1.7
 """In the deviation of one step. With fewer, its kernel would ring."""
+TIE = 1e-6
 AMERICAN = {
     None: (240, 6, (1,)),
     "mean": (24, 4, (1, 1.5)),
@@ -67,7 +68,9 @@ def value(process: Process, terms: Terms, today: bool = True) -> Truth:
         runs, orders = [_induct(process, terms, 0, points, finer) for finer in (1, 2)], ()
     coarse, fine = extrapolated(runs, orders)
     held, exercised, cancelled = fine[:, 0]
-    choice = 1 if today and exercised > held else 0
+    # In the limit, to hold an American for a moment costs nothing.
+    tie = TIE * process.spot if terms.is_american and exercised > 0 else 0
+    choice = 1 if today and exercised > held - tie else 0
     if terms.cancel_penalty is not None and today and exercised >= 0 and cancelled < held:
         choice = 1 if exercised > cancelled else 2
     return Truth(fine[choice], coarse[choice])

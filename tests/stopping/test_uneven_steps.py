@@ -25,7 +25,9 @@ SMALL = {"train": 8192, "test": 4096, "horizon": HORIZON}
 
 
 def planned(model=PAYING, payoff=AMERICAN, solver=None, horizon=HORIZON, **keys):
-    return settle(sigcli.Job(model=model, payoff=payoff, solver=solver or Dual(), horizon=horizon, **keys))[1]
+    return settle(
+        sigcli.Job(model=model, payoff=payoff, solver=solver or Dual(), horizon=horizon, **keys)
+    )[1]
 
 
 def test_a_grid_through_times():
@@ -84,7 +86,10 @@ def test_steps_are_uneven_only_where_that_helps_and_changes_no_terms(keys, steps
     ("model", "payoff"),
     [
         (PAYING, AMERICAN),
-        (GBM(cash_dividends=[(time, 2) for time, _ in PAID]), Call(strike=90, exercise_dates="american")),
+        (
+            GBM(cash_dividends=[(time, 2) for time, _ in PAID]),
+            Call(strike=90, exercise_dates="american"),
+        ),
         (PAYING, Put(exercise_dates=10, first_exercise=0.3333)),
         (sigcli.MeanReverting(speed=3), Put(exercise_dates=DATES, rights=2, waiting=0.3)),
     ],
@@ -102,11 +107,16 @@ def test_the_interval_has_the_price(device, model, payoff):
     ("model", "payoff"),
     [
         (sigcli.Merton(cash_dividends=PAID), Put(exercise_dates=DATES)),
-        (GBM(spot=[100, 95], dividend=0.1), sigcli.BasketCall(strike=0, weights=(1, -1), exercise_dates=DATES)),
+        (
+            GBM(spot=[100, 95], dividend=0.1),
+            sigcli.BasketCall(strike=0, weights=(1, -1), exercise_dates=DATES),
+        ),
     ],
 )
 def test_a_network_brackets_the_price(device, model, payoff):
-    found = solve(model, payoff, Dual(), device, steps=20, approximator=MLP(updates=300), **SMALL)[0]
+    found = solve(model, payoff, Dual(), device, steps=20, approximator=MLP(updates=300), **SMALL)[
+        0
+    ]
     assert_brackets(found.estimates, oracles.value(model, payoff, HORIZON).price)
     assert relative_gap(found.estimates) < 0.03
 
@@ -120,7 +130,11 @@ def test_the_budget_halves_uneven_steps(monkeypatch):
     grid = rule.rule.setup.grid
     assert grid.steps > first.steps and grid.ends == tuple(result.config["step_times"])
     assert all(map(grid.meets, first.ends))
-    assert result.interval["low"] <= oracles.value(model, put, HORIZON).price <= result.interval["high"]
+    assert (
+        result.interval["low"]
+        <= oracles.value(model, put, HORIZON).price
+        <= result.interval["high"]
+    )
 
 
 class Plain(sigcli.TradedModel):
@@ -169,7 +183,9 @@ def test_own_classes_get_uneven_steps_if_they_declare_it_and_keep_to_it():
 def stored(tmp_path_factory):
     folder, keys = tmp_path_factory.mktemp("rule"), {"valuation_date": TODAY, "steps": 40}
     paths = sigcli.Paths(train=2048, test=1024)
-    job = sigcli.Job(model=PAYING, payoff=AMERICAN, solver=Dual(), horizon=HORIZON, paths=paths, **keys)
+    job = sigcli.Job(
+        model=PAYING, payoff=AMERICAN, solver=Dual(), horizon=HORIZON, paths=paths, **keys
+    )
     return sigcli.solve(job, folder)[0], sigcli.load(folder)
 
 

@@ -6,8 +6,8 @@ a kink, and is dealt with apart.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -74,7 +74,8 @@ class Way(NamedTuple):
 def derivative(ways: Sequence[Way], held: Sequence[Slopes], order: int = 1) -> Estimate:
     """That of the first way, with an error that covers the others."""
     best, *others = (way.derivative(held, order) for way in ways)
-    return best.allowing(*(math.hypot(o.value - best.value, o.stderr) / 2 for o in others))
+    best = replace(best, stderr=math.hypot(best.stderr, *(o.sampling / 2 for o in others)))
+    return best.allowing(*(math.hypot(o.value - best.value, o.allowance) / 2 for o in others))
 
 
 def likely_ways(price: Price, cash: Array | None, bump: float) -> list[Way]:
@@ -105,9 +106,10 @@ def _way(opening: Opening, cash: Array, bump: float) -> Way:
 
 
 def held_slopes(
-    price: Price, stencils: Sequence[Stencil], work: float, progress: Progress
-) -> list[list[Slopes]]:
-    """For each stencil and branch. The `work` is the paths that all their points may take."""
+    price: Price, stencils: Sequence[Stencil], progress: Progress
+) -> Callable[[float], list[list[Slopes]]]:
+    """From the paths that all points may take together, to the slopes of each stencil and branch.
+    A later call adds to the paths of the earlier ones."""
     scenario, machine = price.scenario, price.scenario.valuer.machine
     points = list(dict.fromkeys(point for stencil in stencils for point in stencil.points))
     groups = [[*group] for _, group in groupby(points, key=lambda point: id(point.scenario))]
@@ -141,17 +143,17 @@ def held_slopes(
         variates = torch.stack([own for name, own in samples.items() if name.endswith(row)])
         return ControlVariates(variates, samples).subtracted(variates, samples)
 
-    paths = max(round(work / len(points) / LANES) * LANES, LEAST_PATHS)
     footprint = scenario.valuer.footprint * max(map(len, groups))
     pool = None if is_fitted else controlled
     means = Means(scenario.setup, measure, footprint, sources=distinct, pool=pool)
-    found = iter(
-        means.over(min(paths, price.paths), lambda _, done: progress("derivatives", done)).values()
-    )
-    return [
-        [_slopes(price, stencil, branch, found, is_fitted) for branch in range(len(price.held))]
-        for stencil in stencils
-    ]
+
+    def slopes(work: float) -> list[list[Slopes]]:
+        paths = min(max(round(work / len(points) / LANES) * LANES, LEAST_PATHS), price.paths)
+        found = iter(means.over(paths, lambda _, done: progress("derivatives", done)).values())
+        branches = range(len(price.held))
+        return [[_slopes(price, each, b, found, is_fitted) for b in branches] for each in stencils]
+
+    return slopes
 
 
 def _weights(stencil: Stencil, points: list[Point]) -> torch.Tensor:

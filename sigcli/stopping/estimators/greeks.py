@@ -29,8 +29,17 @@ BUMP = 0.35
 """As a share of the distance over which the value bends."""
 BLUR = 0.5
 """In moves of a step: how far into the held range an American's dates bend its value."""
-DOUBT = 3
-"""In moves of a step: how far the true exercise boundary may be from the rule's."""
+BLURRED = 0.02
+"""What that does to theta, as a share of its term in gamma."""
+DOUBT = 1.5
+"""In moves of a step: how far the true exercise boundary may be beyond the rule's."""
+WORK = 0.4
+"""The paths that all points take at first, over those of the price."""
+MOST_GROWTH = 5
+AIMS = {"gamma": 0.012, "theta": 0.03}
+"""The sampling errors that further paths aim at, as shares of the estimates."""
+DELTA_AIM = 0.004
+"""The same for delta, as a share of the underlying. It is the only aim of a job with an `accuracy`."""
 
 
 def greeks(price: Price, progress: Progress) -> Findings:
@@ -47,37 +56,50 @@ def greeks(price: Price, progress: Progress) -> Findings:
 
 
 def _greeks(price: Price, model: TradedModel, progress: Progress) -> dict[str, Estimate]:
-    centre, assets = Point(price.scenario), range(model.underlyings)
+    setup, centre, assets = price.scenario.setup, Point(price.scenario), range(model.underlyings)
     around = [surroundings(price, asset) for asset in assets]
     stencils = [_in_the_spot(price, centre, asset, around[asset]) for asset in assets]
     ways = [_ways(price, asset, stencils[asset], around[asset]) for asset in assets]
-    in_time = _in_time(centre, model, around)
-    held: list[list[Slopes]] = [[] for _ in (*stencils, in_time)]
-    if any(way.branch is not None for own in ways for way in own):
-        held = held_slopes(price, [*stencils, in_time], _work(price), progress)
-    ways = [_pasted(price, *each) for each in zip(ways, around, held, strict=False)]
+    due = min(each.due for each in around)
+    stencils.append(in_time := _in_time(centre, model, around, due))
 
-    theta = derivative([Way(way.branch) for way in ways[0]], held[-1])
-    if len(assets) > 1:
-        found = {f"delta_{asset + 1}": derivative(ways[asset], held[asset]) for asset in assets}
+    def estimates(held: list[list[Slopes]]) -> dict[str, Estimate]:
+        best = [_pasted(price, *each) for each in zip(ways, around, held, strict=False)]
+        found = {f"delta_{asset + 1}": derivative(best[asset], held[asset]) for asset in assets}
         convexity = 0.0
-    else:
-        found = {"delta": derivative(ways[0], held[0]), "gamma": derivative(ways[0], held[0], 2)}
-        variance = (model.spots[0] * around[0].move) ** 2 / price.scenario.setup.grid.time_at(1)
-        convexity = found["gamma"].value * variance / 2
-    if len(in_time.places) == 2:
+        if len(assets) == 1:
+            found = {"delta": found["delta_1"], "gamma": derivative(best[0], held[0], 2)}
+            variance = (model.spots[0] * around[0].move) ** 2 / setup.grid.time_at(1)
+            convexity = found["gamma"].value * variance / 2
+        theta = derivative([Way(way.branch) for way in best[0]], held[-1])
         # One delay shows nothing of how fast theta itself changes.
-        share = min(in_time.bump / min(each.expiry for each in around), 1) / 4
-        theta = theta.allowing(share * math.hypot(theta.value, convexity))
-    return found | {"theta": theta}
+        share = min(in_time.bump / due, 1) / 4 if len(in_time.places) == 2 else 0
+        if setup.payoff.is_american and around[0].outside > -DOUBT:
+            share = max(share, BLURRED)
+        if best[0][0].branch is not None:
+            theta = theta.allowing(share * math.hypot(theta.value, convexity))
+        return found | {"theta": theta}
+
+    if all(way.branch is None for own in ways for way in own):
+        return estimates([[]] * len(stencils))
+    # Differences on common noise need far fewer paths than the price.
+    work = max(WORK * price.paths, 0 if setup.accuracy else 64 * math.sqrt(price.paths))
+    slopes = held_slopes(price, stencils, progress)
+    found = estimates(slopes(work))
+    growth = max(_growth(price, name, estimate) for name, estimate in found.items())
+    return estimates(slopes(growth * work)) if growth > 1.5 else found
 
 
-def _work(price: Price) -> float:
-    """Differences on common noise need far fewer paths than the price. A job with an `accuracy` has
-    asked for no more digits than that, and gives them a third of the work of its own scoring."""
-    if price.scenario.setup.accuracy:
-        return 0.4 * price.paths
-    return max(0.7 * price.paths, 128 * math.sqrt(price.paths))
+def _growth(price: Price, name: str, estimate: Estimate) -> float:
+    """The multiple of its paths that an estimate needs, unless they would hardly help it."""
+    if name not in AIMS:
+        aim = DELTA_AIM * max(abs(estimate.value), price.size / price.spot)
+    elif price.scenario.setup.accuracy:
+        return 1
+    else:
+        aim = max(AIMS[name] * abs(estimate.value), estimate.allowance / 2)
+    growth = (estimate.sampling / (aim or math.inf)) ** 2
+    return min(growth, MOST_GROWTH) if growth < MOST_GROWTH**2 or name not in AIMS else 1
 
 
 def surroundings(price: Price, asset: int = 0) -> Surroundings:
@@ -129,11 +151,7 @@ def _in_the_spot(price: Price, centre: Point, asset: int, around: Surroundings) 
     deviation = setup.layout.deviation
     bump = min(BUMP * min(around.bend or reach, around.barrier, deviation), reach / 2)
     low, high = around.held[0] + BLUR * around.move, around.held[1] - BLUR * around.move
-    if (
-        setup.payoff.is_american
-        and high - low > around.move
-        and max(low, -high) < DOUBT * around.move
-    ):
+    if setup.payoff.is_american and high - low > around.move and around.outside < DOUBT:
         # Gamma jumps at the exercise boundary, and the dates blur that. Inside the held range the
         # value is smooth, so the points keep to it, and their polynomial leads back to the spot.
         bump = max(bump, min(BUMP * around.decay, min(reach, deviation) / 4, around.barrier / 5))
@@ -156,8 +174,8 @@ def _ways(price: Price, asset: int, stencil: Stencil, around: Surroundings) -> l
     if not scenario.setup.payoff.is_american or start not in branches:
         return ways
     # To hold an American for one step loses too little for the bounds to rule it out.
-    hold, distance = Way(branches.index(start)), max(around.held[0], -around.held[1])
-    if distance < (DOUBT - BLUR) * around.move:
+    hold = Way(branches.index(start))
+    if around.outside < DOUBT:
         return ways if hold in ways else [*ways, hold]
     return [way for way in ways if way != hold] or ways
 
@@ -166,7 +184,7 @@ def _pasted(price: Price, ways: list[Way], around: Surroundings, held: list[Slop
     """Near an American's exercise boundary, holding and exercise are worth nearly the same, but
     their slopes cross right on it."""
     contract, (low, high) = price.scenario.setup.payoff, around.held
-    is_near = abs(max(low, -high)) < (DOUBT - BLUR) * around.move
+    is_near = abs(around.outside) < DOUBT
     if not (contract.is_american and contract.only_exercises and is_near and len(ways) == 2):
         return ways
     hold, exercise = sorted(ways, key=lambda way: any(way.slopes))
@@ -176,10 +194,10 @@ def _pasted(price: Price, ways: list[Way], around: Surroundings, held: list[Slop
     return ways[:1] if abs(gain) > 2 * math.hypot(slope.stderr, other.stderr) else ways
 
 
-def _in_time(centre: Point, model: TradedModel, around: list[Surroundings]) -> Stencil:
+def _in_time(centre: Point, model: TradedModel, around: list[Surroundings], due: float) -> Stencil:
     """The delays are whole steps, and end before anything that changes theta at a stroke."""
     grid = centre.scenario.setup.fine_grid
-    lasting, expiry = min(each.lasting for each in around), min(each.expiry for each in around)
+    lasting = min(each.lasting for each in around)
     first_move = min(each.first_move for each in around)
     times, events = grid.times(), model.event_times(grid.horizon)
     knots = [until for _, curve in model.curves if is_pieces(curve) for until, _ in curve[:-1]]  # type: ignore[index]
@@ -196,7 +214,7 @@ def _in_time(centre: Point, model: TradedModel, around: list[Surroundings]) -> S
     delays = [0, last] if last == 1 or bump < lasting / 6 else [0, (last + 1) // 2, last]
     points = [Point(centre.scenario, delay=delay) if delay else centre for delay in delays]
     places = rough = [grid.time_at(delay) / bump for delay in delays]
-    if len(places) > 2 and (end := expiry / bump) >= 1:
+    if len(places) > 2 and (end := due / bump) >= 1:
         # Beside a kink, the value follows the root of the time that is left until it is due.
         places = [2 * end * (1 - math.sqrt(1 - place / end)) for place in places]
     return Stencil(bump, places, points, grid.horizon / bump, rough[:2])

@@ -62,7 +62,7 @@ def sensitivities(price: Price, progress: Progress) -> Findings:
         return found
     stencils = [stencil for stencil, _ in planned.values()]
     work = len(stencils) * max(WORK * price.paths, LEAST_WORK)
-    for key, held in zip(planned, held_slopes(price, stencils, work, progress), strict=True):
+    for key, held in zip(planned, held_slopes(price, stencils, progress)(work), strict=True):
         slope, name = derivative(planned[key][1], held), f"d_{key}"
         estimate = slope.allowing(BUMP**2 * slope.value)
         found |= Findings({name: estimate}, {name: Quantity(f"d price / d {key}")})

@@ -15,13 +15,15 @@ import torch
 from sigcli.core.batch import Batch
 from sigcli.solving.sampler import FEW_PATHS
 from sigcli.stopping.estimators.scenario import Scenario
-from sigcli.stopping.recursion import NO_MOVE, PATH, Array
+from sigcli.stopping.recursion import CLOSED, NO_MOVE, PATH, Array
 
 RUNGS = np.linspace(-1, 1, 31) * np.abs(np.linspace(-1, 1, 31))
 """The starts that are tried, as shares of the furthest."""
 SPOT = len(RUNGS) // 2
 SMOOTHING = 3
 """A kink that is smoothed by some variance is as mild as a normal law with this many times that."""
+FELT = 2
+"""In deviations: a kink that is further from the price leaves no mark as its date passes."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,9 @@ class Surroundings:
     bend: float
     """The distance over which the value bends."""
     lasting: float
-    """The time in which the price goes half that far."""
-    expiry: float
-    """When the nearest kink is due. One at a distance counts as due once the price has got there."""
+    """The time over which it does."""
+    due: float
+    """The time of the nearest kink. One at a distance counts as due once the price can be there."""
     decay: float
     """The distance over which the value changes by its own size."""
     held: tuple[float, float]
@@ -57,44 +59,56 @@ class Surroundings:
         variances = np.maximum.accumulate((logs[2] - logs[0]) ** 2 / 4)
         starts, channels = reach * RUNGS, median[..., None].repeat(len(RUNGS), axis=2)
         channels[:, asset] *= np.exp(starts)
-        batch = Batch(torch.from_numpy(channels).to(setup.hardware.device))
         with torch.no_grad():
-            valuation = scenario.valuation(batch)
-        taken = machine.induct(valuation, decay=0, record=True).taken[:, : machine.own_states]
-        possible = machine.terms.possible[:-1, : machine.own_states, None]
-        taken, steps = np.where(possible, taken, NO_MOVE), machine.turn_steps
+            found = scenario.valuation(Batch(torch.from_numpy(channels).to(setup.hardware.device)))
+        taken = machine.induct(found, decay=0, record=True).taken[:, : machine.own_states]
+        taken = np.where(machine.terms.possible[:-1, : machine.own_states, None], taken, NO_MOVE)
+        forced = found.cash[(machine.slot_steps == 0) & (machine.slot_sides == PATH)] == CLOSED
 
-        # A kink may lie anywhere between two starts, and is taken to be at the nearer.
-        nearer = np.minimum(abs(starts[1:]), abs(starts[:-1]))
-        kinks = np.where((taken[..., 1:] != taken[..., :-1]).any(1), nearer, math.inf).min(1)
-        forced = valuation.cash[(machine.slot_steps == 0) & (machine.slot_sides == PATH)]
-        is_crossed = (np.isfinite(forced[:, 1:]) != np.isfinite(forced[:, :-1])).any(0)
-        moves = steps[(steps > 0) & (taken[..., SPOT] != NO_MOVE).any(1)]
-        first_move, times = int(moves.min(initial=machine.steps)), setup.fine_grid.times().numpy()
-        kinks, steps = np.append(kinks[steps > 0], 0), np.append(steps[steps > 0], machine.steps)
-        bend = math.sqrt(min((SMOOTHING * variances[steps] + kinks**2).min(), variances[-1]))
+        def nearest_change(moves: Array) -> Array:
+            """Along the last axis. It may lie anywhere between two starts: the nearer one counts."""
+            nearer = np.minimum(abs(starts[1:]), abs(starts[:-1]))
+            return np.asarray(np.where(np.diff(moves) != 0, nearer, math.inf).min(-1))
+
+        kinks, makes_move = np.full(len(variances), math.inf), (taken != NO_MOVE).any(1)
+        np.minimum.at(kinks, machine.turn_steps, nearest_change(taken).min(1))
+        kinks[0], kinks[-1] = math.inf, 0
+        bend = math.sqrt(min((SMOOTHING * variances + kinks**2).min(), variances[-1]))
+
+        is_later = machine.turn_steps > 0
+        first_move = machine.turn_steps[is_later & makes_move[:, SPOT]].min(initial=machine.steps)
+        schedule, grid = setup.payoff.schedule(setup.grid), setup.fine_grid
+        if setup.payoff.is_american:
+            # Its boundary moves smoothly in time, and sets a kink only where it starts or arrives.
+            sudden = [*map(grid.step_at, setup.model.event_times(grid.horizon))]
+            sudden += [schedule.steps[schedule.first] * machine.substeps]
+            kinks[np.isin(range(len(kinks)), sudden, invert=True)] = math.inf
+            kinks[[first_move, -1]] = 0
         if not setup.layout.memoryless:
-            # What is fixed today sets a kink on the first date, which moves along with the spot.
-            fixing = setup.payoff.schedule(setup.grid).steps[1] * machine.substeps
-            first_move, kinks, steps = (
-                min(first_move, fixing),
-                np.append(kinks, 0),
-                [*steps, fixing],
-            )
-        room = min((SMOOTHING * variances[steps] + kinks**2).min(), variances[-1]) / 4
-        travels = variances + (logs[1] - logs[1, 0]) ** 2
-        down, value, up = valuation.fitted[0, 0, machine.leading[0], [SPOT - 5, SPOT, SPOT + 5]]
+            # A mean or an extreme moves less than the price, and has a kink at the next fixing.
+            bend, fixing = bend / 2, schedule.steps[1] * machine.substeps
+            first_move, kinks[fixing] = min(first_move, fixing), 0
+        times, travels = grid.times().numpy(), variances + (logs[1] - logs[1, 0]) ** 2
+        felt = times[kinks**2 <= FELT**2 * travels].min()
+        spread = np.interp(variances[-1] / 4, np.maximum.accumulate(travels), times)
+        down, value, up = found.fitted[
+            0, 0, machine.leading[0], [SPOT - 5, SPOT, SPOT + 5]
+        ].tolist()
         return cls(
-            math.sqrt(variances[machine.substeps]),
-            # A mean or an extreme of the prices moves less than they do.
-            bend if setup.layout.memoryless else bend / 2,
-            float(np.interp(room, np.maximum.accumulate(travels), times)),
-            float((times[steps] * (1 + kinks**2 / (variances[steps] + 1e-30))).min()),
-            abs(2 * starts[SPOT + 5] * float(value) / (float(up - down) or 1e-30)),
-            _nearest_run(starts, (taken[machine.turn_steps == 0] == NO_MOVE).all((0, 1))),
-            float(nearer[is_crossed].min(initial=math.inf)),
-            float(times[first_move]),
+            move=math.sqrt(variances[machine.substeps]),
+            bend=bend,
+            lasting=float(min(0.75 * felt, spread)),
+            due=float((times[1:] * (1 + kinks[1:] ** 2 / (variances[1:] + 1e-30))).min()),
+            decay=abs(2 * float(starts[SPOT + 5]) * value / (up - down or 1e-30)),
+            held=_nearest_run(starts, ~makes_move[~is_later].any(0)),
+            barrier=float(nearest_change(forced).min(initial=math.inf)),
+            first_move=float(times[first_move]),
         )
+
+    @property
+    def outside(self) -> float:
+        """How far the spot is outside the `held` range, in moves. Inside it is negative."""
+        return max(self.held[0], -self.held[1]) / (self.move or 1e-30)
 
 
 def _nearest_run(starts: Array, holds: Array) -> tuple[float, float]:
