@@ -17,7 +17,7 @@ from benchmarks.audit.pairs import ROUND, all_pairs, features_of
 from benchmarks.audit.quotes import Quote
 from benchmarks.audit.summary import figures, summary
 from benchmarks.audit.verdict import compared, verdict
-from benchmarks.oracles.keys import OutOfReachError, sensitivity, truth
+from benchmarks.oracles.keys import OutOfReachError, sensitivity, theta, truth
 from benchmarks.oracles.terms import Figure
 
 SPOT, RATE, VOLATILITY, DAYS = 50.0, 0.06, 0.3, 584
@@ -302,6 +302,17 @@ def test_swaptions():
     assert oracles.slope(*problem, "volatility") == pytest.approx(458.7, abs=0.1)
 
 
+def test_theta_against_black_and_scholes():
+    put = ql.VanillaOption(
+        ql.PlainVanillaPayoff(ql.Option.Put, 52), ql.EuropeanExercise(day(HORIZON))
+    )
+    exact = by_quantlib(put, ql.AnalyticEuropeanEngine).theta()
+    still = {"v0": GBM["volatility"] ** 2, "theta": GBM["volatility"] ** 2, "kappa": 1, "rho": 0}
+    for model in (GBM, GBM | still | {"name": "heston", "vol_of_vol": 0.01}):
+        problem = model, option("put", [HORIZON]), HORIZON, None
+        assert theta(*problem, truth(*problem)).value == pytest.approx(exact, rel=5e-3)
+
+
 def test_a_payer_less_a_receiver_is_the_swap():
     model = sigcli.HullWhite(rate=[(2.5, 0.02), (4, 0.05)])
     payer, receiver = (
@@ -337,19 +348,27 @@ def test_a_round_has_every_pair(seed):
 def test_wrong_figures_are_counted():
     case = draw(["chain"], 0, 0)
     case.model["spot"], case.payoff["strike"], case.job["accuracy"] = 100, [90, 100, 110], 0.01
-    right = Quote(5.0, 5.0, {"delta": Figure(0.5, 0), "gamma": Figure(0.02, 0)})
+    exact = {"delta": Figure(0.5, 0), "gamma": Figure(0.02, 0), "theta": Figure(-2, 0)}
+    off = {"delta": Figure(0.52, 0.01), "gamma": Figure(0.024, 0.001), "theta": Figure(-2.2, 0.09)}
+    right, case.volatility = Quote(5.0, 5.0, exact), 1 / math.sqrt(case.horizon)
     found = [
-        Quote(4.9, 5.1, {"delta": Figure(0.52, 0.01), "gamma": Figure(0.024, 0.001)}, 5, 0.1),
+        Quote(4.9, 5.1, off, 5, 0.1),
         Quote(5.02, 5.03, {}, 5, 0.0),
         Quote(4.0, 6.0, {}, 5, 0.5),
     ]
     notes = [
-        "at strike 110, delta and gamma are left out, since a barrier is near",
+        "at strike 110, theta, delta and gamma are left out, since a barrier is near",
         "at strike 110, accuracy=0.01 was not reached: it is wide (also at 90)",
     ]
     row = compared(case, found, notes, [right] * 3)
     counts = [row[key] for key in ("covered", "derivatives", "within", "left_out", "unexplained")]
-    assert (counts, row["accuracy"]) == ([2, 2, 1, 4, 2], "said")
+    assert (counts, row["accuracy"]) == ([2, 3, 2, 6, 3], "said")
+    assert [row[key] for key in ("gammas", "close_gammas", "thetas", "close_thetas")] == [
+        1,
+        0,
+        1,
+        1,
+    ]
     assert row["miss"] == pytest.approx(2, rel=1e-3)
     assert compared(case, found, notes[:1], [right] * 3)["accuracy"] == "unsaid"
 

@@ -25,7 +25,15 @@ def test_a_run_leaves_its_folder(cli):
     (folder,) = Path("outputs").iterdir()
     result = json.loads((folder / "result.json").read_bytes())
     assert (result["format"], result["status"], result["provenance"]["seed"]) == (3, "ok", 0)
-    assert list(result["estimates"]) == ["lower", "upper", "gap", "european", "delta", "gamma"]
+    assert list(result["estimates"]) == [
+        "lower",
+        "upper",
+        "gap",
+        "european",
+        "delta",
+        "gamma",
+        "theta",
+    ]
     assert set(result["seconds"]) == {"fit", "evaluate", "total"}
     config = yaml.safe_load((folder / ".hydra/config.yaml").read_text())
     assert (config["model"]["spot"], config["steps"], config["signature"]["depth"]) == (95, 50, 2)

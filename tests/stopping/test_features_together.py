@@ -136,9 +136,9 @@ def test_whatever_is_left_out_gets_its_reason():
     assert "delta and gamma are left out, since a reward that watches" in result.notes[0]
 
     chain = Put(strike=(70, 100, 123), exercise_dates="american")
-    result = solve(GBM(), chain, Dual(), **SMALL)[0]
-    assert [row["delta"] is None for row in rows(result)] == [False, False, True]
-    reason = "at strike 123, delta and gamma are left out, since the spot is within"
+    result = solve(GBM(), chain, Dual(), sensitivities=("rate",), **SMALL)[0]
+    assert [row["d_rate"] is None for row in rows(result)] == [False, False, True]
+    reason = "at strike 123, d_rate is left out, since the spot is within"
     assert any(note.startswith(reason) for note in result.notes)
 
 

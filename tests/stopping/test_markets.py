@@ -85,6 +85,7 @@ def test_price_and_derivatives(device, model, payoff, days, key):
     assert relative_gap(result.estimates) < 0.003
     assert_close(result.estimates["delta"], truth.delta)
     assert_close(result.estimates["gamma"], truth.gamma)
+    assert_close(result.estimates["theta"], oracles.theta(model, payoff, horizon))
     slope, found = oracles.slope(model, payoff, horizon, key), result.estimates[f"d_{key}"]
     assert_close(found, slope)
     assert found.stderr < 0.1 * abs(slope)
@@ -95,7 +96,8 @@ def test_an_american_that_the_dates_would_exercise_today(device):
     result = solve(model, put, Dual(), device, steps=20, sensitivities=["rate"], **SMALL)[0]
     assert result.estimates["lower"].value == pytest.approx(18)
     assert result.interval["low"] <= oracles.value(model, put, 1).price <= result.interval["high"]
-    assert not {"delta", "d_rate"} & result.estimates.keys()
+    assert_close(result.estimates["delta"], oracles.value(model, put, 1).delta)
+    assert "d_rate" not in result.estimates
     assert "exercise boundary" in result.notes[0]
 
 

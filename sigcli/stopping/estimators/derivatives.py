@@ -20,6 +20,7 @@ from sigcli.core.progress import Progress
 from sigcli.core.vectors import LANES
 from sigcli.solving.scoring import Means, Samples
 from sigcli.solving.variates import ControlVariates
+from sigcli.stopping.estimators.findings import Note
 from sigcli.stopping.estimators.points import Point, valuation
 from sigcli.stopping.estimators.price import Price
 from sigcli.stopping.estimators.scenario import Opening
@@ -38,6 +39,10 @@ Slopes = list[Estimate]
 
 class NoDerivativeError(Exception):
     """Its arguments are why a derivative cannot be trusted, and any remedy."""
+
+    def note(self, subject: str) -> Note:
+        cause, *remedy = self.args
+        return Note(f"{subject} left out, since {cause}", *remedy)
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,7 @@ def held_slopes(
         found = (valuation(group, [batches[origins[p]] for p in group]) for group in groups)
         joined = torch.from_numpy(np.concatenate([*map(ends, found)], axis=-1))
         lower, other = joined.unflatten(-1, (len(points), -1))
-        samples = {}
+        samples: Samples = {}
         for n, rows in enumerate(weights):
             for branch, own in enumerate(torch.cat([rows @ lower, rows @ other], dim=1)):
                 samples |= {f"{n} {branch} {row}": values for row, values in enumerate(own)}

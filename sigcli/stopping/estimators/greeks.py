@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_right
 
-from sigcli.core.curve import is_pieces
 from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.grid import EXACT
 from sigcli.core.progress import Progress
@@ -18,9 +17,10 @@ from sigcli.stopping.estimators.derivatives import (
     held_slopes,
     likely_ways,
 )
-from sigcli.stopping.estimators.findings import Findings, Note
+from sigcli.stopping.estimators.findings import Findings
 from sigcli.stopping.estimators.points import Point, later
 from sigcli.stopping.estimators.price import Price
+from sigcli.stopping.estimators.scenario import Scenario
 from sigcli.stopping.estimators.surroundings import Surroundings
 
 PLACES = (0, -1, 1, -2, 2)
@@ -39,7 +39,7 @@ MOST_GROWTH = 5
 AIMS = {"gamma": 0.012, "theta": 0.03}
 """The sampling errors that further paths aim at, as shares of the estimates."""
 DELTA_AIM = 0.004
-"""The same for delta, as a share of the underlying. It is the only aim of a job with an `accuracy`."""
+"""The same for delta, as a share of the underlying. A job with an `accuracy` has no other."""
 
 
 def greeks(price: Price, progress: Progress) -> Findings:
@@ -47,21 +47,26 @@ def greeks(price: Price, progress: Progress) -> Findings:
     if not isinstance(model, TradedModel) or model.underlyings > MOST_ASSETS:
         return Findings()
     try:
-        estimates = _greeks(price, model, progress)
+        return _greeks(price, model, progress)
     except NoDerivativeError as reason:
-        cause, *remedy = reason.args
         names = "theta, delta and gamma" if model.underlyings == 1 else "theta and the deltas"
-        return Findings(notes=[Note(f"{names} are left out, since {cause}", *remedy)])
-    return Findings(estimates, {name: Quantity(name.replace("_", " ")) for name in estimates})
+        return Findings(notes=[reason.note(f"{names} are")])
 
 
-def _greeks(price: Price, model: TradedModel, progress: Progress) -> dict[str, Estimate]:
+def _greeks(price: Price, model: TradedModel, progress: Progress) -> Findings:
     setup, centre, assets = price.scenario.setup, Point(price.scenario), range(model.underlyings)
-    around = [surroundings(price, asset) for asset in assets]
-    stencils = [_in_the_spot(price, centre, asset, around[asset]) for asset in assets]
-    ways = [_ways(price, asset, stencils[asset], around[asset]) for asset in assets]
-    due = min(each.due for each in around)
-    stencils.append(in_time := _in_time(centre, model, around, due))
+    _check_restarts(price.scenario, model)
+    reaches = [_reach(price.scenario, model, asset) for asset in assets]
+    around = [clear_of_jumps(price.scenario, asset, reaches[asset]) for asset in assets]
+    stencils = [
+        _in_the_spot(centre, model, *each) for each in zip(assets, around, reaches, strict=True)
+    ]
+    ways = [_ways(price, model, *each) for each in zip(assets, stencils, around, strict=True)]
+    due, notes = min(each.due for each in around), []
+    try:
+        stencils.append(_in_time(centre, model, around, due))
+    except NoDerivativeError as reason:
+        notes.append(reason.note("theta is"))
 
     def estimates(held: list[list[Slopes]]) -> dict[str, Estimate]:
         best = [_pasted(price, *each) for each in zip(ways, around, held, strict=False)]
@@ -71,6 +76,9 @@ def _greeks(price: Price, model: TradedModel, progress: Progress) -> dict[str, E
             found = {"delta": found["delta_1"], "gamma": derivative(best[0], held[0], 2)}
             variance = (model.spots[0] * around[0].move) ** 2 / setup.grid.time_at(1)
             convexity = found["gamma"].value * variance / 2
+        if notes:
+            return found
+        in_time = stencils[-1]
         theta = derivative([Way(way.branch) for way in best[0]], held[-1])
         # One delay shows nothing of how fast theta itself changes.
         share = min(in_time.bump / due, 1) / 4 if len(in_time.places) == 2 else 0
@@ -81,13 +89,15 @@ def _greeks(price: Price, model: TradedModel, progress: Progress) -> dict[str, E
         return found | {"theta": theta}
 
     if all(way.branch is None for own in ways for way in own):
-        return estimates([[]] * len(stencils))
-    # Differences on common noise need far fewer paths than the price.
-    work = max(WORK * price.paths, 0 if setup.accuracy else 64 * math.sqrt(price.paths))
-    slopes = held_slopes(price, stencils, progress)
-    found = estimates(slopes(work))
-    growth = max(_growth(price, name, estimate) for name, estimate in found.items())
-    return estimates(slopes(growth * work)) if growth > 1.5 else found
+        found = estimates([[]] * len(stencils))
+    else:
+        # Differences on common noise need far fewer paths than the price.
+        work = max(WORK * price.paths, 0 if setup.accuracy else 64 * math.sqrt(price.paths))
+        slopes = held_slopes(price, stencils, progress)
+        found = estimates(slopes(work))
+        if (growth := max(_growth(price, *named) for named in found.items())) > 1.5:
+            found = estimates(slopes(growth * work))
+    return Findings(found, {name: Quantity(name.replace("_", " ")) for name in found}, notes)
 
 
 def _growth(price: Price, name: str, estimate: Estimate) -> float:
@@ -102,10 +112,7 @@ def _growth(price: Price, name: str, estimate: Estimate) -> float:
     return min(growth, MOST_GROWTH) if growth < MOST_GROWTH**2 or name not in AIMS else 1
 
 
-def surroundings(price: Price, asset: int = 0) -> Surroundings:
-    """Refuses where the price has no derivative in the spot, or the rule cannot show it."""
-    scenario, model = price.scenario, price.scenario.setup.model
-    assert isinstance(model, TradedModel)
+def _check_restarts(scenario: Scenario, model: TradedModel) -> None:
     if not (model.proportional or model.restartable) or scenario.branches is None:
         raise NoDerivativeError(
             "the model cannot be started from another spot",
@@ -116,38 +123,41 @@ def surroundings(price: Price, asset: int = 0) -> Surroundings:
             "the model cannot start one asset from another spot",
             "declare it `proportional` and `assets_apart` if it is",
         )
+    if not scenario.setup.layout.deviation:
+        raise NoDerivativeError("the price does not move")
+
+
+def _reach(scenario: Scenario, model: TradedModel, asset: int) -> float:
+    """How far from the spot it pays to look, and the rule has seen paths start."""
+    fitted = scenario.valuer.setup
+    spot = fitted.model.spots[asset] if isinstance(fitted.model, TradedModel) else math.nan
+    away = abs(math.log(scenario.unit * model.spots[asset] / spot))
+    seen = fitted.layout.start_spread + scenario.valuer.unit_spread - away
+    if not seen > fitted.layout.start_spread / 10:
+        raise NoDerivativeError(
+            "the rule has not seen paths that start around this spot",
+            "fit one here, with signature.with_state=true",
+        )
+    return min(1.5 * scenario.setup.layout.deviation, seen)
+
+
+def clear_of_jumps(scenario: Scenario, asset: int, reach: float) -> Surroundings:
+    """Refuses a spot near which the price may jump."""
     if scenario.setup.payoff.may_hide_a_jump:
         raise NoDerivativeError(
             "a reward that watches the steps may jump near the spot",
             "declare it `continuous` if it does not",
         )
-    if not scenario.setup.layout.deviation:
-        raise NoDerivativeError("the price does not move")
-    if not _reach(price, asset) > scenario.valuer.setup.layout.start_spread / 10:
-        raise NoDerivativeError(
-            "the rule has not seen paths that start around this spot",
-            "fit one here, with signature.with_state=true",
-        )
-    found = Surroundings.of(scenario, asset, _reach(price, asset))
+    found = Surroundings.of(scenario, asset, reach)
     if found.barrier < found.move:
         raise NoDerivativeError("a barrier is within about a step's move of the spot")
     return found
 
 
-def _reach(price: Price, asset: int) -> float:
-    """How far from the spot it pays to look, and the rule has seen paths start."""
-    scenario, valuer = price.scenario, price.scenario.valuer
-    model, fitted = scenario.setup.model, valuer.setup.model
-    if not (isinstance(model, TradedModel) and isinstance(fitted, TradedModel)):
-        return 0.0
-    away = abs(math.log(scenario.unit * model.spots[asset] / fitted.spots[asset]))
-    seen = valuer.setup.layout.start_spread + valuer.unit_spread - away
-    return min(1.5 * scenario.setup.layout.deviation, seen)
-
-
-def _in_the_spot(price: Price, centre: Point, asset: int, around: Surroundings) -> Stencil:
-    setup, reach, shift = price.scenario.setup, _reach(price, asset), 0.0
-    assert isinstance(setup.model, TradedModel)
+def _in_the_spot(
+    centre: Point, model: TradedModel, asset: int, around: Surroundings, reach: float
+) -> Stencil:
+    setup, shift = centre.scenario.setup, 0.0
     deviation = setup.layout.deviation
     bump = min(BUMP * min(around.bend or reach, around.barrier, deviation), reach / 2)
     low, high = around.held[0] + BLUR * around.move, around.held[1] - BLUR * around.move
@@ -160,14 +170,15 @@ def _in_the_spot(price: Price, centre: Point, asset: int, around: Surroundings) 
     starts = [math.exp(bump * place) for place in sorted((p + shift for p in PLACES), key=abs)]
     points = [centre if s == 1 else Point(centre.scenario, asset, s) for s in starts]
     places, span = [(start - 1) / bump for start in starts], min(deviation, 0.5) / bump
-    # Today's price is also a fixing, and no later move smooths the kinks that it sets as such.
+    # Where today's price is a fixing, it can set kinks that no later move smooths.
     missed = 1 / 6 if setup.layout.memoryless else 1 / 2
-    return Stencil(bump * setup.model.spots[asset], places, points, span, places[:3], missed, 2)
+    return Stencil(bump * model.spots[asset], places, points, span, places[:3], missed, 2)
 
 
-def _ways(price: Price, asset: int, stencil: Stencil, around: Surroundings) -> list[Way]:
-    scenario, model = price.scenario, price.scenario.setup.model
-    assert isinstance(model, TradedModel)
+def _ways(
+    price: Price, model: TradedModel, asset: int, stencil: Stencil, around: Surroundings
+) -> list[Way]:
+    scenario = price.scenario
     starts = [1 + nudge * stencil.bump / model.spots[asset] for nudge in NUDGES]
     ways = likely_ways(price, scenario.todays_cash(starts, slice(asset, asset + 1)), stencil.bump)
     start, branches = scenario.valuer.machine.start, scenario.branches or []
@@ -200,7 +211,8 @@ def _in_time(centre: Point, model: TradedModel, around: list[Surroundings], due:
     lasting = min(each.lasting for each in around)
     first_move = min(each.first_move for each in around)
     times, events = grid.times(), model.event_times(grid.horizon)
-    knots = [until for _, curve in model.curves if is_pieces(curve) for until, _ in curve[:-1]]  # type: ignore[index]
+    curves = (curve for _, curve in model.curves if isinstance(curve, tuple))
+    knots = [until for curve in curves for until, _ in curve[:-1]]
     # Interest bends the value in time too.
     lasting = min(lasting, float(times[model.discounts(times).log().abs() <= 0.1].max()))
     longest = min(lasting, grid.horizon / 4, first_move, *filter(None, [*events, *knots]))
@@ -208,7 +220,8 @@ def _in_time(centre: Point, model: TradedModel, around: list[Surroundings], due:
     if last == grid.steps:
         raise NoDerivativeError("the grid has a single step", "raise steps")
     bump = grid.time_at(last)
-    if later(model, bump).event_times(grid.horizon - bump) == events != () and events != (0,):
+    nearer = later(model, bump).event_times(grid.horizon - bump)
+    if set(nearer) != {max(event - bump, 0) for event in events}:
         raise NoDerivativeError("the model has dates of its own, which cannot be brought nearer")
     # A second delay takes out the curvature, but adds far more noise than a short one has of that.
     delays = [0, last] if last == 1 or bump < lasting / 6 else [0, (last + 1) // 2, last]

@@ -76,7 +76,8 @@ def valuation(points: Sequence[Point], batches: Sequence[Batch]) -> Valuation:
     scenario, paths = points[0].scenario, len(batches[0])
     model, grid, machine = scenario.setup.model, scenario.setup.fine_grid, scenario.valuer.machine
     parts: Any = zip(*map(Point.paths, points, batches), strict=True)
-    batch = Batch(*(part[0] if part[0] is None else torch.cat(part, -1) for part in parts))
+    joined: Any = [part[0] if part[0] is None else torch.cat(part, -1) for part in parts]
+    batch = Batch(*joined)
     columns = {point: slice(n * paths, (n + 1) * paths) for n, point in enumerate(points)}
     if isinstance(model, TradedModel) and model.proportional:
         for point in (point for point in points if point.start != 1):

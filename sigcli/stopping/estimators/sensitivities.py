@@ -23,8 +23,8 @@ from sigcli.stopping.estimators.derivatives import (
     held_slopes,
     likely_ways,
 )
-from sigcli.stopping.estimators.findings import Findings, Note
-from sigcli.stopping.estimators.greeks import surroundings
+from sigcli.stopping.estimators.findings import Findings
+from sigcli.stopping.estimators.greeks import clear_of_jumps
 from sigcli.stopping.estimators.points import Point
 from sigcli.stopping.estimators.price import Price
 from sigcli.stopping.estimators.scenario import Scenario
@@ -38,6 +38,8 @@ SPAN = 5
 ROOM = 4
 """In bumps. Near the end of a key's range, a price can move like the root of the distance to it."""
 HALVINGS = 12
+BLUR = 1.2
+"""In moves of a step: how far an American's dates blur its boundary, and each derivative there."""
 WORK = 0.75
 """The paths that one key's points take, over those of the price."""
 LEAST_WORK = 6144
@@ -55,8 +57,7 @@ def sensitivities(price: Price, progress: Progress) -> Findings:
         try:
             planned[key] = _stencil_and_ways(price, centre, key)
         except NoDerivativeError as reason:
-            cause, *remedy = reason.args
-            notes.append(Note(f"d_{key} is left out, since {cause}", *remedy))
+            notes.append(reason.note(f"d_{key} is"))
     found = Findings(notes=notes)
     if not planned:
         return found
@@ -94,10 +95,14 @@ def _stencil_and_ways(price: Price, centre: Point, key: str) -> tuple[Stencil, l
     scenario, setup = price.scenario, price.scenario.setup
     size, places = bumps(setup, key)
     if isinstance(setup.model, TradedModel) and scenario.branches is not None:
-        if setup.payoff.is_american:
-            _check_off_the_boundary(scenario)
-        if key == "spot" and (setup.model.proportional or setup.model.restartable):
-            size = min(size, setup.model.spots[0] * surroundings(price).barrier / 2)
+        reach, assets = min(setup.layout.deviation, 0.5), range(setup.model.underlyings)
+        if setup.payoff.is_american and abs(Surroundings.of(scenario, 0, reach).outside) < BLUR:
+            raise NoDerivativeError(
+                "the spot is within a step's move of the exercise boundary", "raise steps"
+            )
+        for asset in assets if key == "spot" else ():
+            barrier = clear_of_jumps(scenario, asset, reach).barrier
+            size = min(size, setup.model.spots[asset] * barrier / 2)
 
     def moved(place: float) -> Scenario:
         model = _moved_model(setup, key, size * place) or setup.model
@@ -108,15 +113,6 @@ def _stencil_and_ways(price: Price, centre: Point, key: str) -> tuple[Stencil, l
         cash = np.hstack([moved(nudge).todays_cash() for nudge in NUDGES])
     points = [centre, *(Point(moved(place)) for place in places)]
     return Stencil(size, (0, *places), points, SPAN, (0, places[0])), likely_ways(price, cash, size)
-
-
-def _check_off_the_boundary(scenario: Scenario) -> None:
-    """An American's dates move and blur its exercise boundary, and with it every derivative."""
-    around = Surroundings.of(scenario, 0, min(scenario.setup.layout.deviation, 0.5))
-    if min(map(abs, around.held)) < 1.2 * around.move:
-        raise NoDerivativeError(
-            "the spot is within a step's move of the exercise boundary", "raise steps"
-        )
 
 
 def _moved_model(setup: StoppingSetup, key: str, shift: float) -> Model | None:

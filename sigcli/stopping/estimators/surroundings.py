@@ -35,7 +35,7 @@ class Surroundings:
     bend: float
     """The distance over which the value bends."""
     lasting: float
-    """The time over which it does."""
+    """How long it stays smooth in time."""
     due: float
     """The time of the nearest kink. One at a distance counts as due once the price can be there."""
     decay: float
@@ -66,7 +66,7 @@ class Surroundings:
         forced = found.cash[(machine.slot_steps == 0) & (machine.slot_sides == PATH)] == CLOSED
 
         def nearest_change(moves: Array) -> Array:
-            """Along the last axis. It may lie anywhere between two starts: the nearer one counts."""
+            """Along the last axis. Of the two starts that it lies between, the nearer counts."""
             nearer = np.minimum(abs(starts[1:]), abs(starts[:-1]))
             return np.asarray(np.where(np.diff(moves) != 0, nearer, math.inf).min(-1))
 
@@ -97,7 +97,7 @@ class Surroundings:
         return cls(
             move=math.sqrt(variances[machine.substeps]),
             bend=bend,
-            lasting=float(min(0.75 * felt, spread)),
+            lasting=float(min(felt * 2 / 3, spread)),
             due=float((times[1:] * (1 + kinks[1:] ** 2 / (variances[1:] + 1e-30))).min()),
             decay=abs(2 * float(starts[SPOT + 5]) * value / (up - down or 1e-30)),
             held=_nearest_run(starts, ~makes_move[~is_later].any(0)),
