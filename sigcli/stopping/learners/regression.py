@@ -188,8 +188,9 @@ class RegressionValuer(Valuer):
         weights, has_guess = self._weights, self.hedged and row + 1 < self.machine.rows
         if has_guess:
             weights[row] = weights[row + 1]
-            # A step's noise moves the value by the root of its length.
-            weights[row, :, 1:] *= math.sqrt(self._lengths[row] / self._lengths[row + 1])
+            # A step's noise moves the value by the root of its length. The fit of a far shorter
+            # step is mostly error, which must not be blown up.
+            weights[row, :, 1:] *= min(math.sqrt(self._lengths[row] / self._lengths[row + 1]), 2)
         if self.mixes is None:
             return targets
         mixes = self._fit_mixes(row, targets)
