@@ -35,11 +35,12 @@ DOUBT = 1.5
 """In moves of a step: how far the true exercise boundary may be beyond the rule's."""
 WORK = 0.4
 """The paths that all points take at first, over those of the price."""
-MOST_GROWTH = 5
 AIMS = {"gamma": 0.012, "theta": 0.03}
 """The sampling errors that further paths aim at, as shares of the estimates."""
-DELTA_AIM = 0.004
-"""The same for delta, as a share of the underlying. A job with an `accuracy` has no other."""
+MOST_GROWTH = 2.25
+"""More would slow a job down by over a twentieth."""
+DELTA_AIM, DELTA_GROWTH = 0.004, 6
+"""The same for delta, as a share of the underlying. A job with an `accuracy` has no other aim."""
 
 
 def greeks(price: Price, progress: Progress) -> Findings:
@@ -101,15 +102,14 @@ def _greeks(price: Price, model: TradedModel, progress: Progress) -> Findings:
 
 
 def _growth(price: Price, name: str, estimate: Estimate) -> float:
-    """The multiple of its paths that an estimate needs, unless they would hardly help it."""
+    """The multiple of its paths that an estimate needs."""
     if name not in AIMS:
-        aim = DELTA_AIM * max(abs(estimate.value), price.size / price.spot)
-    elif price.scenario.setup.accuracy:
+        aim, most = DELTA_AIM * max(abs(estimate.value), price.size / price.spot), DELTA_GROWTH
+    elif price.scenario.setup.accuracy or abs(estimate.value) < 2 * estimate.stderr:
         return 1
     else:
-        aim = max(AIMS[name] * abs(estimate.value), estimate.allowance / 2)
-    growth = (estimate.sampling / (aim or math.inf)) ** 2
-    return min(growth, MOST_GROWTH) if growth < MOST_GROWTH**2 or name not in AIMS else 1
+        aim, most = max(AIMS[name] * abs(estimate.value), estimate.allowance), MOST_GROWTH
+    return min((estimate.sampling / (aim or math.inf)) ** 2, most)
 
 
 def _check_restarts(scenario: Scenario, model: TradedModel) -> None:

@@ -40,9 +40,9 @@ ROOM = 4
 HALVINGS = 12
 BLUR = 1.2
 """In moves of a step: how far an American's dates blur its boundary, and each derivative there."""
-WORK = 0.75
+WORK = 0.6
 """The paths that one key's points take, over those of the price."""
-LEAST_WORK = 6144
+LEAST_WORK = 2048
 
 
 class Bumps(NamedTuple):
