@@ -51,7 +51,7 @@ class Model(Source):
     proportional: ClassVar[bool] = False
     """Whether scaling `spot` scales every price path, but for cash dividends."""
     restartable: ClassVar[bool] = trait(False, "simulate")
-    """Whether `spot` is only where paths start, and no parameter of their moves. Delta and gamma
+    """Whether `spot` is only where paths start, and no parameter of their moves. The Greeks
     need this or `proportional`."""
     follows_market: ClassVar[bool] = trait(False, "simulate")
     """Whether `simulate` keeps to curves and cash dividends, as it does if it ends in `prices`.
