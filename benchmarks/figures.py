@@ -261,7 +261,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "cash_flows": lambda bench: [bench.runs(CASH_FLOWS, ["interval", "gap"])],
     "volumes": lambda bench: [bench.runs(VOLUMES, ["interval", "gap"])],
     "derivatives": lambda bench: [
-        bench.runs(DERIVATIVES, ["delta", "gamma", "d_volatility"], "sensitivities=[volatility]")
+        bench.runs(DERIVATIVES, ["delta", "gamma", "theta", "d_volatility"], "sensitivities=[volatility]")
     ],
     "many_assets": lambda bench: [bench.script("many_assets", "5 --only equal")],
     "audit": audit,
@@ -283,6 +283,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "calibration": calibration,
     "signatures": lambda bench: [bench.script("signatures --busy", "--busy --shapes 2,3")],
     "simulators": lambda bench: [bench.script("simulators")],
+    "uneven_steps": lambda bench: [bench.script("uneven_steps --seed 1", "--cases 4")],
     "american_put": lambda bench: [bench.script("american_put")],
     "races": lambda bench: [bench.script("bermudan_put"), bench.script("storage")],
     "pfhedge": lambda bench: [bench.script("hedging")],

@@ -6,8 +6,8 @@ a kink, and is dealt with apart.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from sigcli.core.progress import Progress
 from sigcli.core.vectors import LANES
 from sigcli.solving.scoring import Means, Samples
 from sigcli.solving.variates import ControlVariates
+from sigcli.stopping.estimators.findings import Note
 from sigcli.stopping.estimators.points import Point, valuation
 from sigcli.stopping.estimators.price import Price
 from sigcli.stopping.estimators.scenario import Opening
@@ -30,8 +31,6 @@ NUDGES = (-1e-3, 0.0, 1e-3)
 """In bumps. Today's cash has no noise, and is differenced over these places."""
 JUMP = 0.01
 """A share of the price that no nudge moves it by, unless it jumps."""
-FALL = 3
-"""Each further point of a stencil leaves about this many times less of its error."""
 LEAST_PATHS = 128
 
 Slopes = list[Estimate]
@@ -41,6 +40,10 @@ Slopes = list[Estimate]
 class NoDerivativeError(Exception):
     """Its arguments are why a derivative cannot be trusted, and any remedy."""
 
+    def note(self, subject: str) -> Note:
+        cause, *remedy = self.args
+        return Note(f"{subject} left out, since {cause}", *remedy)
+
 
 @dataclass(frozen=True)
 class Stencil:
@@ -48,10 +51,14 @@ class Stencil:
 
     bump: float
     places: Sequence[float]
-    """In bumps from the input's own value. The last two, or the last of three, refine the rest."""
+    """In bumps from the input's own value."""
     points: Sequence[Point]
     span: float
     """In bumps: the distance over which an error in the price can come or go."""
+    rough: Sequence[float]
+    """The places of its first few points, which alone give a cruder derivative."""
+    missed: float = 1 / 3
+    """The share of that one's error which the further points leave."""
     orders: int = 1
 
 
@@ -72,7 +79,8 @@ class Way(NamedTuple):
 def derivative(ways: Sequence[Way], held: Sequence[Slopes], order: int = 1) -> Estimate:
     """That of the first way, with an error that covers the others."""
     best, *others = (way.derivative(held, order) for way in ways)
-    return best.allowing(*(math.hypot(o.value - best.value, o.stderr) / 2 for o in others))
+    best = replace(best, stderr=math.hypot(best.stderr, *(o.sampling / 2 for o in others)))
+    return best.allowing(*(math.hypot(o.value - best.value, o.allowance) / 2 for o in others))
 
 
 def likely_ways(price: Price, cash: Array | None, bump: float) -> list[Way]:
@@ -103,9 +111,10 @@ def _way(opening: Opening, cash: Array, bump: float) -> Way:
 
 
 def held_slopes(
-    price: Price, stencils: Sequence[Stencil], work: float, progress: Progress
-) -> list[list[Slopes]]:
-    """For each stencil and branch. The `work` is the paths that all their points may take."""
+    price: Price, stencils: Sequence[Stencil], progress: Progress
+) -> Callable[[float], list[list[Slopes]]]:
+    """From the paths that all points may take together, to the slopes of each stencil and branch.
+    A later call adds to the paths of the earlier ones."""
     scenario, machine = price.scenario, price.scenario.valuer.machine
     points = list(dict.fromkeys(point for stencil in stencils for point in stencil.points))
     groups = [[*group] for _, group in groupby(points, key=lambda point: id(point.scenario))]
@@ -114,7 +123,7 @@ def held_slopes(
     origins = dict(zip(points, map(distinct.index, sources), strict=True))
     weights = [_weights(stencil, points) for stencil in stencils]
     # The rule's martingale was fitted for one model. In another, it leaves a gap of the first order
-    # in the bump, and noise that its own change explains.
+    # in the bump, and noise of which its own end explains most.
     is_fitted = len(groups) == 1
 
     def ends(found: Valuation) -> Array:
@@ -126,33 +135,30 @@ def held_slopes(
 
     def measure(*batches: Batch) -> Samples:
         found = (valuation(group, [batches[origins[p]] for p in group]) for group in groups)
-        joined = np.concatenate([*map(ends, found)], axis=-1)
-        lower, other = torch.from_numpy(joined).unflatten(-1, (len(points), -1))
-        samples = {}
+        joined = torch.from_numpy(np.concatenate([*map(ends, found)], axis=-1))
+        lower, other = joined.unflatten(-1, (len(points), -1))
+        samples: Samples = {}
         for n, rows in enumerate(weights):
-            columns = rows @ lower, rows @ other
-            for branch, own in enumerate(torch.cat(columns, dim=1)):
+            for branch, own in enumerate(torch.cat([rows @ lower, rows @ other], dim=1)):
                 samples |= {f"{n} {branch} {row}": values for row, values in enumerate(own)}
         return samples
 
     def controlled(samples: Samples) -> Samples:
-        for first in range(0, len(names := [*samples]), 2 * (rows := len(weights[0]))):
-            own = {name: samples[name] for name in names[first : first + rows]}
-            variates = torch.stack([samples[name] for name in names[first + rows :][:rows]])
-            samples |= ControlVariates(variates, own).subtracted(variates, own)
-        return samples
+        row = f" {len(weights[0])}"
+        variates = torch.stack([own for name, own in samples.items() if name.endswith(row)])
+        return ControlVariates(variates, samples).subtracted(variates, samples)
 
-    paths = max(round(work / len(points) / LANES) * LANES, LEAST_PATHS)
     footprint = scenario.valuer.footprint * max(map(len, groups))
     pool = None if is_fitted else controlled
     means = Means(scenario.setup, measure, footprint, sources=distinct, pool=pool)
-    found = iter(
-        means.over(min(paths, price.paths), lambda _, done: progress("derivatives", done)).values()
-    )
-    return [
-        [_slopes(price, stencil, branch, found, is_fitted) for branch in range(len(price.held))]
-        for stencil in stencils
-    ]
+
+    def slopes(work: float) -> list[list[Slopes]]:
+        paths = min(max(round(work / len(points) / LANES) * LANES, LEAST_PATHS), price.paths)
+        found = iter(means.over(paths, lambda _, done: progress("derivatives", done)).values())
+        branches = range(len(price.held))
+        return [[_slopes(price, each, b, found, is_fitted) for b in branches] for each in stencils]
+
+    return slopes
 
 
 def _weights(stencil: Stencil, points: list[Point]) -> torch.Tensor:
@@ -164,14 +170,10 @@ def _weights(stencil: Stencil, points: list[Point]) -> torch.Tensor:
         rows *= [[math.factorial(order)] for order in range(len(rows))]
         return np.pad(rows, ((0, 0), (0, len(stencil.places) - len(places))))
 
-    whole, inner = derivatives(stencil.places), derivatives(stencil.places[: _inner(stencil)])
+    whole, inner = derivatives(stencil.places), derivatives(stencil.rough)
     weights = np.zeros((1 + 2 * stencil.orders, len(points)))
     weights[:, [*map(points.index, stencil.points)]] = np.vstack([whole, (whole - inner)[1:]])
     return torch.from_numpy(weights)
-
-
-def _inner(stencil: Stencil) -> int:
-    return len(stencil.places) // 2 + 1
 
 
 def _slopes(
@@ -189,7 +191,7 @@ def _slopes(
     # Today's price is rounded alike on all paths.
     rounding = torch.finfo(setup.hardware.torch_dtype).eps * max(4 * value, price.size / 2)
     refinements = [abs(estimate.value) for estimate in lower[1 + orders :]]
-    missed = math.hypot(*refinements) / FALL ** (len(stencil.places) - _inner(stencil))
+    missed = stencil.missed * math.hypot(*refinements)
     slopes = []
     for order in range(1, orders + 1):
         # What a rule loses is a square in the bump, around a place that its gap bounds.

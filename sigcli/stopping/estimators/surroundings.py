@@ -15,25 +15,29 @@ import torch
 from sigcli.core.batch import Batch
 from sigcli.solving.sampler import FEW_PATHS
 from sigcli.stopping.estimators.scenario import Scenario
-from sigcli.stopping.recursion import NO_MOVE, PATH, Array
+from sigcli.stopping.recursion import CLOSED, NO_MOVE, PATH, Array
 
 RUNGS = np.linspace(-1, 1, 31) * np.abs(np.linspace(-1, 1, 31))
 """The starts that are tried, as shares of the furthest."""
 SPOT = len(RUNGS) // 2
 SMOOTHING = 3
 """A kink that is smoothed by some variance is as mild as a normal law with this many times that."""
+FELT = 2
+"""In deviations: a kink that is further from the price leaves no mark as its date passes."""
 
 
 @dataclass(frozen=True)
 class Surroundings:
-    """Distances are shares of one asset's price."""
+    """Distances are in the logarithm of one asset's price."""
 
     move: float
     """The deviation of the first step."""
     bend: float
     """The distance over which the value bends."""
     lasting: float
-    """The time in which the price goes half that far."""
+    """How long it stays smooth in time."""
+    due: float
+    """The time of the nearest kink. One at a distance counts as due once the price can be there."""
     decay: float
     """The distance over which the value changes by its own size."""
     held: tuple[float, float]
@@ -49,46 +53,62 @@ class Surroundings:
         """From the rule's moves on the median path, scaled to starts within the `reach`."""
         setup, machine = scenario.setup, scenario.valuer.machine
         ranked = np.sort(setup.sampler.example(FEW_PATHS).channels.numpy())
-        low, median, high = (ranked[..., int(FEW_PATHS * share)] for share in (0.16, 0.5, 0.84))
-        spreads = np.log(np.maximum([low[:, asset], high[:, asset]], 1e-3 * median[0, asset]))
-        variances = np.maximum.accumulate((spreads[1] - spreads[0]) ** 2 / 4)
+        quantiles = np.stack([ranked[..., int(FEW_PATHS * share)] for share in (0.16, 0.5, 0.84)])
+        median = quantiles[1]
+        logs = np.log(quantiles[..., asset].clip(min=1e-3 * median[0, asset]))
+        variances = np.maximum.accumulate((logs[2] - logs[0]) ** 2 / 4)
         starts, channels = reach * RUNGS, median[..., None].repeat(len(RUNGS), axis=2)
-        channels[:, asset] *= 1 + starts
-        batch = Batch(torch.from_numpy(channels).to(setup.hardware.device))
+        channels[:, asset] *= np.exp(starts)
         with torch.no_grad():
-            valuation = scenario.valuation(batch)
-        taken = machine.induct(valuation, decay=0, record=True).taken[:, : machine.own_states]
-        possible = machine.terms.possible[:-1, : machine.own_states, None]
-        taken, steps = np.where(possible, taken, NO_MOVE), machine.turn_steps
+            found = scenario.valuation(Batch(torch.from_numpy(channels).to(setup.hardware.device)))
+        taken = machine.induct(found, decay=0, record=True).taken[:, : machine.own_states]
+        taken = np.where(machine.terms.possible[:-1, : machine.own_states, None], taken, NO_MOVE)
+        forced = found.cash[(machine.slot_steps == 0) & (machine.slot_sides == PATH)] == CLOSED
 
-        # A kink may lie anywhere between two starts, and is taken to be at the nearer.
-        nearer = np.minimum(abs(starts[1:]), abs(starts[:-1]))
-        kinks = np.where((taken[..., 1:] != taken[..., :-1]).any(1), nearer, math.inf).min(1)
-        bends = np.sqrt(SMOOTHING * variances[steps] + kinks**2)
-        forced = valuation.cash[(machine.slot_steps == 0) & (machine.slot_sides == PATH)]
-        is_crossed = (np.isfinite(forced[:, 1:]) != np.isfinite(forced[:, :-1])).any(0)
-        moves = steps[(steps > 0) & (taken[..., SPOT] != NO_MOVE).any(1)]
-        bend = float(bends[steps > 0].min(initial=math.sqrt(variances[-1])))
-        first_move, kept = int(moves.min(initial=machine.steps)), bend**2
+        def nearest_change(moves: Array) -> Array:
+            """Along the last axis. Of the two starts that it lies between, the nearer counts."""
+            nearer = np.minimum(abs(starts[1:]), abs(starts[:-1]))
+            return np.asarray(np.where(np.diff(moves) != 0, nearer, math.inf).min(-1))
+
+        kinks, makes_move = np.full(len(variances), math.inf), (taken != NO_MOVE).any(1)
+        np.minimum.at(kinks, machine.turn_steps, nearest_change(taken).min(1))
+        kinks[0], kinks[-1] = math.inf, 0
+        bend = math.sqrt(min((SMOOTHING * variances + kinks**2).min(), variances[-1]))
+
+        is_later = machine.turn_steps > 0
+        first_move = machine.turn_steps[is_later & makes_move[:, SPOT]].min(initial=machine.steps)
+        schedule, grid = setup.payoff.schedule(setup.grid), setup.fine_grid
+        if setup.payoff.is_american:
+            # Its boundary moves smoothly in time, and sets a kink only where it starts or arrives.
+            sudden = [*map(grid.step_at, setup.model.event_times(grid.horizon))]
+            sudden += [schedule.steps[schedule.first] * machine.substeps]
+            kinks[np.isin(range(len(kinks)), sudden, invert=True)] = math.inf
+            kinks[[first_move, -1]] = 0
         if not setup.layout.memoryless:
-            # What is fixed today sets a kink on the first date, which moves along with the spot.
-            first_move = min(
-                first_move, setup.payoff.schedule(setup.grid).steps[1] * machine.substeps
-            )
-            kept = min(kept, SMOOTHING * variances[first_move])
-        times = setup.fine_grid.times().numpy()
-        travels = variances + (median[:, asset] / median[0, asset] - 1) ** 2
-        down, value, up = valuation.fitted[0, 0, machine.leading[0], [SPOT - 5, SPOT, SPOT + 5]]
+            # A mean or an extreme moves less than the price, and has a kink at the next fixing.
+            bend, fixing = bend / 2, schedule.steps[1] * machine.substeps
+            first_move, kinks[fixing] = min(first_move, fixing), 0
+        times, travels = grid.times().numpy(), variances + (logs[1] - logs[1, 0]) ** 2
+        felt = times[kinks**2 <= FELT**2 * travels].min()
+        spread = np.interp(variances[-1] / 4, np.maximum.accumulate(travels), times)
+        down, value, up = found.fitted[
+            0, 0, machine.leading[0], [SPOT - 5, SPOT, SPOT + 5]
+        ].tolist()
         return cls(
-            math.sqrt(variances[machine.substeps]),
-            # A mean or an extreme of the prices moves less than they do.
-            bend if setup.layout.memoryless else bend / 2,
-            float(np.interp(kept / 4, np.maximum.accumulate(travels), times)),
-            abs(2 * starts[SPOT + 5] * float(value) / (float(up - down) or 1e-30)),
-            _nearest_run(starts, (taken[steps == 0] == NO_MOVE).all((0, 1))),
-            float(nearer[is_crossed].min(initial=math.inf)),
-            float(times[first_move]),
+            move=math.sqrt(variances[machine.substeps]),
+            bend=bend,
+            lasting=float(min(felt * 2 / 3, spread)),
+            due=float((times[1:] * (1 + kinks[1:] ** 2 / (variances[1:] + 1e-30))).min()),
+            decay=abs(2 * float(starts[SPOT + 5]) * value / (up - down or 1e-30)),
+            held=_nearest_run(starts, ~makes_move[~is_later].any(0)),
+            barrier=float(nearest_change(forced).min(initial=math.inf)),
+            first_move=float(times[first_move]),
         )
+
+    @property
+    def outside(self) -> float:
+        """How far the spot is outside the `held` range, in moves. Inside it is negative."""
+        return max(self.held[0], -self.held[1]) / (self.move or 1e-30)
 
 
 def _nearest_run(starts: Array, holds: Array) -> tuple[float, float]:
