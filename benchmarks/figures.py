@@ -261,7 +261,9 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[str] | list[str]]] = {
     "cash_flows": lambda bench: [bench.runs(CASH_FLOWS, ["interval", "gap"])],
     "volumes": lambda bench: [bench.runs(VOLUMES, ["interval", "gap"])],
     "derivatives": lambda bench: [
-        bench.runs(DERIVATIVES, ["delta", "gamma", "theta", "d_volatility"], "sensitivities=[volatility]")
+        bench.runs(
+            DERIVATIVES, ["delta", "gamma", "theta", "d_volatility"], "sensitivities=[volatility]"
+        )
     ],
     "many_assets": lambda bench: [bench.script("many_assets", "5 --only equal")],
     "audit": audit,

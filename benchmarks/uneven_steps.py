@@ -17,7 +17,10 @@ MODELS = ("gbm",) * 6 + ("merton", "heston", "mean_reverting")
 def draw(seed: int, number: int) -> dict[str, Any]:
     """The keys of a job."""
     random = np.random.default_rng([seed, number])
-    days, volatility = round(np.exp(random.uniform(np.log(60), np.log(1200)))), random.uniform(0.12, 0.55)
+    days, volatility = (
+        round(np.exp(random.uniform(np.log(60), np.log(1200)))),
+        random.uniform(0.12, 0.55),
+    )
 
     def times(most: int) -> list[float]:
         chosen = random.choice(range(1, days), random.integers(1, most + 1), replace=False)
@@ -29,9 +32,14 @@ def draw(seed: int, number: int) -> dict[str, Any]:
     name = MODELS[number % len(MODELS)]
     if name == "mean_reverting":
         forwards = [(until, random.uniform(92, 108)) for until in times(4)]
-        model: Any = sigcli.MeanReverting(**keys, volatility=volatility, speed=random.uniform(0.3, 4), forwards=forwards)
+        model: Any = sigcli.MeanReverting(
+            **keys, volatility=volatility, speed=random.uniform(0.3, 4), forwards=forwards
+        )
     else:
-        amount, paid = random.choice([0.15, 0.3, 0.6, 1, 2]), range(random.integers(1, 60), days, 91)
+        amount, paid = (
+            random.choice([0.15, 0.3, 0.6, 1, 2]),
+            range(random.integers(1, 60), days, 91),
+        )
         keys["cash_dividends"] = [(day / YEAR, float(amount)) for day in paid]
         keys["dividend"] = max(random.uniform(-0.06, 0.03), 0)
         if name == "heston":
@@ -40,7 +48,9 @@ def draw(seed: int, number: int) -> dict[str, Any]:
             model = (sigcli.GBM if name == "gbm" else sigcli.Merton)(**keys, volatility=volatility)
     strike = 100 * np.exp(random.uniform(-0.8, 0.8) * min(volatility * (days / YEAR) ** 0.5, 0.4))
     dates = "american" if random.random() < 0.75 else times(12)
-    payoff = (sigcli.Put if random.random() < 0.65 else sigcli.Call)(strike=strike, exercise_dates=dates)
+    payoff = (sigcli.Put if random.random() < 0.65 else sigcli.Call)(
+        strike=strike, exercise_dates=dates
+    )
     return {"model": model, "payoff": payoff, "horizon": days / YEAR, "seed": number}
 
 
@@ -64,9 +74,20 @@ def main() -> None:
             assert result.interval
             low, high, config = result.interval["low"], result.interval["high"], result.config
             covers, width = low - error <= price <= high + error, (high - low) / max(price, 1)
-            rows.append((bool(config["step_times"]), covers, config["steps"], width, time.process_time() - start))
+            rows.append(
+                (
+                    bool(config["step_times"]),
+                    covers,
+                    config["steps"],
+                    width,
+                    time.process_time() - start,
+                )
+            )
         (uneven, covered), (steps, width, seconds) = np.sum(rows, 0)[:2], np.median(rows, 0)[2:]
-        target, counts = f"{accuracy:.1%}" if accuracy else "None", (len(rows), uneven, covered, steps)
+        target, counts = (
+            f"{accuracy:.1%}" if accuracy else "None",
+            (len(rows), uneven, covered, steps),
+        )
         print_row([target, *(f"{n:.0f}" for n in counts), f"{width:.2%}", f"{seconds:.1f}"])
 
 

@@ -126,7 +126,7 @@ class Job(Settings):
     """Today's date. With it, any time may be a date such as 2027-01-31. A year has 365 days."""
     steps: Steps | None = None
     """The simulation's steps, on which all exercise dates and cash dividends must fall. Left out,
-    enough for those and for the model. A contract's are uneven if equal ones would miss those times."""
+    enough for those and the model. A contract's are uneven if equal ones would miss those times."""
     step_times: Annotated[tuple[Time, ...], checked("must be a list of times or dates")] | None = (
         None
     )

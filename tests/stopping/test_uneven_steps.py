@@ -1,6 +1,7 @@
 """Steps that follow the contract: where they fall, the prices on them, and the stored rule."""
 
 from datetime import date, timedelta
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def test_the_grids_of_an_american_are_nested_and_on_its_days():
     setup = planned()
     grids = second_setup(setup).grid, setup.grid, finer(setup).grid
     assert [grid.steps for grid in grids] == [50, 100, 200]
-    for coarse, fine in zip(grids, grids[1:], strict=False):
+    for coarse, fine in pairwise(grids):
         assert coarse.ends == fine.ends[1::2]
     assert all(map(grids[0].meets, [100 * DAY, *dict(PAID)]))
     days = setup.grid.times() / DAY

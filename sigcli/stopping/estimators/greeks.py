@@ -39,7 +39,7 @@ AIMS = {"gamma": 0.012, "theta": 0.03}
 """The sampling errors that further paths aim at, as shares of the estimates."""
 MOST_GROWTH = 2.25
 """More would slow a job down by over a twentieth."""
-DELTA_AIM, DELTA_GROWTH = 0.004, 6
+DELTA_AIM, DELTA_GROWTH = 0.004, 6.0
 """The same for delta, as a share of the underlying. A job with an `accuracy` has no other aim."""
 
 
