@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 import sigcli
+from benchmarks.books import listed, surface
 from benchmarks.recovery import quotes_of
 from benchmarks.timing import print_header, print_row
 
@@ -118,6 +119,16 @@ CASES = {
     "rough heston, steps": Case(100, f"{PUT} model=rough_heston {NETWORK} {STEPS}"),
     "rough bergomi, steps": Case(100, f"{PUT} model=rough_bergomi {NETWORK} {STEPS}"),
     "fbm, dates": Case(100, f"run model=fbm model.hurst=0.35 {DATES}"),
+    "book, volatilities": Case(
+        10,
+        "book options.csv",
+        lambda n, folder: listed(n).to_csv(folder / "options.csv", index=False),
+    ),
+    "book, strikes": Case(
+        40,
+        "book options.csv",
+        lambda n, folder: surface(n).to_csv(folder / "options.csv", index=False),
+    ),
     "array file, paths": Case(50_000, f"{RECORDED}=paths.npy", write_array),
     "wide CSV file, steps": Case(200, f"{RECORDED}=paths.csv", write_wide),
     "long CSV file, paths": Case(20_000, f"{RECORDED}=paths.csv", write_long),

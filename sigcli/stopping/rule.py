@@ -117,6 +117,7 @@ class StoppingRule(Rule[Instrument, Chain]):
 
     def under(self, setup: StoppingSetup) -> Self:
         rule = super().under(setup)
+        rule.module.setup = replace(rule.module.setup, hardware=setup.hardware)
         for valuer in rule.module.valuers:
             valuer.nearby.clear()
             valuer.encoder.features.signature = setup.signature

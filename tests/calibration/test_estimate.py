@@ -160,6 +160,13 @@ def test_a_smoothed_variance_gets_a_note(cli, history):
     assert "smoothing" in sigcli.estimate(smoothed, plots=False).notes[-1]
 
 
+def test_a_steep_trend_with_a_large_move_is_no_change_of_unit(cli, history):
+    rows = np.arange(1000)
+    trend = 0.13 * (rows - 480).clip(0, 40) + 2.4 * (rows >= 500)
+    steep = (history[:1000] ** 0.1 * np.exp(trend - trend[-1])).rename("variance")
+    assert sigcli.estimate(steep, plots=False).status == "ok"
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

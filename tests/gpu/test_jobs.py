@@ -173,6 +173,17 @@ def test_joblib_runs_one_job_at_a_time_on_the_gpu(cli, tiny):
     cli(f"run -m {tiny('solver=primal')} hardware=cuda seed=0,1 hydra/launcher=joblib")
 
 
+@pytest.mark.parametrize("model", ["gbm", "heston"])
+def test_a_book_on_uneven_steps_and_its_start(cli, model):
+    Path("book.csv").write_text("type,strike,days\nput,95,30\nput,100,30\ncall,100,47\n")
+    line = f"book book.csv model={model} model.cash_dividends=[[11/365,1]] {TINY} hardware=cuda"
+    cli(f"{line} steps=4 accuracy=null hydra.run.dir=monday")
+    cli(f"{line} steps=4 accuracy=null model.spot=101 start=monday hydra.run.dir=tuesday")
+    before, after = (pd.read_csv(f"{day}/book.csv") for day in ("monday", "tuesday"))
+    assert after.delta.notna().all()
+    assert after.low.tolist() == pytest.approx(before.low + before.delta, abs=1)
+
+
 def test_calibrate_and_estimate_take_the_key(cli):
     quotes = [(t, k, 0.2) for t in (0.5, 1.0) for k in (90, 100, 110)]
     pd.DataFrame(quotes, columns=["expiry", "strike", "iv"]).to_csv("quotes.csv", index=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from sigcli.core.settings import Settings
@@ -55,13 +56,16 @@ ROUGH_HESTON_PUTS = {4: 6.070, 16: 6.249, 256: 6.279}
 # Pelizzari's example for Bayer, Pelizzari and Schoenmakers (arXiv 2312.03444).
 ROUGH_BERGOMI_PUT = (13.18, 13.76)
 
+Case = tuple[Model, Payoff, float, dict[str, float]]
+"""With its horizon and its figures."""
+
 
 def published(setup: StoppingSetup) -> dict[str, float]:
     """A published `value`, or a `lower` and maybe an `upper` end. Empty for any other case."""
-    for model, payoff, horizon, figures in _stopping_cases():
+    for model, payoff, horizon, figures in _known_cases():
         same_case = _same(model, setup.model) and _same(payoff, setup.payoff)
         if same_case and horizon == setup.grid.horizon:
-            return figures
+            return dict(figures)
     return {}
 
 
@@ -72,7 +76,13 @@ def unequal_volatilities(assets: int) -> tuple[float, ...]:
     return tuple(0.1 + (asset + 1) / (2 * assets) for asset in range(assets))
 
 
-def _stopping_cases() -> Iterator[tuple[Model, Payoff, float, dict[str, float]]]:
+@cache
+def _known_cases() -> list[Case]:
+    """To make them takes a twentieth of a small job."""
+    return [*_stopping_cases()]
+
+
+def _stopping_cases() -> Iterator[Case]:
     def interval(ends: tuple[float, float]) -> dict[str, float]:
         return {"lower": ends[0], "upper": ends[1]}
 
