@@ -97,8 +97,8 @@ VOLUMES = {
     f"experiment=take_or_pay_month {YEAR_OF_GAS}": "2702.6, the same",
 }
 DERIVATIVES = {
-    "experiment=listed_put": "−0.4873, 0.02282 and 27.87, QuantLib",
-    "experiment=listed_call": "0.5434, 0.02377 and 27.37, the same",
+    "experiment=listed_put": "−0.4873, 0.02282 and 27.87, QuantLib; theta −4.601, our oracle",
+    "experiment=listed_call": "0.5434, 0.02377 and 27.37; theta −9.562, the same",
 }
 OWN_CLASSES = [
     "model=fractional payoff=identity model.hurst=0.1",

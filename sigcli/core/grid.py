@@ -84,7 +84,10 @@ class Grid:
     def check_meets(self, times: Iterable[float], key: str) -> None:
         if self.ends:
             if missed := [time for time in times if not self.meets(time)]:
-                raise InputError(f"step_times: must have each time of {key}, such as {missed[0]:g}")
+                raise InputError(
+                    f"step_times: must have each time of {key}, such as {missed[0]:g}; to move a "
+                    "stored rule to other times, fit with start=FOLDER"
+                )
         elif (unit := fewest_steps(times, self.horizon)) is None:
             raise InputError(f"{key}: these times fall on no even grid; state them in whole days")
         elif self.steps % unit:

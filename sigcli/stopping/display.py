@@ -14,6 +14,8 @@ QUANTITIES = {
     "upper": Quantity("upper bound", main=True, panel="price"),
     "gap": Quantity("gap", panel="gap", share_of="upper"),
     "european": Quantity("European price", references={"european": "exact"}),
+    "delta": Quantity("delta"),
+    "gamma": Quantity("gamma"),
     "grid_bias": Quantity("grid bias", unit="added by finer steps"),
 }
 

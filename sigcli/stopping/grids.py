@@ -15,6 +15,8 @@ from sigcli.stopping.steps import carry_changes, halved
 
 LEAST_STEPS = 24
 """On fewer, the errors of a grid are far from their order in the limit."""
+LEAST_RATIO = 1.4
+"""Of two grids' `resolution`. Below it, they share their longest steps, and so their errors."""
 SMOOTH_ORDERS = (0.8, 1.2)
 """What dates cost an American falls with the first power of the step."""
 ROUGH_ORDERS = (0.45, 1.2)
@@ -64,7 +66,22 @@ def second_setup(setup: StoppingSetup, *others: Source) -> StoppingSetup | None:
     # Extrapolating multiplies a network's sampling error, and the less so from further away.
     is_noisy = isinstance(setup.approximator, Network) and not setup.payoff.watches_steps
     fewer = min(max(steps // 4, LEAST_STEPS), steps // 2) if is_noisy else steps // 2
-    return coarser(setup, fewer, *others) or finer(setup)
+    second = coarser(setup, fewer, *others)
+    if not setup.payoff.is_american:
+        return second or finer(setup)
+    # What a long wait for the next date costs says little of what short ones would.
+    own = resolution(setup.grid)
+    if second and own > max(LEAST_STEPS / 2, LEAST_RATIO * resolution(second.grid)):
+        return second
+    second = finer(setup)
+    while resolution(second.grid) < LEAST_STEPS:
+        second = finer(second)
+    return second
+
+
+def resolution(grid: Grid) -> float:
+    """The count of equal steps that err as much, where a step's error grows with its square."""
+    return grid.horizon**2 / float(grid.lengths().square().sum()) if grid.ends else grid.steps
 
 
 def finer(setup: StoppingSetup) -> StoppingSetup:

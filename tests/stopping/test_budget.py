@@ -88,7 +88,7 @@ def test_another_model_gets_the_test_paths_that_its_accuracy_needs(cli):
 
 
 def test_the_simulation_is_refined_between_the_steps_that_a_contract_watches(cli):
-    heston = "model=heston model.vol_of_vol=1 model.kappa=4 horizon=0.5 steps=4 accuracy=2%"
+    heston = "model=heston model.vol_of_vol=1 model.kappa=4 horizon=0.5 steps=4 accuracy=1%"
     barrier = "payoff.knock_out=[50,null] payoff.exercise_dates=2 plots=false"
     result = sigcli.run(*heston.split(), *barrier.split())
     assert result.config["signature"]["refinement"] > 1

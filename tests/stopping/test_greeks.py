@@ -75,3 +75,36 @@ def test_sensitivities_need_no_further_fit(device, monkeypatch):
     for key in keys:
         assert_close(found[f"d_{key}"], true := oracles.slope(model, put, 1, key))
         assert found[f"d_{key}"].stderr < 0.03 * abs(true)
+
+
+def test_theta_has_todays_carry_when_a_curve_changes_within_a_step(device):
+    curves = {"rate": ((5 * DAY, 0.03), (2, 0.05)), "dividend": ((3 * DAY, 0.04), (2, 0.01))}
+    model, call = GBM(spot=60, **curves), sigcli.Call(strike=50, exercise_dates=1)
+    found, truth = (
+        estimates(model, call, Dual(), device, horizon=2, **SMALL),
+        oracles.value(model, call, 2),
+    )
+    shares, convexity = 60 * truth.delta, (0.2 * 60) ** 2 * truth.gamma / 2
+    assert_close(found["theta"], 0.03 * (truth.price - shares) + 0.04 * shares - convexity)
+    assert found["theta"].stderr < 0.2
+
+
+@pytest.mark.parametrize(
+    ("model", "payoff", "cause"),
+    [
+        (sigcli.MeanReverting(forwards=((0.01, 100), (1, 90))), Put(exercise_dates=4), "a curve"),
+        (GBM(spot=96), Put(exercise_dates=(0.05, 0.1, 1), cancel_penalty=2), "a choice"),
+    ],
+)
+def test_no_theta_where_it_changes_within_a_step(model, payoff, cause):
+    result = solve(model, payoff, Dual(), steps=20, approximator=sigcli.Linear(), **SMALL)[0]
+    assert "theta" not in result.estimates
+    assert any(note.startswith(f"theta is left out, since {cause}") for note in result.notes)
+
+
+def test_a_sensitivity_where_the_rule_is_nearly_indifferent(device):
+    rate = ((0.006, 0.05), (0.4776, -0.002), (0.6, 0.023))
+    model = GBM(spot=49.86, volatility=0.15, rate=rate, cash_dividends=((0.1272, 4.5),))
+    call = sigcli.Call(strike=45, exercise_dates="american")
+    found = estimates(model, call, Dual(), device, horizon=0.6, sensitivities=("rate",))
+    assert_close(found["d_rate"], oracles.slope(model, call, 0.6, "rate"))

@@ -7,6 +7,7 @@ import torch
 
 import sigcli
 from sigcli import GBM, MLP, Batch, Dual, Put
+from sigcli.stopping.estimators.grid_bias import Branch, GridBias
 from tests.helpers import assert_close, solve
 
 oracles = pytest.importorskip("benchmarks.oracles")
@@ -86,3 +87,32 @@ def test_the_steps_suit_the_horizon():
         )
 
     assert (steps(1), steps(30)) == (150, 300)
+
+
+@pytest.mark.parametrize(
+    ("dividends", "keys"),
+    [(None, {"step_times": (0.05, 0.1, 0.15, 0.2, 0.25)}), (((0.31, 1), (0.83, 1)), {"steps": 16})],
+)
+def test_an_american_with_long_steps_is_judged_from_short_ones(device, dividends, keys):
+    model = GBM(spot=43, volatility=0.3, rate=0.06, cash_dividends=dividends)
+    put = Put(strike=50, exercise_dates="american")
+    found = solve(model, put, Dual(), device, horizon=1.5, train=8192, test=8192, **keys)[
+        0
+    ].interval
+    assert (
+        found["low"] < oracles.value(model, put, 1.5).price < found["high"] < 1.005 * found["low"]
+    )
+
+
+def test_what_a_second_rule_loses_is_not_taken_for_the_grids_effect():
+    """A knock-out's values on three grids. The second rule falls short by all of its gap."""
+    values, gaps = (6.814, 6.8434, 6.882), (0.0, 0.012, 0.0)
+    call = sigcli.Call(knock_out=(80, None), exercise_dates="american")
+    jobs = (sigcli.Job(model=GBM(), payoff=call, solver=Dual(), steps=n) for n in (100, 50, 25))
+    setups = [*map(Dual().plan, jobs)]
+    branches = [
+        Branch(*(sigcli.Estimate(each, 0.0015) for each in (value - gap, value, gap)))
+        for value, gap in zip(values, gaps, strict=True)
+    ]
+    low, high = GridBias.between(setups, branches, (None, None)).ends(branches[0], 1)
+    assert low < 6.72664 < high

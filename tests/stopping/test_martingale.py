@@ -68,11 +68,8 @@ def test_changing_the_future_changes_nothing_so_far(fitted):
     def spliced(values, first_changed):
         return torch.cat([values[:first_changed], values[first_changed:].roll(1, -1)])
 
-    other = Batch(
-        spliced(batch.channels, now + 1),
-        spliced(batch.innovations, now),
-        spliced(batch.normals, now),
-    )
+    noise = (part if part is None else spliced(part, now) for part in batch.parts[1:])
+    other = Batch(spliced(batch.channels, now + 1), *noise)
     with torch.no_grad():
         first, second = (rule.valuation(problem, paths).fitted for paths in (batch, other))
     assert (first[0, : now + 1] == second[0, : now + 1]).all()

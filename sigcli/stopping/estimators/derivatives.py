@@ -79,7 +79,7 @@ class Way(NamedTuple):
 def derivative(ways: Sequence[Way], held: Sequence[Slopes], order: int = 1) -> Estimate:
     """That of the first way, with an error that covers the others."""
     best, *others = (way.derivative(held, order) for way in ways)
-    best = replace(best, stderr=math.hypot(best.stderr, *(o.sampling / 2 for o in others)))
+    best = replace(best, stderr=math.hypot(best.stderr, *(o.sampling for o in others)))
     return best.allowing(*(math.hypot(o.value - best.value, o.allowance) / 2 for o in others))
 
 
@@ -127,25 +127,27 @@ def held_slopes(
     is_fitted = len(groups) == 1
 
     def ends(found: Valuation) -> Array:
-        lower = scenario.held(machine.induct(found, ISSUER))
-        if is_fitted:
-            return np.stack([lower, scenario.held(machine.induct(found, HOLDER))])
-        found.fitted[1] = 0
-        return np.stack([lower, scenario.held(machine.induct(found, ISSUER)) - lower])
+        rows = [scenario.held(machine.induct(found, side)) for side in (ISSUER, HOLDER)]
+        if not is_fitted:
+            found.fitted[1] = 0
+            rows.append(scenario.held(machine.induct(found, ISSUER)) - rows[0])
+        return np.stack(rows)
 
     def measure(*batches: Batch) -> Samples:
         found = (valuation(group, [batches[origins[p]] for p in group]) for group in groups)
         joined = torch.from_numpy(np.concatenate([*map(ends, found)], axis=-1))
-        lower, other = joined.unflatten(-1, (len(points), -1))
+        lower, upper, *hedges = joined.unflatten(-1, (len(points), -1))
         samples: Samples = {}
         for n, rows in enumerate(weights):
-            for branch, own in enumerate(torch.cat([rows @ lower, rows @ other], dim=1)):
+            for branch, own in enumerate(torch.cat([rows @ lower, rows @ upper], dim=1)):
                 samples |= {f"{n} {branch} {row}": values for row, values in enumerate(own)}
+        for hedge in hedges:
+            own = torch.cat([rows[0] @ hedge for rows in weights])
+            samples |= {f"hedge {n}": values for n, values in enumerate(own)}
         return samples
 
     def controlled(samples: Samples) -> Samples:
-        row = f" {len(weights[0])}"
-        variates = torch.stack([own for name, own in samples.items() if name.endswith(row)])
+        variates = torch.stack([own for name, own in samples.items() if "hedge" in name])
         return ControlVariates(variates, samples).subtracted(variates, samples)
 
     footprint = scenario.valuer.footprint * max(map(len, groups))
@@ -198,7 +200,8 @@ def _slopes(
         of_rule = math.sqrt(gap * refinements[0]) / 2
         estimate = lower[order].allowing(
             missed,
-            (upper[order].value - lower[order].value) / 2 if is_fitted else of_rule,
+            (upper[order].value - lower[order].value) / 2,
+            0 if is_fitted else of_rule,
             order * share * lower[order].value,
             rounding,
             math.hypot(gap / 2, off) / stencil.span**order,

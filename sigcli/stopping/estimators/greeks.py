@@ -2,7 +2,11 @@
 
 import math
 from bisect import bisect_right
+from dataclasses import replace
 
+import torch
+
+from sigcli.core.curve import integral, value_at
 from sigcli.core.estimate import Estimate, Quantity
 from sigcli.core.grid import EXACT
 from sigcli.core.progress import Progress
@@ -31,6 +35,8 @@ BLUR = 0.5
 """In moves of a step: how far into the held range an American's dates bend its value."""
 BLURRED = 0.02
 """What that does to theta, as a share of its term in gamma."""
+CARRIED = 0.05
+"""The error of `_todays_carry`, as a share of it."""
 DOUBT = 1.5
 """In moves of a step: how far the true exercise boundary may be beyond the rule's."""
 WORK = 0.4
@@ -85,8 +91,11 @@ def _greeks(price: Price, model: TradedModel, progress: Progress) -> Findings:
         share = min(in_time.bump / due, 1) / 4 if len(in_time.places) == 2 else 0
         if setup.payoff.is_american and around[0].outside > -DOUBT:
             share = max(share, BLURRED)
-        if best[0][0].branch is not None:
-            theta = theta.allowing(share * math.hypot(theta.value, convexity))
+        if (branch := best[0][0].branch) is not None:
+            shares = [held[asset][branch][0].value * model.spots[asset] for asset in assets]
+            carry = _todays_carry(model, in_time.bump, price.held[branch].lower.value, shares)
+            theta = replace(theta, value=theta.value + carry)
+            theta = theta.allowing(share * math.hypot(theta.value, convexity), CARRIED * carry)
         return found | {"theta": theta}
 
     if all(way.branch is None for own in ways for way in own):
@@ -211,15 +220,21 @@ def _in_time(centre: Point, model: TradedModel, around: list[Surroundings], due:
     lasting = min(each.lasting for each in around)
     first_move = min(each.first_move for each in around)
     times, events = grid.times(), model.event_times(grid.horizon)
-    curves = (curve for _, curve in model.curves if isinstance(curve, tuple))
-    knots = [until for curve in curves for until, _ in curve[:-1]]
+    curves = ((key, curve) for key, curve in model.curves if isinstance(curve, tuple))
+    knots = [(until, key) for key, curve in curves for until, _ in curve[:-1] if until]
     # Interest bends the value in time too.
     lasting = min(lasting, float(times[model.discounts(times).log().abs() <= 0.1].max()))
-    longest = min(lasting, grid.horizon / 4, first_move, *filter(None, [*events, *knots]))
+    longest = min(lasting, grid.horizon / 4, first_move, *filter(None, events), *dict(knots))
     last = max(bisect_right(times.tolist(), longest + EXACT * grid.horizon) - 1, 1)
     if last == grid.steps:
         raise NoDerivativeError("the grid has a single step", "raise steps")
     bump = grid.time_at(last)
+    passed = {key for until, key in knots if until < bump - EXACT * grid.horizon}
+    if passed - ({"rate", "dividend"} if model.risk_neutral else set()):
+        raise NoDerivativeError("a curve changes within the first step", "raise steps")
+    setup = centre.scenario.setup
+    if setup.layout.memoryless and not setup.payoff.is_american and lasting < first_move <= bump:
+        raise NoDerivativeError("a choice near the spot is due after one step", "raise steps")
     nearer = later(model, bump).event_times(grid.horizon - bump)
     if set(nearer) != {max(event - bump, 0) for event in events}:
         raise NoDerivativeError("the model has dates of its own, which cannot be brought nearer")
@@ -231,3 +246,14 @@ def _in_time(centre: Point, model: TradedModel, around: list[Surroundings], due:
         # Beside a kink, the value follows the root of the time that is left until it is due.
         places = [2 * end * (1 - math.sqrt(1 - place / end)) for place in places]
     return Stencil(bump, places, points, grid.horizon / bump, rough[:2])
+
+
+def _todays_carry(model: TradedModel, delay: float, value: float, shares: list[float]) -> float:
+    """What theta gains from today's rate and yields in place of their means over the delay. The
+    hedge has these `shares`' worth of each asset, and the rest of the value in cash."""
+    ends = torch.tensor([0, delay], dtype=torch.float64)
+    hedge = zip([model.rate, *model.dividends], [value - sum(shares), *shares], strict=True)
+    return sum(
+        worth * float(value_at(curve, ends)[0] - integral(curve, ends)[1] / delay)
+        for curve, worth in hedge
+    )

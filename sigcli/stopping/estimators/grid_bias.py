@@ -1,7 +1,7 @@
 """What the simulation's grid costs, measured on the contract itself.
 
-The rule is adapted to a second grid, with half or twice the steps, and its lower bound there is
-extrapolated with the first one, as in Richardson's method. The European alone is no guide: under
+The rule is adapted to a second grid, with half or twice the steps, and its bounds there are
+extrapolated with the first ones, as in Richardson's method. The European alone is no guide: under
 rough Bergomi it can stay put while the option moves by 1%.
 
 An American can be exercised on each step, so for it the two grids measure what the dates cost too.
@@ -33,6 +33,15 @@ class Branch(NamedTuple):
     upper: Estimate
     gap: Estimate
 
+    @property
+    def middle(self) -> float:
+        return self.lower.value + self.gap.value / 2
+
+    def error_beside(self, other: "Branch") -> float:
+        """Of the difference of the middles. Where a gap is wider, either bound may be at fault."""
+        gaps = self.gap.value, other.gap.value
+        return math.hypot(RULE_ERROR * max(gaps), (gaps[0] - gaps[1]) / 3)
+
     def ends(self, shrink: float) -> tuple[float, float]:
         """The 95% interval, with sampling errors that `shrink` by this factor."""
         lower, upper, _ = self
@@ -61,7 +70,7 @@ class GridBias:
     finer: Branch | None
     """The bounds on the second grid, if that is the finer one."""
     change: Estimate
-    """Of the lower bound, from the coarser grid to the finer."""
+    """Of the bounds' middle, from the coarser grid to the finer."""
     shared: float
     """The part of its sampling error that comes from the finer grid."""
     factor: float
@@ -87,10 +96,10 @@ class GridBias:
         factors = _measured_factors(setups, branches) or factors
         factor, doubt = (max(factors) + min(factors)) / 2, (max(factors) - min(factors)) / 2
         error = math.hypot(fine.lower.stderr, coarse.lower.stderr)
-        change = Estimate(fine.lower.value - coarse.lower.value, error)
+        change = Estimate(fine.middle - coarse.middle, error)
         missed = max(map(missed_carry, setups))
         allowance = math.hypot(
-            factor * RULE_ERROR * max(fine.gap.value, coarse.gap.value),
+            factor * fine.error_beside(coarse),
             factor * _hidden_by_exercise(change.value, *europeans) / 2,
             missed and (1 + factor) * missed * size_of(setup) / Z_95,
         )
@@ -146,8 +155,8 @@ def _measured_factors(setups: Sequence[StoppingSetup], branches: Sequence[Branch
     if len(setups) < 3:
         return []
     steps = np.array([setup.fine_grid.dt for setup in setups])
-    values = np.array([branch.lower.value for branch in branches])
-    noise = np.array([math.hypot(b.lower.stderr, RULE_ERROR * b.gap.value) for b in branches])
+    values = np.array([branch.middle for branch in branches])
+    noise = np.array([math.hypot(b.lower.stderr, b.error_beside(branches[0])) for b in branches])
     weights = np.linalg.inv(steps[:, None] ** [0, 0.5, 1])[0]
     change, error = values[0] - values[1], 3 * np.linalg.norm(weights * noise)
     if abs(change) <= error:

@@ -40,7 +40,7 @@ ROOM = 4
 HALVINGS = 12
 BLUR = 1.2
 """In moves of a step: how far an American's dates blur its boundary, and each derivative there."""
-WORK = 0.6
+WORK = 0.8
 """The paths that one key's points take, over those of the price."""
 LEAST_WORK = 2048
 
