@@ -40,7 +40,7 @@ USUAL_OUTPUTS, MOST_OUTPUTS = 2**10, 2**15
 FIRST_FITS, CLEAR = 3, 5.0
 TAIL = 3.0
 """Features are compressed beyond so many deviations, where a network has seen too little."""
-OUTLIER = 8.0
+OUTLIER, ROUNDING = 8.0, 1e-7
 RIDGE = 0.01
 """The network sees no combination of terms with a smaller share of their variance at full size."""
 
@@ -50,10 +50,13 @@ class Correction(nn.Module):
 
     def __init__(self, network: nn.Module, misses: Tensor) -> None:
         super().__init__()
-        self.network, self.mean_scale = network, _sizes(misses).float()
+        dtype, sizes = next(network.parameters()).dtype, _sizes(misses)
+        # Descent would take steps of full size after a quantity that is only rounding error.
+        sizes = sizes.where(sizes > 2 * ROUNDING * sizes.max(), 0)
+        self.network, self.mean_scale = network, sizes.to(dtype)
         # A value changes far less over one step than it varies among the paths.
         changes = _sizes(misses.diff(dim=1)) if misses.shape[1] > 1 else self.mean_scale
-        self.surprise_scale = self.mean_scale.minimum(changes).float()
+        self.surprise_scale = self.mean_scale.minimum(changes).to(dtype)
 
     def forward(self, inputs: Tensor, terms: Tensor) -> Forecast:
         outputs = self.network(inputs).T.reshape(1 + len(terms), -1, *terms.shape[2:])
@@ -71,14 +74,14 @@ class Penalty:
     def __init__(self, setup: Setup[Any], hindsight: Hindsight, updates: int) -> None:
         """`setup` is on the CPU. Without updates, the penalty is zero."""
         self.setup, self.hindsight, self.updates = setup, hindsight, updates
-        steps = setup.grid.steps
+        steps, self.dtype = setup.grid.steps, setup.hardware.torch_dtype
         pilot = setup.sampler.sample(Stream.PILOT, max(PILOT // steps, 64))
         self.features = _features(setup, pilot)
-        elapsed = torch.arange(steps) / steps
+        elapsed = torch.arange(steps, dtype=self.dtype) / steps
         self.clock = standard_clock(elapsed, (elapsed + 1 / steps).log(), (1 - elapsed).log())
         self._pilot = inputs, terms, *course = self.observe(pilot)
         hindsight.prepare(tuple(course))
-        self.scaler, self.mixing = Scaler(inputs.shape[1]), _decorrelating(terms)
+        self.scaler, self.mixing = Scaler(inputs.shape[1]).to(self.dtype), _decorrelating(terms)
         self.scaler.fit(inputs, 1e-5 * inputs.abs().mean((0, 2))[:, None])
         self.start = torch.zeros(1 + len(terms), hindsight.size, steps, dtype=torch.float64)
         self.outputs = self.start[..., 0].numel()
@@ -88,9 +91,9 @@ class Penalty:
     def observe(self, batch: Batch) -> Sample:
         """The network's inputs, the terms, and the course that the policy takes."""
         known, own, course = self.hindsight.follow(batch)
-        inputs = torch.cat([self.features(batch.channels).float(), known.float()], 1)
+        inputs = torch.cat([self.features(batch.channels).to(self.dtype), known.to(self.dtype)], 1)
         terms = noise_terms(self.setup, batch, own, USUAL_OUTPUTS // self.hindsight.size)
-        return inputs.nan_to_num_(0, 0, 0), terms.float(), *course
+        return inputs.nan_to_num_(0, 0, 0), terms.to(self.dtype), *course
 
     def forecast(self, inputs: Tensor, terms: Tensor) -> Forecast:
         by_step = terms.transpose(0, 1).to(self.start, memory_format=torch.contiguous_format)
@@ -130,7 +133,7 @@ class Penalty:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.setup.seed)
             inputs = self.clock.shape[1] + len(self.scaler.centres)
-            network = NETWORK.build(inputs, self.outputs)
+            network = NETWORK.build(inputs, self.outputs).to(self.dtype)
         assert isinstance(network, nn.Sequential)
         if self.stages:
             # The hidden layers have already found the shapes that matter.
@@ -185,7 +188,7 @@ class Penalty:
 def _sizes(misses: Tensor) -> Tensor:
     """The typical size of each quantity's misses."""
     sizes = misses.abs().mean((1, 2), keepdim=True)
-    return sizes + 1e-7 * sizes.max() + 1e-30
+    return sizes + ROUNDING * sizes.max() + 1e-30
 
 
 def _decorrelating(terms: Tensor) -> Tensor:
@@ -193,7 +196,7 @@ def _decorrelating(terms: Tensor) -> Tensor:
     sizes = (moments.diagonal() + 1e-60).sqrt()
     values, vectors = torch.linalg.eigh(moments / sizes / sizes[:, None])
     mixing: Tensor = (vectors / (values + RIDGE).sqrt()).T / sizes
-    return mixing.float()
+    return mixing.to(terms.dtype)
 
 
 def _features(setup: Setup[Any], pilot: Batch) -> Features:
