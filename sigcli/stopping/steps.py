@@ -20,7 +20,9 @@ AMERICAN_STEPS = 100
 MOST_AMERICAN_STEPS, LEAST_AMERICAN_STEPS = 400, 24
 USUAL_ACCURACY = 0.0012
 """What the usual dates are enough for. A job that asks less starts with fewer in proportion."""
-STEPS_PER_DIVIDEND = 4
+STEPS_PER_DIVIDEND = 8
+LEAST_AFTER_DIVIDEND = 3
+"""Steps up to the next time: to exercise at once, soon, or not yet."""
 WASTE = 2
 """Equal steps are kept while they are at most this many times as many as uneven ones."""
 LAST_DENSITY = 3
@@ -52,9 +54,12 @@ def planned_grid(job: Job, least: int) -> Grid:
     else:
         unit = fewest_steps(needed + knots + days * bool(job.accuracy), horizon)
         is_even = (unit or math.inf) <= cheap or any(day in times for day in days)
+    dividends = model.event_times(horizon) if contract.is_american else ()
     if is_even or even_steps_for(model, contract):
-        return Grid(horizon, job.steps_for(even_least, multiple))
-    if contract.is_american and (dividends := model.event_times(horizon)):
+        # However little is asked, the step after a dividend must be short.
+        short = min(round(horizon * YEAR), _usual_steps(horizon)) if dividends else 0
+        return Grid(horizon, job.steps_for(max(even_least, short), multiple))
+    if dividends:
         # Steps that crowd after the dividends need to grow with their number, not with the horizon.
         dates = max(min(even_least, AMERICAN_STEPS), STEPS_PER_DIVIDEND * (len(dividends) + 1))
         return _uneven_grid(job, max(least, dates), needed, knots, dividends)
@@ -83,8 +88,12 @@ def halved(grid: Grid) -> Grid:
     return Grid.through([*grid.ends, *middles], grid.horizon)
 
 
+def _usual_steps(horizon: float) -> int:
+    return max(AMERICAN_STEPS, min(round(AMERICAN_STEPS / 2 * horizon), MOST_AMERICAN_STEPS))
+
+
 def _american_steps(job: Job, contract: Instrument) -> int:
-    usual = max(AMERICAN_STEPS, min(round(AMERICAN_STEPS / 2 * job.horizon), MOST_AMERICAN_STEPS))
+    usual = _usual_steps(job.horizon)
     # Other contracts converge too slowly, or too irregularly, to be judged from few dates.
     is_smooth = contract.continuous and contract.only_exercises and not contract.counts_steps
     if not (job.accuracy and is_smooth):
@@ -109,11 +118,18 @@ class _Piece(NamedTuple):
         first, last = (max(time - self.origin, 0) ** self.power for time in (self.start, self.end))
         return first, last
 
+    @property
+    def follows_dividend(self) -> bool:
+        """Its first step is then as short as can be. If a deep put had to wait long for the price
+        without the dividend, it would be exercised before it on every grid, and none would tell."""
+        return self.power < 1 and math.isclose(self.start, self.origin)
+
     def priority(self, steps: int, days: int) -> tuple[bool, float]:
         """The lower, the more a further step helps: a step's error grows with its square. A piece
         with no room left for a step of these `days` comes last."""
         first, last = self.reach
         gain = (self.density * (last - first)) ** 2 / (steps * (steps + 1))
+        gain = math.inf if steps < LEAST_AFTER_DIVIDEND and self.follows_dividend else gain
         return 0 < _days(self.start, self.end) < (steps + 1) * days, -gain
 
     def ends(self, steps: int, days: int) -> list[float]:
@@ -121,6 +137,8 @@ class _Piece(NamedTuple):
         first, last = self.reach
         places = (first + (last - first) * step / steps for step in range(1, steps))
         times = [self.origin + place ** (1 / self.power) for place in places]
+        if times and self.follows_dividend:
+            times[0] = min(times[0], self.start + days / YEAR)
         if _days(self.start, self.end) >= steps * days:
             counts = (math.floor((time - self.start) * YEAR / days + 1e-6) for time in times)
             times = [self.start + max(n, step + 1) * days / YEAR for step, n in enumerate(counts)]

@@ -68,7 +68,7 @@ def test_the_grids_of_an_american_are_nested_and_on_its_days():
     [
         ({"steps": 523}, 523, True),
         ({"steps": 37}, 37, False),
-        ({"accuracy": 0.005}, 28, False),
+        ({"accuracy": 0.005}, 56, False),
         ({"horizon": 1, "valuation_date": TODAY}, 365, True),
         ({"horizon": 1, "valuation_date": TODAY, "accuracy": 0.005, "model": GBM()}, 24, False),
         ({"horizon": 1, "model": GBM(cash_dividends=[(0.25, 1)])}, 100, True),
@@ -122,12 +122,21 @@ def test_a_network_brackets_the_price(device, model, payoff):
     assert relative_gap(found.estimates) < 0.03
 
 
+@pytest.mark.parametrize(("strike", "days"), [(60, 365), (65, 365), (65, 210)])
+def test_a_deep_put_waits_for_a_near_dividend_however_little_is_asked(strike, days):
+    model = GBM(spot=50, volatility=0.15, cash_dividends=[(10 * DAY, 0.6), (100 * DAY, 0.3)])
+    put = Put(strike=strike, exercise_dates="american")
+    result = solve(model, put, Dual(), horizon=days * DAY, accuracy=0.005)[0]
+    low, high = result.interval["low"], result.interval["high"]
+    assert low <= oracles.value(model, put, days * DAY).price <= high < low + 0.03
+
+
 def test_the_budget_halves_uneven_steps(monkeypatch):
     monkeypatch.setattr("sigcli.stopping.steps.STEPS_PER_DIVIDEND", 0)
-    monkeypatch.setattr("sigcli.stopping.steps.LEAST_AMERICAN_STEPS", 8)
+    monkeypatch.setattr("sigcli.stopping.steps.USUAL_ACCURACY", 0)
     model, put = GBM(rate=0.1, cash_dividends=PAID[:1]), Put(strike=105, exercise_dates="american")
-    first = planned(model, put, accuracy=0.01).grid
-    result, rule = solve(model, put, Dual(), horizon=HORIZON, accuracy=0.01)
+    first = planned(model, put, accuracy=0.002).grid
+    result, rule = solve(model, put, Dual(), horizon=HORIZON, accuracy=0.002)
     grid = rule.rule.setup.grid
     assert grid.steps > first.steps and grid.ends == tuple(result.config["step_times"])
     assert all(map(grid.meets, first.ends))
