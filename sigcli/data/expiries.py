@@ -42,6 +42,8 @@ def parse_expiries(
     tenors = cells.astype(str).str.strip().str.upper().str.extract(r"^(\d+) ?([DWMY])$")
     if tenors.notna().all(axis=None):
         return Expiries((tenors[0].astype(float) * tenors[1].map(TENORS)).to_numpy(), False)
+    if (is_tenor := tenors[0].notna()).any():
+        refuse(int(is_tenor.argmax()), "is a tenor, and other expiries are not; use one kind")
     places, clock = parse_times(cells, "expiry", sheet.dialect, refuse)
     times = clock.readings[0][0][places]
     if len(clock.readings) > 1:

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -36,6 +37,12 @@ SET_BY_COLUMNS = {
     "horizon": "expiry",
     "payoff.exercise_dates": "exercise",
 }
+LOOKALIKES = {
+    "volatility": ("iv", "vol", "sigma"),
+    "spot": ("underlying price", "stock price"),
+    "quantity": ("position", "contracts", "lots"),
+    "exercise": ("style",),
+}
 
 
 @dataclass(frozen=True)
@@ -69,18 +76,22 @@ def read_positions(
 ) -> tuple[list[Position], list[str]]:
     """With the headers of the columns that mean nothing here. `keys` may head a column."""
     count, found = len(sheet.rows), {meaning: sheet.find(meaning) for meaning in POSITIONS}
+    if found["expiry"] and "days" not in sheet.dialect.columns:
+        found["days"] = None
+    elif found["days"]:
+        found["expiry"] = None
     others = sheet.besides(*found.values())
     keyed = {key: column for column in others if (key := _key(column, keys))}
     unread = [column for column in others if column not in keyed.values()]
     for column in unread:
-        _refuse_near_miss(column, [*(m for m in POSITIONS if not found[m]), *keys], keyed)
+        _refuse_near_miss(column, [*(m for m in POSITIONS if not sheet.find(m)), *keys], keyed)
     values = {key: _values(column, key.startswith("model.")) for key, column in keyed.items()}
     columns = (
         sheet.rows,
         _texts(found["name"]) if found["name"] else [""] * count,
         read_types(sheet, payoffs),
         map(_or_none, sheet.read("strike").tolist()) if found["strike"] else [None] * count,
-        _years(sheet, today).tolist(),
+        _years(sheet, found["days"], today).tolist(),
         sheet.read("quantity").tolist() if found["quantity"] else [1.0] * count,
         _exercises(found["exercise"]) if found["exercise"] else ["american"] * count,
         [{key: own[row] for key, own in values.items() if row in own} for row in range(count)],
@@ -100,9 +111,17 @@ def _refuse_near_miss(column: Column, wanted: list[str], keyed: dict[str, Column
         raise InputError(f"{place}: a book takes this from the column '{SET_BY_COLUMNS[header]}'")
     if header == "model":
         raise InputError(f"{place}: a book has one model, of which a row may set the keys")
+    words = " ".join(re.split(r"[\W_]+", header))
+    if words == "valuation date":
+        raise InputError(f"{place}: a book has one; remove it, and set valuation_date=YYYY-MM-DD")
+    if words in ("side", "direction", "buy sell", "long short"):
+        raise InputError(f"{place}: would not be read; remove it, and give each quantity its sign")
     ends = {name.rpartition(".")[2].lower(): name for name in wanted if name not in keyed}
     near = difflib.get_close_matches(header, ends, 1, 0.8)
     near += [end for end in ends if len(header) > 2 and end.startswith(header)]
+    for end in ends:
+        names = end.replace("_", " "), *LOOKALIKES.get(end, ())
+        near += [end] * (end != "name" and any(f" {name} " in f" {words} " for name in names))
     if "." in header.rstrip("."):
         raise InputError(f"{place}: is no key that a row can set; {suggest(header, wanted)}")
     if near:
@@ -120,10 +139,9 @@ def _or_none(number: float) -> float | None:
     return None if math.isnan(number) else number
 
 
-def _years(sheet: Sheet, today: date | None) -> NDArray[Any]:
+def _years(sheet: Sheet, days: Column | None, today: date | None) -> NDArray[Any]:
     """A job counts in whole days, so any time of day is dropped."""
-    expiry, days = sheet.find("expiry"), sheet.find("days")
-    if days and not (expiry and "days" not in sheet.dialect.columns):
+    if days:
         column, years = days, sheet.read("days") / YEAR
     else:
         column = sheet.require("expiry", ", or 'columns={days:NAME}'")
@@ -166,7 +184,8 @@ def _values(column: Column, takes_percent: bool) -> dict[int, Any]:
 
 
 def _parsed(text: str) -> Any:
+    """A DataFrame writes its lists as Python does."""
     try:
-        return yaml.safe_load(text)
+        return yaml.safe_load(re.sub(r"(?<=[\[ ])None(?=[,\]])", "null", text))
     except (yaml.YAMLError, ValueError):
         return None

@@ -198,7 +198,12 @@ def _problems(chains: list[Chain], number: int) -> list[str]:
             job = chain.job(*strikes)
             if not chain.strikes and "strike" in type(job.payoff).model_fields:
                 return (f"a {job.payoff.label()} needs a strike",)
-            settle(job)
+            setup: Any = settle(job)[1]
+            if chain.positions[0].exercise == "european" and not setup.layout.memoryless:
+                return (
+                    f"this {job.payoff.label()} may read the price on its exercise dates, of which "
+                    "'european' leaves one; give their count, and set payoff.first_exercise",
+                )
         except InputError as error:
             return error.problems
         return ()

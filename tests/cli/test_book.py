@@ -69,6 +69,14 @@ def test_each_row_has_its_own_price_and_the_totals_add_up(priced):
         ("model.volatility", "volatility", "head it 'model.volatility'"),
         ("model.volatility", "model.hurst", "is no key that a row can set"),
         ("quantity", "quantiy", "head it 'quantity'"),
+        ("model.volatility", "model_volatility", "head it 'model.volatility'"),
+        ("model.volatility", "Implied Vol", "head it 'model.volatility'"),
+        ("desk", "underlying_price", "head it 'model.spot'"),
+        ("quantity", "Position", "head it 'quantity'"),
+        ("desk", "Buy/Sell", "give each quantity its sign"),
+        ("desk", "valuation_date", "set valuation_date="),
+        ("2027-10-04", "9M", "row 5, column 4 (expiry): '9M' is a tenor, and other"),
+        ("call,call", "call,asian_call", "of which 'european' leaves one"),
         ("desk", "horizon", "takes this from the column 'expiry'"),
     ],
 )
@@ -109,6 +117,15 @@ def test_a_sweep_of_a_frame_with_a_users_payoff(cli, repository):
     low, high = (pd.DataFrame(result.tables["book"]) for result in sweep)
     assert high.low[1] / low.low[1] == pytest.approx(1.5, rel=0.02)
     assert low.delta[0] < 0 < high.delta[0]
+
+
+def test_a_frame_with_a_list_and_with_both_an_expiry_and_days(cli):
+    cells = {"type": "put", "strike": 100, "expiry": 0.5, "days": 30}
+    frame = pd.DataFrame([cells | {"payoff.knock_out": [None, 120]}])
+    result = sigcli.book(frame, *TINY.split())
+    assert sigcli.load(result.folder / "chains/0").job.payoff.knock_out == (None, 120)
+    assert pd.DataFrame(result.tables["book"]).years.tolist() == [0.5]
+    assert "these columns were not read: days" in result.notes
 
 
 def test_networks_start_from_their_neighbours_and_from_yesterday(cli):
