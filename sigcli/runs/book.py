@@ -198,12 +198,13 @@ def _problems(chains: list[Chain], number: int) -> list[str]:
             job = chain.job(*strikes)
             if not chain.strikes and "strike" in type(job.payoff).model_fields:
                 return (f"a {job.payoff.label()} needs a strike",)
-            setup: Any = settle(job)[1]
-            if chain.positions[0].exercise == "european" and not setup.layout.memoryless:
+            is_european = chain.positions[0].exercise == "european"
+            if is_european and not getattr(job.payoff, "memoryless", True):
                 return (
-                    f"this {job.payoff.label()} may read the price on its exercise dates, of which "
-                    "'european' leaves one; give their count, and set payoff.first_exercise",
+                    f"{job.payoff.label()} is not `memoryless`, and may read prices on its dates, "
+                    "of which 'european' leaves one; give their count, and payoff.first_exercise",
                 )
+            settle(job)
         except InputError as error:
             return error.problems
         return ()
