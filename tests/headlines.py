@@ -31,6 +31,13 @@ def test_gap_and_interval(cli, experiment, gap, price, width):
     assert not result.notes
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_no_fit_loses_its_hinges(cli, seed):
+    """Without them the gap is 0.2% to 2%."""
+    result = sigcli.run("experiment=fbm_stopping", "model.hurst=0.3", f"seed={seed}", "plots=false")
+    assert relative_gap(result.estimates) < 0.0005
+
+
 @pytest.mark.parametrize(
     ("overrides", "gap"),
     [

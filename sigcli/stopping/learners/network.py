@@ -42,6 +42,9 @@ ADAPTING_RATE = 0.4
 ADAPTING_SHARE = 1 / 6
 """The updates that do so, over those of its first fit."""
 LEAST_ADAPTING = 60
+HINGELESS_SHARE = 0.08
+"""The share of a new fit's updates that pass before the hinges learn. The first errors are large
+and say nothing of curvature, so they can push a knot out of the noise's reach for good."""
 NEW_CLOCK_GAIN = 0.2
 """Damps a feature of the time that the start of an adaptation has never seen vary."""
 NEARLY_NEWTON = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2, refresh_every=40)
@@ -148,7 +151,8 @@ class NetworkValuer(Valuer):
             return torch.from_numpy(np.concatenate([*map(self._shortfall, examples)]))
 
         self._backend = backend_for(self.heads)
-        loss, scale = _Loss(self, self._backend), float(self.heads.value_scale)
+        hingeless = 0 if start else int(HINGELESS_SHARE * training.updates)
+        loss, scale = _Loss(self, self._backend, hingeless), float(self.heads.value_scale)
         curve = train(self.heads, epoch, loss, validate, training, progress, scale)
         self._backend = None
         return curve
@@ -241,8 +245,9 @@ class _Loss(Gradient):
     a path of the dual objective.
     """
 
-    def __init__(self, valuer: NetworkValuer, backend: Backend) -> None:
+    def __init__(self, valuer: NetworkValuer, backend: Backend, hingeless_updates: int) -> None:
         self._valuer, self._backend, self.parameters = valuer, backend, backend.parameters
+        self._hingeless_updates = hingeless_updates
         backend.start_learning()
         machine = valuer.machine
         self._decay = math.exp(-1 / (LOOK_AHEAD[valuer.martingale] * machine.rows))
@@ -269,6 +274,9 @@ class _Loss(Gradient):
             slope = -side * self._gap_weight / self._scale / live.shape[1]
             compiled_loop(_add_slopes_of_bound)(states, slope, slopes)
         valuer.add_margins(slopes[:2], transposed=True)
+        if self._hingeless_updates:
+            self._hingeless_updates -= 1
+            slopes[2] = 0
         self._backend.backward(slopes)
 
 
