@@ -108,3 +108,11 @@ def test_a_sensitivity_where_the_rule_is_nearly_indifferent(device):
     call = sigcli.Call(strike=45, exercise_dates="american")
     found = estimates(model, call, Dual(), device, horizon=0.6, sensitivities=("rate",))
     assert_close(found["d_rate"], oracles.slope(model, call, 0.6, "rate"))
+
+
+def test_the_vega_of_a_game_that_foresight_would_change(device):
+    model = GBM(spot=202, rate=0.0266, dividend=0.0266, volatility=0.0153)
+    game = sigcli.Call(strike=201.408, exercise_dates=12, cancel_penalty=0.027)
+    found = estimates(model, game, Dual(), device, horizon=0.0288, sensitivities=("volatility",))
+    assert_close(found["d_volatility"], true := oracles.slope(model, game, 0.0288, "volatility"))
+    assert found["d_volatility"].stderr < true

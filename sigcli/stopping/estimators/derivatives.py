@@ -1,4 +1,4 @@
-"""Derivatives of the price, from the frozen rule's bounds at neighbouring points on common noise.
+"""Derivatives of the price, from what the frozen rule earns at neighbouring points on common noise.
 
 The rule answers each bump, so its own error enters only in the second order, and the reward may
 jump. The differences are those of the branches, which are smooth. Today's choice between them adds
@@ -25,7 +25,7 @@ from sigcli.stopping.estimators.points import Point, valuation
 from sigcli.stopping.estimators.price import Price
 from sigcli.stopping.estimators.scenario import Opening
 from sigcli.stopping.machine import Valuation
-from sigcli.stopping.recursion import HOLDER, ISSUER, Array
+from sigcli.stopping.recursion import HOLDER, PATH, Array
 
 NUDGES = (-1e-3, 0.0, 1e-3)
 """In bumps. Today's cash has no noise, and is differenced over these places."""
@@ -127,10 +127,11 @@ def held_slopes(
     is_fitted = len(groups) == 1
 
     def ends(found: Valuation) -> Array:
-        rows = [scenario.held(machine.induct(found, side)) for side in (ISSUER, HOLDER)]
+        # The martingale has a mean of 0 only where neither side stops it with foresight.
+        rows = [scenario.held(machine.induct(found, side)) for side in (PATH, HOLDER)]
         if not is_fitted:
             found.fitted[1] = 0
-            rows.append(scenario.held(machine.induct(found, ISSUER)) - rows[0])
+            rows.append(scenario.held(machine.induct(found, PATH)) - rows[0])
         return np.stack(rows)
 
     def measure(*batches: Batch) -> Samples:
