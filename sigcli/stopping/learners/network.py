@@ -11,25 +11,25 @@ import torch
 from torch import Tensor
 
 from sigcli.core.batch import Batch
-from sigcli.core.compiling import compiled_loop
 from sigcli.core.noise import Stream
 from sigcli.core.progress import Progress
 from sigcli.solving.approximators.base import Network
 from sigcli.solving.approximators.perceptron import fuses
 from sigcli.solving.approximators.soap import OptimiserSettings
-from sigcli.solving.approximators.training import Gradient, LearningCurve, Training, train
+from sigcli.solving.approximators.training import LearningCurve, Training, train
 from sigcli.stopping.grids import LEAST_STEPS, coarser, has_own_steps
 from sigcli.stopping.layout import StoppingSetup
 from sigcli.stopping.learners.encoder import Encoded, Martingale
 from sigcli.stopping.learners.fused import backend_for
 from sigcli.stopping.learners.heads import Backend, Heads
+from sigcli.stopping.learners.loss import MOST_SAMPLES, Loss, assembled
 from sigcli.stopping.learners.valuer import Example, Valuer
 from sigcli.stopping.machine import Valuation
 from sigcli.stopping.recursion import CLOSED, HOLDER, ISSUER, Array
 
 UPDATES = 1200
 """For a value of two variables, with a full martingale."""
-SAMPLES_PER_UPDATE, MOST_SAMPLES = 2**11, 2**16
+SAMPLES_PER_UPDATE = 2**11
 LEAST_PATHS = 32
 SCALED_PATHS = 256
 UPDATES_PER_VALIDATION = 200
@@ -52,17 +52,6 @@ NEARLY_NEWTON = OptimiserSettings(momentum=0.7, memory=0.92, boost=0.28, clip=2,
 LEAST_JUMP_TERM = 0.03
 """Of a barrier that few paths cross, a term shows little but its compensator. Scaled up, that would
 be a drift for the network to exploit."""
-TWIN_WEIGHT = 0.1
-GROUP_PATHS = 4
-"""The errors of a full martingale count by their root mean square over this many paths, so that a
-wild path cannot outweigh the rest. Noisier targets are skewed, and need the plain mean square."""
-LOOK_AHEAD = {"full": 0.03, "brownian": 0.05, "none": 0.1}
-"""The share of the horizon over which a target follows the path before it trusts the network.
-The better the martingale, the more a short reach gains from being free of other steps' errors."""
-GAP_WEIGHT = {"full": 0.12, "brownian": 5.0, "none": 0.0}
-"""α·ΔW cannot hedge a step well, and the coefficients that fit best then do not bound best."""
-PARTIAL_GAP_WEIGHT = 0.4
-"""For a full martingale whose features only approximate the state, which has the same trouble."""
 
 
 class NetworkValuer(Valuer):
@@ -82,13 +71,7 @@ class NetworkValuer(Valuer):
     def fitted(self, encoded: Encoded) -> Array:
         if self._backend is None or not fuses(self.heads.clock):
             self._backend = backend_for(self.heads)
-        return self.assembled(self._backend.forward(encoded))
-
-    def assembled(self, outputs: Array) -> Array:
-        """From those of the heads to `fitted`, in place."""
-        self.add_margins(outputs[:2])
-        outputs[1] += outputs[2]
-        return outputs[:2]
+        return assembled(self, self._backend.forward(encoded))
 
     def fit(
         self, progress: Progress, start: Self | None = None, is_near: bool = False
@@ -152,7 +135,8 @@ class NetworkValuer(Valuer):
 
         self._backend = backend_for(self.heads)
         hingeless = 0 if start else int(HINGELESS_SHARE * training.updates)
-        loss, scale = _Loss(self, self._backend, hingeless), float(self.heads.value_scale)
+        scale = float(self.heads.value_scale)
+        loss = Loss(self, self._backend, scale, hingeless)
         curve = train(self.heads, epoch, loss, validate, training, progress, scale)
         self._backend = None
         return curve
@@ -236,87 +220,6 @@ class NetworkValuer(Valuer):
         lower = machine.induct(valuation, ISSUER).values[machine.start]
         upper = machine.induct(valuation, HOLDER).values[machine.start] if self.hedged else 0
         return np.asarray(upper - lower)
-
-
-class _Loss(Gradient):
-    """How far each value plus its martingale's increment misses the next value, and the gap.
-
-    Every step of every path is a regression target, which teaches far faster than the one maximum
-    a path of the dual objective.
-    """
-
-    def __init__(self, valuer: NetworkValuer, backend: Backend, hingeless_updates: int) -> None:
-        self._valuer, self._backend, self.parameters = valuer, backend, backend.parameters
-        self._hingeless_updates = hingeless_updates
-        backend.start_learning()
-        machine = valuer.machine
-        self._decay = math.exp(-1 / (LOOK_AHEAD[valuer.martingale] * machine.rows))
-        self._gap_weight, signature = GAP_WEIGHT[valuer.martingale], valuer.setup.signature
-        if valuer.martingale == "full" and (signature.fading or not signature.with_state):
-            self._gap_weight = PARTIAL_GAP_WEIGHT
-        self._group = GROUP_PATHS if valuer.martingale == "full" else MOST_SAMPLES
-        self._scale = float(valuer.heads.value_scale)
-        self._weights = np.full(machine.fitted_states, TWIN_WEIGHT / self._scale)
-        self._weights[: machine.own_states] = 1 / machine.own_states / self._scale
-
-    def set(self, *minibatch: Tensor) -> None:
-        valuer, machine, example = self._valuer, self._valuer.machine, Example(*minibatch)
-        outputs = self._backend.forward(example.encoded, learns=True)
-        fitted = valuer.with_shares(valuer.assembled(outputs), example.share.numpy())
-        valuation = Valuation(np.ascontiguousarray(example.cash.numpy()), fitted)
-        targets = machine.induct(valuation, decay=self._decay, record=True).held
-        slopes, live = np.empty_like(outputs), np.ascontiguousarray(example.live.numpy())
-        compiled_loop(_slopes_of_errors)(
-            fitted[0], targets, live, machine.holdable, self._weights, self._group, slopes
-        )
-        for side in (ISSUER, HOLDER) if self._gap_weight else ():
-            states = machine.follow(machine.induct(valuation, side, record=True).taken).states
-            slope = -side * self._gap_weight / self._scale / live.shape[1]
-            compiled_loop(_add_slopes_of_bound)(states, slope, slopes)
-        valuer.add_margins(slopes[:2], transposed=True)
-        if self._hingeless_updates:
-            self._hingeless_updates -= 1
-            slopes[2] = 0
-        self._backend.backward(slopes)
-
-
-def _slopes_of_errors(
-    values: Array,
-    targets: Array,
-    live: Array,
-    holdable: Array,
-    weights: Array,
-    group: int,
-    slopes: Array,
-) -> None:
-    rows, states, paths = values.shape
-    squares = np.empty(paths)
-    for state in range(states):
-        squares[:] = 1e-60
-        for row in range(rows):
-            for path in range(paths):
-                counts = live[row, path] & holdable[row, state]
-                error = (values[row, state, path] - targets[row, state, path]) * counts
-                squares[path] += error * error
-                targets[row, state, path] = error
-        for first in range(0, paths, group):
-            own = squares[first : first + group]
-            own[:] = weights[state] / (math.sqrt(own.mean() * rows) * paths)
-        for part in range(len(slopes)):
-            for row in range(rows):
-                for path in range(paths):
-                    slopes[part, row, state, path] = squares[path] * targets[row, state, path]
-
-
-def _add_slopes_of_bound(states: Array, slope: float, slopes: Array) -> None:
-    """A bound has the increments of the states that it passes through."""
-    _, rows, fitted, paths = slopes.shape
-    for row in range(rows):
-        for path in range(paths):
-            state = states[row, path]
-            if state < fitted:
-                slopes[1, row, state, path] += slope
-                slopes[2, row, state, path] += slope
 
 
 def first_setup(setup: StoppingSetup, hedged: bool) -> StoppingSetup | None:
