@@ -137,10 +137,10 @@ def held_slopes(
     def measure(*batches: Batch) -> Samples:
         found = (valuation(group, [batches[origins[p]] for p in group]) for group in groups)
         joined = torch.from_numpy(np.concatenate([*map(ends, found)], axis=-1))
-        lower, upper, *hedges = joined.unflatten(-1, (len(points), -1))
+        earned, upper, *hedges = joined.unflatten(-1, (len(points), -1))
         samples: Samples = {}
         for n, rows in enumerate(weights):
-            for branch, own in enumerate(torch.cat([rows @ lower, rows @ upper], dim=1)):
+            for branch, own in enumerate(torch.cat([rows @ earned, rows @ upper], dim=1)):
                 samples |= {f"{n} {branch} {row}": values for row, values in enumerate(own)}
         for hedge in hedges:
             own = torch.cat([rows[0] @ hedge for rows in weights])
@@ -182,28 +182,28 @@ def _weights(stencil: Stencil, points: list[Point]) -> torch.Tensor:
 def _slopes(
     price: Price, stencil: Stencil, branch: int, found: Iterator[Estimate], is_fitted: bool
 ) -> Slopes:
-    """From the means of its `_weights` at both bounds. Beside sampling, each error allows for the
-    bump, for the rule, and for the grid."""
+    """From its `_weights`' means of what the rule earns, and of the upper bound. Beside sampling,
+    each error allows for the bump, for the rule, and for the grid."""
     setup, orders = price.scenario.setup, stencil.orders
-    lower, upper = ([next(found) for _ in range(1 + 2 * orders)] for _ in range(2))
-    value, gap = abs(lower[0].value), abs(price.held[branch].gap.value)
+    earned, upper = ([next(found) for _ in range(1 + 2 * orders)] for _ in range(2))
+    value, gap = abs(earned[0].value), abs(price.held[branch].gap.value)
     bias = price.biases[branch].estimate if price.biases else Estimate(0, 0)
     off = math.hypot(bias.value, bias.stderr, price.unseen_value)
     # Where an American's value falls off steeply, dates cost a share of it, and of its slopes.
     share = off / max(value, off) if off and setup.payoff.is_american else 0
     # Today's price is rounded alike on all paths.
     rounding = torch.finfo(setup.hardware.torch_dtype).eps * max(4 * value, price.size / 2)
-    refinements = [abs(estimate.value) for estimate in lower[1 + orders :]]
+    refinements = [abs(estimate.value) for estimate in earned[1 + orders :]]
     missed = stencil.missed * math.hypot(*refinements)
     slopes = []
     for order in range(1, orders + 1):
         # What a rule loses is a square in the bump, around a place that its gap bounds.
         of_rule = math.sqrt(gap * refinements[0]) / 2
-        estimate = lower[order].allowing(
+        estimate = earned[order].allowing(
             missed,
-            (upper[order].value - lower[order].value) / 2,
+            (upper[order].value - earned[order].value) / 2,
             0 if is_fitted else of_rule,
-            order * share * lower[order].value,
+            order * share * earned[order].value,
             rounding,
             math.hypot(gap / 2, off) / stencil.span**order,
         )

@@ -1,4 +1,4 @@
-"""The price's derivative in a model's key, from the bounds at bumped values on common noise.
+"""The price's derivative in a model's key, from bumped values on common noise.
 
 The rule stays frozen. It then loses the square of a bump, which a central difference takes out.
 """
